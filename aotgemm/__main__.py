@@ -1,0 +1,3 @@
+from aotgemm.cli import main
+
+main(prog_name="aotgemm")

@@ -1,0 +1,1 @@
+"""The kernels, and how each is compiled and launched."""

@@ -1,0 +1,47 @@
+"""Run-time branches and loops as `with` blocks.
+
+The kernel is traced as plain Python, so its `if` and `for` happen at compile time and its pieces
+can be ordinary objects. A value made inside a block must not be used after it.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from cutlass import Boolean, Int32, Numeric, Uint32
+from cutlass._mlir import ir
+from cutlass._mlir.dialects import arith, scf
+from cutlass.cutlass_dsl import LoopUnroll
+
+
+@contextmanager
+def when(condition: Boolean | bool) -> Iterator[None]:
+    if condition is True:
+        yield
+        return
+    branch = scf.IfOp(Boolean(condition).ir_value(), [], has_else=False)
+    with ir.InsertionPoint(branch.then_block):
+        yield
+        scf.YieldOp([])
+
+
+@contextmanager
+def loop(start: Int32 | int, stop: Int32 | int, step: Int32 | int = 1) -> Iterator[Int32]:
+    body = scf.ForOp(*(Int32(bound).ir_value() for bound in (start, stop, step)))
+    body.attributes["loop_annotation"] = LoopUnroll(count=1)
+    with ir.InsertionPoint(body.body):
+        yield Int32(body.induction_variable)
+        scf.YieldOp([])
+
+
+def select(condition: Boolean, yes: Numeric, no: Numeric) -> Numeric:
+    return type(yes)(arith.select(condition.ir_value(), yes.ir_value(), no.ir_value()))
+
+
+def divide(value: Int32, by: Int32 | int) -> tuple[Int32, Int32]:
+    """divmod of values that are not negative; unsigned division takes fewer instructions."""
+    quotient = Int32(Uint32(value) // Uint32(by))
+    return quotient, value - quotient * by
+
+
+def ceil_div(value: Int32, by: int) -> Int32:
+    return divide(value + (by - 1), by)[0]

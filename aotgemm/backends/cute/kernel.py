@@ -1,0 +1,77 @@
+"""The Hopper GEMM: a TMA producer feeding one to three wgmma consumers.
+
+Its tile decides whether it is a persistent prefill kernel (cooperative or ping-pong) or a decode
+kernel with swapped operands and K split over a cluster.
+"""
+
+import cutlass.cute as cute
+
+from aotgemm.backends.cute import ptx
+from aotgemm.backends.cute.block import Block
+from aotgemm.backends.cute.epilogue import Epilogue
+from aotgemm.backends.cute.flow import when
+from aotgemm.backends.cute.mainloop import MainLoop
+from aotgemm.backends.cute.pipeline import Pipeline
+from aotgemm.backends.cute.producer import Producer
+from aotgemm.backends.cute.scheduler import Scheduler
+from aotgemm.backends.cute.split_k import Exchange
+
+
+def gemm(block: Block) -> None:
+    geometry = block.geometry
+    scheduler, pipeline = Scheduler(block), Pipeline(block)
+    _set_up(block, pipeline)
+    cute.arch.griddepcontrol_launch_dependents()
+    for_producer, for_consumers = _registers(block)
+
+    with when(block.group == geometry.groups):
+        if geometry.moves_registers:
+            cute.arch.setmaxregister_decrease(for_producer)
+        with when(block.leads_group()):
+            Producer(scheduler, pipeline).run()
+
+    with when(block.group != geometry.groups):
+        if geometry.moves_registers:
+            cute.arch.setmaxregister_increase(for_consumers)
+        _consume(block, scheduler, pipeline)
+
+
+def _set_up(block: Block, pipeline: Pipeline) -> None:
+    with when((block.warp == 0) & ptx.elect()):
+        pipeline.initialise()
+        for index in range(block.buffer_barrier_count):
+            ptx.mbarrier_init(block.buffer_barriers + index * 8, 1)
+        cute.arch.mbarrier_init_fence()
+    with when((block.warp == 1) & (block.k > 0) & ptx.elect()):
+        for tensor_map in block.tensor_maps():
+            ptx.prefetch_map(tensor_map)
+    if block.geometry.multicast > 1:
+        ptx.cluster_sync(publish=False)
+    else:
+        ptx.sync(0, block.geometry.threads)
+
+
+def _registers(block: Block) -> tuple[int, int]:
+    """A thread's registers in the producer and in the consumers; an SM has 512 a lane."""
+    if block.geometry.groups == 3:
+        return 32, 160
+    return (24, 240) if block.geometry.accumulators > 160 else (40, 232)
+
+
+def _consume(block: Block, scheduler: Scheduler, pipeline: Pipeline) -> None:
+    main_loop = MainLoop(scheduler, pipeline)
+    turns = (block.group, 2) if block.tile.pingpong else (0, 1)
+    cute.arch.griddepcontrol_wait()
+    with scheduler.each_tile(*turns) as work:
+        epilogue = Epilogue(block, work)
+        sums = main_loop.run(work)
+        if block.tile.split_k > 1:
+            exchange = Exchange(block)
+            exchange.send(sums)
+            with when(epilogue.owns):
+                epilogue.run(exchange.receive())
+        else:
+            epilogue.run(sums)
+    if not block.tile.direct:
+        with when(block.leads_group()):
+            ptx.tma_wait_stores(0)

@@ -1,0 +1,29 @@
+"""How the Hopper kernel is launched. Importing this does not import the CuTe DSL."""
+
+from dataclasses import replace
+
+from aotgemm.backends.job import Job, Recipe
+from aotgemm.backends.triton.launches import finish_reductions, operand_args
+from aotgemm.description import Arg, Grid, Launch, Needs
+from aotgemm.epilogue.program import Program
+from aotgemm.plan.hopper import Geometry
+from aotgemm.plan.tile import Tile
+
+
+def recipe(tile: Tile, program: Program, arch: int) -> Recipe:
+    geometry = Geometry(tile, program)
+    mapped = sorted(program.slots("activation", "weight") + geometry.staged)
+    args = [Arg("map", slot, geometry.box(slot)) for slot in mapped]
+    args += [Arg("m"), Arg("n"), Arg("k"), Arg("flags"), Arg("band")]
+    for slot, operand in enumerate(program.operands):
+        if slot not in mapped:
+            args += operand_args(program, slot)
+        elif operand.nullable:
+            args.append(Arg("pointer", slot))
+    along_m, along_n = tile.cluster
+    size = geometry.cluster_size
+    grid = Grid(tile.m * along_m, geometry.out_n * along_n, size, geometry.persistent)
+    job = Job("cute", "gemm", arch, tuple(args), replace(tile, swizzle=0), program)
+    regions, finishes = finish_reductions(program, geometry.reduction_width, arch)
+    steps = ((job, Launch(tuple(args), grid, size, waits=True)), *finishes)
+    return Recipe(steps, tuple(regions), Needs(aligned=tuple(mapped)))

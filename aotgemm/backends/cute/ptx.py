@@ -1,0 +1,196 @@
+"""The PTX instructions that the kernel spells out. Shared addresses are Int32, global Int64."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from cutlass import Boolean, Float32, Int32, Int64, Numeric
+from cutlass._mlir.dialects import llvm
+
+from aotgemm.dtypes import Dtype
+
+# L2 cache policies, as `createpolicy` would encode them.
+EVICT_NORMAL = 0x1000000000000000
+EVICT_FIRST = 0x12F0000000000000
+
+_CONSTRAINTS = {Int32: "r", Int64: "l", Float32: "f", Boolean: "b"}
+_PTX_TYPES = {"fp16": "f16", "bf16": "bf16"}
+
+
+def asm(text: str, *inputs: Any, out: Sequence[type] = (), pure: bool = False) -> Any:
+    """Inline PTX whose operands $0, $1, ... are the outputs and then the inputs."""
+    values = [Int32(value) if isinstance(value, int) else value for value in inputs]
+    constraints = [f"={_CONSTRAINTS[kind]}" for kind in out]
+    constraints += [_CONSTRAINTS[type(value)] for value in values]
+    types = [kind.mlir_type for kind in out]  # type: ignore[attr-defined]
+    returned = llvm.StructType.get_literal(types) if len(out) > 1 else next(iter(types), None)
+    result = llvm.inline_asm(
+        returned,
+        [value.ir_value() for value in values],
+        text,
+        ",".join(constraints),
+        has_side_effects=not pure,
+    )
+    if len(out) > 1:
+        return [kind(llvm.extractvalue(types[i], result, [i])) for i, kind in enumerate(out)]
+    return out[0](result) if out else None
+
+
+def _vector(first: int, count: int) -> str:
+    return "{" + ", ".join(f"${first + i}" for i in range(count)) + "}"
+
+
+def keep(value: Numeric) -> None:
+    """Stops the DSL from dropping a parameter that this variant happens not to use."""
+    asm("// keeps $0", value)
+
+
+def elect() -> Boolean:
+    """True in one lane of the warp, the same one each time."""
+    return asm("elect.sync _|$0, 0xffffffff;", out=[Boolean])
+
+
+def sync(barrier: Int32 | int, threads: int) -> None:
+    asm(f"bar.sync $0, {threads};", barrier)
+
+
+def arrive(barrier: Int32, threads: int) -> None:
+    asm(f"bar.arrive $0, {threads};", barrier)
+
+
+def cluster_sync(publish: bool) -> None:
+    """Waits for the cluster's threads that have not exited. `publish` orders their stores."""
+    asm(f"barrier.cluster.arrive.{'release' if publish else 'relaxed'};\nbarrier.cluster.wait;")
+
+
+def in_block(address: Int32, rank: Int32 | int) -> Int32:
+    """The same shared address in another block of the cluster."""
+    return asm("mapa.shared::cluster.u32 $0, $1, $2;", address, rank, out=[Int32], pure=True)
+
+
+def mbarrier_init(barrier: Int32, arrivals: int) -> None:
+    asm(f"mbarrier.init.shared::cta.b64 [$0], {arrivals};", barrier)
+
+
+def mbarrier_expect(barrier: Int32, size: Int32 | int) -> None:
+    asm("mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], $1;", barrier, size)
+
+
+def mbarrier_arrive(barrier: Int32, condition: Boolean, remote: bool) -> None:
+    space = "cluster" if remote else "cta"
+    asm(f"@$1 mbarrier.arrive.shared::{space}.b64 _, [$0];", barrier, condition)
+
+
+def mbarrier_wait(barrier: Int32, parity: Int32) -> None:
+    asm(
+        "{ .reg .pred done;\nAGAIN: mbarrier.try_wait.parity.shared::cta.b64 done, [$0], $1;\n"
+        "@!done bra AGAIN; }",
+        barrier,
+        parity,
+    )
+
+
+def prefetch_map(tensor_map: Int64) -> None:
+    asm("prefetch.tensormap [$0];", tensor_map)
+
+
+def tma_load(
+    target: Int32,
+    tensor_map: Int64,
+    row: Int32,
+    col: Int32,
+    barrier: Int32,
+    policy: Int64,
+    receivers: Int32 | None = None,
+) -> None:
+    """Copies a box to shared memory: of this block, or of each block in the `receivers` mask."""
+    copy = "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
+    operands = (target, tensor_map, col, row, barrier, policy)
+    if receivers is None:
+        asm(f"{copy}.L2::cache_hint [$0], [$1, {{$2, $3}}], [$4], $5;", *operands)
+    else:
+        asm(
+            f"{{ .reg .b16 mask; cvt.u16.u32 mask, $6;\n{copy}.multicast::cluster.L2::cache_hint "
+            "[$0], [$1, {$2, $3}], [$4], mask, $5; }",
+            *operands,
+            receivers,
+        )
+
+
+def tma_prefetch(tensor_map: Int64, row: Int32, col: Int32) -> None:
+    asm("cp.async.bulk.prefetch.tensor.2d.L2.global [$0, {$1, $2}];", tensor_map, col, row)
+
+
+def tma_store(tensor_map: Int64, row: Int32, col: Int32, source: Int32) -> None:
+    asm(
+        "cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [$0, {$1, $2}], [$3];",
+        *(tensor_map, col, row, source),
+    )
+
+
+def tma_commit_stores() -> None:
+    asm("cp.async.bulk.commit_group;")
+
+
+def tma_wait_stores(pending: int) -> None:
+    """Waits until all but the last `pending` groups have left shared memory."""
+    asm(f"cp.async.bulk.wait_group.read {pending};")
+
+
+def fence_for_tma() -> None:
+    asm("fence.proxy.async.shared::cta;")
+
+
+def load_matrices(address: Int32, transpose: bool) -> list[Int32]:
+    shape = "x4.trans" if transpose else "x4"
+    text = f"ldmatrix.sync.aligned.m8n8.{shape}.shared.b16 {_vector(0, 4)}, [$4];"
+    return list(asm(text, address, out=[Int32] * 4))
+
+
+def store_matrices(address: Int32, words: Sequence[Int32], transpose: bool) -> None:
+    shape = "x4.trans" if transpose else "x4"
+    asm(f"stmatrix.sync.aligned.m8n8.{shape}.shared.b16 [$0], {_vector(1, 4)};", address, *words)
+
+
+def load_shared(address: Int32, count: int) -> list[Float32]:
+    if count == 1:
+        return [asm("ld.shared.f32 $0, [$1];", address, out=[Float32])]
+    text = f"ld.shared.v{count}.f32 {_vector(0, count)}, [${count}];"
+    return list(asm(text, address, out=[Float32] * count))
+
+
+def store_shared(address: Int32, value: Float32) -> None:
+    asm("st.shared.f32 [$0], $1;", address, value)
+
+
+def store_in_cluster(address: Int32, values: Sequence[Float32]) -> None:
+    asm(f"st.shared::cluster.v4.f32 [$0], {_vector(1, 4)};", address, *values)
+
+
+def load_bits(address: Int64, size: int, condition: Boolean) -> Int32:
+    """An element's bits, or 0. Nothing waits for the load until `from_bits` is applied."""
+    text = f"mov.b32 $0, 0;\n@$2 ld.global.u{size * 8} $0, [$1];"
+    return asm(text, address, condition, out=[Int32])
+
+
+def store_global(address: Int64, value: Float32, dtype: Dtype, condition: Boolean) -> None:
+    if dtype == "fp32":
+        asm("@$2 st.global.f32 [$0], $1;", address, value, condition)
+    else:
+        asm("@$2 st.global.u16 [$0], $1;", address, pack(value, value, dtype), condition)
+
+
+def from_bits(word: Int32, dtype: Dtype, high: bool = False) -> Float32:
+    if dtype == "fp32":
+        text = "mov.b32 $0, $1;"
+    else:
+        convert = f"cvt.f32.{_PTX_TYPES[dtype]} $0, {'high' if high else 'low'};"
+        text = f"{{ .reg .b16 low, high; mov.b32 {{low, high}}, $1; {convert} }}"
+    return asm(text, word, out=[Float32], pure=True)
+
+
+def pack(low: Float32, high: Float32, dtype: Dtype) -> Int32:
+    return asm(f"cvt.rn.{_PTX_TYPES[dtype]}x2.f32 $0, $1, $2;", high, low, out=[Int32], pure=True)
+
+
+def shuffle_xor(value: Float32, lanes: int) -> Float32:
+    return asm(f"shfl.sync.bfly.b32 $0, $1, {lanes}, 31, 0xffffffff;", value, out=[Float32])

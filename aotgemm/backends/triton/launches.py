@@ -1,0 +1,67 @@
+"""How the Triton kernels are launched. Importing this does not import Triton."""
+
+from dataclasses import replace
+
+from aotgemm.backends.job import Job, Recipe
+from aotgemm.description import Arg, Grid, Launch, Needs, Region
+from aotgemm.epilogue.program import Program
+from aotgemm.plan.tile import Tile
+
+SUM_ROWS = 4  # in a block of sum_splits
+
+_SCRATCH = (Arg("null"), Arg("null"))  # Triton appends two pointers that these kernels never use
+
+
+def recipe(tile: Tile, program: Program, arch: int) -> Recipe:
+    out_n = tile.n // len(program.weights)
+    slots = range(len(program.operands))
+    args = (
+        *(arg for slot in slots for arg in operand_args(program, slot)),
+        *split_region(tile, program),
+        *(Arg("m"), Arg("n"), Arg("k"), Arg("band")),
+        *_SCRATCH,
+    )
+    job = Job("triton", "gemm", arch, args, replace(tile, swizzle=0), program)
+    steps = [(job, Launch(args, Grid(tile.m, out_n, tile.split_k), waits=arch >= 90))]
+    regions, finishes = finish_reductions(program, out_n, arch)
+    if tile.split_k > 1:
+        regions.append(Region(out_n, tile.split_k * tile.n * 4))
+        launch = Launch(args, Grid(SUM_ROWS, out_n), waits=arch >= 90)
+        steps.append((replace(job, kernel="sum_splits"), launch))
+    aligned = aligned_slots(tile, program)
+    return Recipe((*steps, *finishes), tuple(regions), Needs(aligned, whole=aligned))
+
+
+def aligned_slots(tile: Tile, program: Program) -> tuple[int, ...]:
+    inputs = [] if tile.fallback else program.slots("activation", "weight")
+    return tuple(sorted(inputs + ([] if tile.direct else program.slots("matrix"))))
+
+
+def operand_args(program: Program, slot: int) -> tuple[Arg, ...]:
+    if slot in program.reductions:
+        region = list(program.reductions).index(slot)
+        return Arg("region", region), Arg("pieces", region)
+    if program.operands[slot].kind == "scalar":
+        return (Arg("float", slot),)
+    return Arg("pointer", slot), Arg("row_stride", slot), Arg("col_stride", slot)
+
+
+def split_region(tile: Tile, program: Program) -> tuple[Arg, ...]:
+    return (Arg("region", len(program.reductions)),) if tile.split_k > 1 else ()
+
+
+def finish_reductions(
+    program: Program, width: int, arch: int
+) -> tuple[list[Region], list[tuple[Job, Launch]]]:
+    """The workspace and the second launch of each reduction whose pieces cover `width` of N."""
+    rows, pieces = (1, 1024) if width <= 32 else (8, 64)
+    regions, steps = [], []
+    for region, (slot, kind) in enumerate(program.reductions.items()):
+        args = (
+            *(Arg("pointer", slot), Arg("row_stride", slot)),
+            *(Arg("region", region), Arg("pieces", region), Arg("m"), *_SCRATCH),
+        )
+        job = Job("triton", "finish_rows", arch, args, reduction=(kind, rows, pieces))
+        regions.append(Region(width, 4, only_with=slot))
+        steps.append((job, Launch(args, Grid(rows, 0), waits=arch >= 90, only_with=slot)))
+    return regions, steps

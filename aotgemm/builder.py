@@ -1,0 +1,46 @@
+"""The whole way from a spec to a library."""
+
+import hashlib
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from aotgemm.compile.cache import PACKAGE, compiler_versions, digest_of
+from aotgemm.compile.objects import write_objects
+from aotgemm.link.library import link
+from aotgemm.plan.variants import plan
+from aotgemm.prefix import Prefix
+from aotgemm.spec.model import Spec
+from aotgemm.spec.resolve import read_spec
+from aotgemm.toolchain import TEMPLATES, cc
+
+
+@dataclass(frozen=True)
+class Built:
+    library: Path
+    compiled: int | None  # kernels that were not in the cache; None if nothing had changed
+
+
+def build(spec_file: Path, output: Path | None = None, processes: int | None = None) -> Built:
+    spec = read_spec(spec_file)
+    prefix = Prefix(output or Path("build") / spec.name)
+    library, fingerprint = prefix.folder / "lib" / f"lib{spec.name}.so", _fingerprint(spec)
+    if prefix.is_current(fingerprint):
+        return Built(library, None)
+    variants = plan(spec)
+    with prefix.locked(), prefix.staging() as staged:
+        compiled = write_objects(spec.name, variants, staged / "obj", processes or _processes())
+        link(staged)
+        prefix.publish(staged, fingerprint)
+    return Built(library, compiled)
+
+
+def _processes() -> int:
+    return min(len(os.sched_getaffinity(0)), 16)  # a worker takes about 300 MB
+
+
+def _fingerprint(spec: Spec) -> str:
+    sources = [*PACKAGE.rglob("*.py"), *(path for path in TEMPLATES.rglob("*") if path.is_file())]
+    compilers = [compiler_versions("triton"), compiler_versions("cute")]
+    inputs = [spec, digest_of(sources), compilers, os.environ.get("CC"), cc("--version")]
+    return hashlib.sha256(repr(inputs).encode()).hexdigest()

@@ -1,0 +1,122 @@
+"""The command line. Each command imports what it needs, as a GPU machine may lack the rest."""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from aotgemm import __version__
+from aotgemm.errors import AotgemmError
+
+if TYPE_CHECKING:
+    from aotgemm.device.selection import Selection
+
+_FILE = click.Path(dir_okay=False, path_type=Path)
+_FOLDER = click.Path(file_okay=False, path_type=Path)
+_SIZE = click.IntRange(1, 2**31 - 2**16)
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (AotgemmError, OSError) as error:
+            click.echo(f"error: {error}", err=True)
+            sys.exit(getattr(error, "exit_status", 1))
+
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        if args[0] in ("compile", "link", "init", "inspect"):
+            ctx.fail(f"'{args[0]}' is not supported yet")
+        return super().resolve_command(ctx, args)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="aotgemm")
+def main() -> None:
+    """Compiles fused GEMM kernels ahead of time into one small C library."""
+
+
+@main.command()
+@click.argument("spec", type=_FILE)
+@click.option("-o", "--output", type=_FOLDER, help="Where to build.  [default: build/NAME]")
+@click.option("-j", "--jobs", type=click.IntRange(1, 256), help="Compilers to run at once.")
+@click.option("--dry-run", is_flag=True, help="List the variants, and build nothing.")
+def build(spec: Path, output: Path | None, jobs: int | None, dry_run: bool) -> None:
+    """Build the library that SPEC describes. Needs no GPU."""
+    from aotgemm import builder
+
+    if dry_run:
+        for variant in builder.plan(builder.read_spec(spec)):
+            click.echo(f"{variant.op.name} {variant.index} {variant.tile.name} sm_{variant.arch}")
+        return
+    built = builder.build(spec, output, jobs)
+    if built.compiled is None:
+        click.echo(f"{built.library} is up to date")
+    else:
+        size = built.library.stat().st_size / 1e6
+        click.echo(f"Built {built.library} ({size:.1f} MB, {built.compiled} kernels compiled)")
+
+
+def _on_gpu(command: Callable[..., None]) -> Callable[..., None]:
+    """The argument and options that choose what a GPU command runs."""
+    sizes = "Instead of the spec's shapes; may be repeated."
+    decorators = (
+        click.argument("folder", metavar="DIR", type=_FOLDER),
+        click.option("--op", "ops", multiple=True, help="Only this op; may be a glob, or repeated."),
+        click.option("-m", "m", type=_SIZE, multiple=True, help=f"An M. {sizes}"),
+        click.option("--nk", type=(_SIZE, _SIZE), multiple=True, help=f"An N and a K. {sizes}"),
+    )
+    for decorator in reversed(decorators):
+        command = decorator(command)
+    return command
+
+
+def _select(**choices: Any) -> "Selection":
+    from aotgemm.device.selection import Selection
+
+    return Selection(**choices)
+
+
+@main.command()
+@_on_gpu
+def verify(**choices: Any) -> None:
+    """Check every algo in DIR against float64, element by element."""
+    from aotgemm.device import verify
+
+    verify.run(_select(**choices))
+
+
+@main.command()
+@_on_gpu
+@click.option("-o", "--output", type=_FILE, required=True, help="The tuning file to add to.")
+@click.option("--all", "every_algo", is_flag=True, help="Time every algo, not the ten best.")
+def tune(output: Path, every_algo: bool, **choices: Any) -> None:
+    """Time the algos in DIR, and write the fastest to a tuning file."""
+    from aotgemm.device import tune
+
+    tune.run(_select(**choices), output, every_algo)
+
+
+@main.command()
+@_on_gpu
+@click.option("--static-weights", is_flag=True, help="Pass AOTGEMM_STATIC_WEIGHTS.")
+@click.option("--batch-invariant", is_flag=True, help="Pass AOTGEMM_BATCH_INVARIANT.")
+@click.option("--best-algo", is_flag=True, help="Also find and time our fastest algo.")
+@click.option("--json", "json_file", type=_FILE, help="Also write the results here.")
+@click.option("--plot", type=_FILE, help="Also draw the ratios, as PNG or SVG.")
+def bench(
+    static_weights: bool,
+    batch_invariant: bool,
+    best_algo: bool,
+    json_file: Path | None,
+    plot: Path | None,
+    **choices: Any,
+) -> None:
+    """Time the ops in DIR beside cuBLASLt."""
+    from aotgemm.device import bench, report
+
+    report.check_destinations(json_file, plot)
+    results = bench.run(_select(**choices), static_weights, batch_invariant, best_algo)
+    report.publish(results, json_file, plot)

@@ -1,0 +1,63 @@
+"""Reads a cubin's own account of its kernel, to check the launch description against it."""
+
+import struct
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from aotgemm.description import ARG_LAYOUTS, Arg
+
+_SIZED = 4  # the format of an attribute that carries bytes
+_FRAME_SIZE, _PARAMETER, _REGISTERS = 0x11, 0x17, 0x2F
+
+
+@dataclass(frozen=True)
+class CubinFacts:
+    parameters: list[tuple[int, int]]  # offset from the first, and size
+    registers: int
+    stack_bytes: int
+
+
+def read_cubin(cubin: bytes, symbol: str) -> CubinFacts:
+    sections = _sections(cubin)
+    places = {}
+    for attribute, payload in _attributes(sections[f".nv.info.{symbol}"]):
+        if attribute == _PARAMETER:
+            _, ordinal, offset, packed = struct.unpack("<IHHI", payload)
+            places[ordinal] = offset, packed >> 18
+    totals = {_FRAME_SIZE: 0, _REGISTERS: 0}
+    for attribute, payload in _attributes(sections[".nv.info"]):
+        if attribute in totals:
+            totals[attribute] = max(totals[attribute], struct.unpack("<II", payload)[1])
+    parameters = [(places[i][0] - places[0][0], places[i][1]) for i in sorted(places)]
+    return CubinFacts(parameters, totals[_REGISTERS], totals[_FRAME_SIZE])
+
+
+def parameter_layout(args: Sequence[Arg]) -> list[tuple[int, int]]:
+    layout, offset = [], 0
+    for arg in args:
+        size, alignment = ARG_LAYOUTS[arg.kind]
+        offset += -offset % alignment
+        layout.append((offset, size))
+        offset += size
+    return layout
+
+
+def _sections(elf: bytes) -> dict[str, bytes]:
+    (table,) = struct.unpack_from("<Q", elf, 0x28)
+    entry, count, names_index = struct.unpack_from("<HHH", elf, 0x3A)
+    rows = [struct.unpack_from("<I20xQQ", elf, table + i * entry) for i in range(count)]
+    names = rows[names_index][1]
+    return {
+        elf[names + name : elf.index(b"\0", names + name)].decode(): elf[start : start + size]
+        for name, start, size in rows
+    }
+
+
+def _attributes(section: bytes) -> Iterator[tuple[int, bytes]]:
+    offset = 0
+    while offset < len(section):
+        form, attribute, size = struct.unpack_from("<BBH", section, offset)
+        offset += 4
+        if form == _SIZED:
+            yield attribute, section[offset : offset + size]
+            offset += size

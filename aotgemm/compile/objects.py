@@ -1,0 +1,91 @@
+"""Fills obj/: every variant's cubins, and the header that describes them."""
+
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+from aotgemm.archs import ARCHS
+from aotgemm.backends.job import Compiled, Job
+from aotgemm.compile.cache import Cache
+from aotgemm.compile.cubin import parameter_layout, read_cubin
+from aotgemm.compile.pool import compile_all
+from aotgemm.errors import AotgemmError
+from aotgemm.link.directives import Header, header_text
+from aotgemm.link.records import Kernel, OpRecord, VariantRecord
+from aotgemm.plan.variants import Variant
+
+
+def write_objects(library: str, variants: Sequence[Variant], folder: Path, processes: int) -> int:
+    """Returns the number of kernels that were not in the cache."""
+    folder.mkdir()
+    owners: dict[Job, Variant] = {}
+    for variant in variants:
+        for job, _ in variant.recipe.steps:
+            owners.setdefault(job, variant)
+
+    cache, kernels = Cache(), {}
+    for job, variant in owners.items():
+        if compiled := cache.get(job):
+            kernels[job] = _write_cubin(folder, variant, job, compiled)
+    missing = {job: str(variant) for job, variant in owners.items() if job not in kernels}
+    console = Console(stderr=True)
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(*columns, console=console, disable=not missing) as progress:
+        task = progress.add_task("Compiling", total=len(missing))
+        for job, compiled in compile_all(missing, processes):
+            cache.put(job, compiled)
+            kernels[job] = _write_cubin(folder, owners[job], job, compiled)
+            progress.advance(task)
+
+    for variant in variants:
+        header = _header(library, variant, kernels)
+        digest = hashlib.sha256((folder / header.variant.launches[0][0].file).read_bytes())
+        (folder / f"{variant.stem}.h").write_text(header_text(header, digest.hexdigest()))
+    return len(missing)
+
+
+def _write_cubin(folder: Path, variant: Variant, job: Job, compiled: Compiled) -> Kernel:
+    limit = ARCHS[job.arch].shared_bytes
+    if compiled.shared_bytes > limit:
+        raise AotgemmError(
+            f"{variant} takes {compiled.shared_bytes} bytes of shared memory; the limit is {limit}"
+        )
+    facts = read_cubin(compiled.cubin, compiled.symbol)
+    if facts.parameters != parameter_layout(job.args):
+        raise AotgemmError(
+            f"{variant}: its cubin's parameters are {facts.parameters} (offset, size), but its "
+            f"launch would pass {parameter_layout(job.args)}"
+        )
+    step = [own for own, _ in variant.recipe.steps].index(job)
+    name = f"{variant.stem}.{step}.cubin" if step else f"{variant.stem}.cubin"
+    (folder / name).write_bytes(compiled.cubin)
+    return Kernel(
+        name,
+        compiled.symbol,
+        compiled.threads,
+        compiled.shared_bytes,
+        facts.registers,
+        facts.stack_bytes,
+        compiled.toolchain,
+    )
+
+
+def _header(library: str, variant: Variant, kernels: dict[Job, Kernel]) -> Header:
+    op, recipe = variant.op, variant.recipe
+    return Header(
+        OpRecord(library, op.name, op.index, op.program, op.shapes),
+        VariantRecord(
+            variant.tile.name,
+            variant.index,
+            variant.arch,
+            recipe.needs,
+            variant.work,
+            recipe.regions,
+            tuple((kernels[job], launch) for job, launch in recipe.steps),
+            variant.tuned,
+            variant.promising,
+        ),
+    )

@@ -1,0 +1,1 @@
+"""Runs a built library on a GPU. Needs neither compiler."""

@@ -1,0 +1,116 @@
+"""Times contestants fairly: in CUDA graphs, on weights that are not in L2, in shuffled order."""
+
+import random
+import statistics
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Any, TypeVar
+
+import numpy as np
+
+from aotgemm.device.case import Case
+from aotgemm.device.cuda import gpu
+from aotgemm.device.library import AUTO
+from aotgemm.device.matrix import Matrix, rounded
+from aotgemm.dtypes import Dtype
+from aotgemm.epilogue.program import A, W
+from aotgemm.epilogue.reference import Array
+from aotgemm.errors import AotgemmError
+
+K = TypeVar("K")
+
+L2_MULTIPLE = 8  # the weights' copies together, over the size of L2
+GRAPH_US = 2000  # what a graph should take at the least, by the roofline
+
+# Dense 16-bit operations in one cycle of an SM, and the share of the reported clock that the
+# tensor cores' peak is quoted at.
+_TENSOR_RATES = {80: 2048.0, 86: 512.0, 89: 512.0, 90: 4096 * 1830 / 1980}
+
+
+def roofline_us(case: Case) -> float:
+    """The time that the card's peak rates allow."""
+    m, n, k = case.shape
+    traffic = sum(matrix.span for matrix in case.matrices.values())
+    rate = _TENSOR_RATES.get(gpu().arch, 4096) * gpu().sms * gpu().hertz
+    operations = 2 * m * n * k * len(case.op.program.weights)
+    return 1e6 * max(traffic / gpu().dram_bytes_per_s, operations / rate)
+
+
+@cache
+def _noise(dtype: Dtype) -> Array:
+    return rounded(np.random.default_rng(0).standard_normal((1021, 1031), np.float32), dtype)
+
+
+class Contest:
+    """A case with many copies of its weights. A gated op's are [gate; up], for a peer's sake."""
+
+    def __init__(self, case: Case) -> None:
+        self.case, program = case, case.op.program
+        _, n, k = case.shape
+        dtype, rows = program.operands[W].dtype, n * len(program.weights)
+        self.copy_bytes = -(-rows * k * program.operands[W].size // 1024) * 1024
+        self.copies = min(512, -(-L2_MULTIPLE * gpu().l2_bytes // self.copy_bytes))
+        elements = self.copies * self.copy_bytes // program.operands[W].size
+        self.weights = Matrix((-(-elements // 8192), 8192), dtype).fill(_noise(dtype) / k**0.5)
+        self.launches = max(4, self.copies, min(96, int(GRAPH_US / roofline_us(case))))
+        self.activations = case.matrices[A]
+        self._kept: list[Any] = []
+
+    def weights_at(self, launch: int) -> int:
+        return self.weights.address + launch % self.copies * self.copy_bytes
+
+    def graph(self, enqueue: Callable[[int], None]) -> Any:
+        """`enqueue` gets the address of the weights to use."""
+        enqueue(self.weights_at(0))  # loads the kernels
+
+        def all_launches() -> None:
+            for launch in range(self.launches):
+                enqueue(self.weights_at(launch))
+
+        return gpu().capture(all_launches)
+
+    def ours(self, algo: int = AUTO, flags: int = 0, case: Case | None = None) -> Any:
+        """A graph of one of our algos; of another op's with `case`, on the same weights."""
+        own = case or self.case
+        if own.prepare(algo, flags) is None:
+            raise AotgemmError(own.op.library.last_error())
+        self._kept.append(own.workspace)
+        cast, slots = own.op.library.ffi.cast, own.op.program.weights
+        fields, half = [own.field(slot) for slot in slots], own.matrices[W].span
+
+        def enqueue(weights: int) -> None:
+            for index, field in enumerate(fields):
+                field.data = cast("void *", weights + index * half)
+            own.launch(algo)
+
+        graph = self.graph(enqueue)
+        for slot in slots:
+            own.bind(slot, own.matrices[slot])
+        return graph
+
+    def race(self, graphs: Mapping[K, Any], rounds: int) -> dict[K, float]:
+        """Median microseconds a launch. A power-limited card makes a fixed order unfair."""
+        device, runs = gpu(), []
+        for lap in range(rounds + 1):
+            for key in random.sample(list(graphs), len(graphs)):
+                start, end = device.new("cuEventCreate", 0), device.new("cuEventCreate", 0)
+                device.call("cuEventRecord", start, device.stream)
+                device.call("cuGraphLaunch", graphs[key], device.stream)
+                device.call("cuEventRecord", end, device.stream)
+                runs.append((lap, key, start, end))
+        device.synchronise()
+        times: dict[K, list[float]] = {key: [] for key in graphs}
+        for lap, key, start, end in runs:
+            if lap:  # the first is a warm-up
+                milliseconds = device.new("cuEventElapsedTime", start, end, kind="float")
+                times[key].append(1e3 * milliseconds / self.launches)
+            device.call("cuEventDestroy_v2", start)
+            device.call("cuEventDestroy_v2", end)
+        return {key: statistics.median(own) for key, own in times.items()}
+
+    def fastest(self, graphs: Mapping[K, Any], rounds: int) -> tuple[K, float]:
+        """A quick heat, then `rounds` for the three that lead it."""
+        heat = self.race(graphs, 3 if len(graphs) <= 16 else 1)
+        leaders = sorted(heat, key=heat.__getitem__)[: max(3, len(graphs) // 8)]
+        final = self.race({key: graphs[key] for key in leaders}, rounds)
+        return min(final.items(), key=lambda item: item[1])

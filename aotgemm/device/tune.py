@@ -1,0 +1,59 @@
+"""`aotgemm tune`: checks and times each op's most promising algos, and records the fastest."""
+
+from pathlib import Path
+
+import click
+
+from aotgemm.device.case import Case
+from aotgemm.device.cuda import gpu
+from aotgemm.device.library import AUTO, STATIC_WEIGHTS, Algo, Op, Shape
+from aotgemm.device.selection import Selection
+from aotgemm.device.timing import Contest
+from aotgemm.errors import AotgemmError
+from aotgemm.tuning import Entry, read_tuning, write_tuning
+
+ROUNDS = 9
+
+
+def run(selection: Selection, output: Path, every_algo: bool) -> None:
+    entries = read_tuning(output) if output.exists() else []
+    ops = selection.load()
+    write_tuning(output, entries)
+    wrong: list[str] = []
+    for op in ops:
+        for shape in selection.shapes(op):
+            for entry in _tune(Case(op, shape), candidates(op, shape, every_algo), wrong):
+                static = " static" if entry.static_weights else ""
+                click.echo(f"{op.name} {shape}{static}: {entry.algo}, {entry.us} us")
+                entries.append(entry)
+            write_tuning(output, entries)
+    if wrong:
+        raise AotgemmError("these were left out for their wrong results:\n" + "\n".join(wrong))
+
+
+def candidates(op: Op, shape: Shape, every_algo: bool) -> list[Algo]:
+    """The build ranked the algos for the spec's shapes. For any other shape, all are timed."""
+    algos, arch = op.algos_for(gpu().arch), op.arch_for(gpu().arch)
+    if every_algo or shape not in op.shapes or arch is None:
+        return algos
+    return [algo for algo in algos if op.shapes.index(shape) in algo.promising[arch]]
+
+
+def _tune(case: Case, algos: list[Algo], wrong: list[str]) -> list[Entry]:
+    op, (m, n, k) = case.op, case.shape
+    modes = (0, STATIC_WEIGHTS)
+    defaults = [case.prepare(AUTO, flags) for flags in modes]
+    right = []
+    for algo in dict.fromkeys([*(algo.id for algo in algos), *defaults]):
+        results = [None if algo is None else case.check(algo, flags) for flags in modes]
+        wrong += [f"{case} {op.algos[algo or 0].name}: {f[0]}" for f in results if f]
+        if algo is not None and results == [[], []]:
+            right.append(algo)
+    if not right:
+        return []
+    contest, entries = Contest(case), []
+    for flags in modes:
+        algo, us = contest.fastest({algo: contest.ours(algo, flags) for algo in right}, ROUNDS)
+        arch, name = op.arch_for(gpu().arch) or 0, op.algos[algo].name
+        entries.append(Entry(gpu().name, arch, op.name, n, k, m, bool(flags), name, round(us, 2)))
+    return entries

@@ -1,0 +1,1 @@
+"""Epilogue steps, and the one program that every back end and the reference run."""

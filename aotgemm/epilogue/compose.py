@@ -1,0 +1,152 @@
+"""From a list of steps to an op's program: its params fields and its nodes."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from aotgemm.dtypes import Dtype
+from aotgemm.epilogue.formula import FormulaError, Graph
+from aotgemm.epilogue.program import FIRST_FIELD, REDUCTIONS, D, Kind, Node, Operand, Program
+from aotgemm.epilogue.steps import Use
+from aotgemm.names import reserved
+
+MAX_FIELDS = 29  # the runtime keeps a set of slots in 32 bits
+MAX_NODES = 256
+
+_VARY_ALONG_N: tuple[Kind, ...] = ("per_col", "matrix")
+
+
+class StepError(Exception):
+    def __init__(self, index: int, message: str) -> None:
+        super().__init__(message)
+        self.index = index
+
+
+def compose(uses: Sequence[Use], a: Dtype, w: Dtype, d: Dtype) -> Program:
+    gates = [index for index, use in enumerate(uses) if use.step.action == "gate"]
+    if len(gates) > 1:
+        raise StepError(gates[1], "an epilogue can have only one gate")
+    composer = _Composer(a, w, d, gated=bool(gates))
+    for index, use in enumerate(uses):
+        try:
+            composer.apply(use)
+        except FormulaError as error:
+            raise StepError(index, str(error)) from None
+    return composer.finish()
+
+
+class _Composer:
+    def __init__(self, a: Dtype, w: Dtype, d: Dtype, gated: bool) -> None:
+        self.w, self.d = w, d
+        self.graph = Graph()
+        self.operands = [
+            Operand("a", "activation", a),
+            Operand("w", "weight", w),
+            Operand("d", "matrix", d, output=True),
+        ]
+        # The running value: of both products until the gate, and one from there on.
+        self.values = [self.graph.add("product"), *([self.graph.add("up")] if gated else [])]
+
+    def apply(self, use: Use) -> None:
+        step = use.step
+        self._check(use)
+        slots = self._add_fields(use)
+        if step.action == "gate":
+            gate, up = self.values
+            self.values = [self._evaluate(use, slots[0], {"gate": gate, "up": up})]
+        else:
+            self.values = [
+                self._apply_to(use, own, x) for own, x in zip(slots, self.values, strict=True)
+            ]
+        if len(self.operands) - FIRST_FIELD > MAX_FIELDS:
+            raise FormulaError(f"the epilogue has more than {MAX_FIELDS} params fields")
+        if len(self.graph.nodes) > MAX_NODES:
+            raise FormulaError(f"the epilogue has more than {MAX_NODES} operations")
+
+    def finish(self) -> Program:
+        if any(operand.output for operand in self.operands[FIRST_FIELD:]):
+            self.operands[D] = replace(self.operands[D], optional=True)
+        self.graph.add("store", self.values[0], slot=D)
+        return Program(tuple(self.operands), _without_unused(self.graph.nodes))
+
+    def _check(self, use: Use) -> None:
+        step, kinds = use.step, set(use.step.fields.values())
+        if step.action in REDUCTIONS and len(self.values) == 2:
+            raise FormulaError("a row reduction cannot come before the gate")
+        if use.optional and step.action == "gate":
+            raise FormulaError("a gate cannot be optional")
+        if use.optional and kinds <= {"scalar"}:
+            raise FormulaError("'optional' needs a step with a pointer that can be null")
+        if use.rename and not kinds:
+            raise FormulaError("'as' needs a step with a field to name")
+        always_fp32 = bool(kinds) and "weight" not in kinds and use.dtype == "fp32"
+        if use.dtype and not kinds.intersection(_VARY_ALONG_N) and not always_fp32:
+            raise FormulaError("'dtype' applies only to per_col and matrix fields")
+
+    def _add_fields(self, use: Use) -> list[dict[str, int]]:
+        """Adds the step's fields; returns their slots for each running value."""
+        step = use.step
+        slots: list[dict[str, int]] = [{} for _ in self.values]
+        for name, kind in step.fields.items():
+            operand = self._operand(use, name, kind, slots[0])
+            slot = self._add_operand(operand)
+            for own in slots:
+                own[name] = slot
+            if len(slots) == 2 and step.action != "gate" and kind in _VARY_ALONG_N:
+                slots[1][name] = self._add_operand(replace(operand, name=f"up_{operand.name}"))
+        return slots
+
+    def _operand(self, use: Use, name: str, kind: Kind, earlier: dict[str, int]) -> Operand:
+        step = use.step
+        if use.rename:
+            name = use.rename if len(step.fields) == 1 else f"{use.rename}_{name}"
+        if kind == "scalar":
+            return Operand(name, kind, "fp32")
+        if kind == "weight":
+            return Operand(name, kind, self.w)
+        return Operand(
+            name,
+            kind,
+            (use.dtype or self.d) if kind in _VARY_ALONG_N else "fp32",
+            output=step.action not in ("map", "gate"),
+            optional=use.optional,
+            unread_if_zero=earlier[step.skipped_if_zero] if step.skipped_if_zero else None,
+        )
+
+    def _add_operand(self, operand: Operand) -> int:
+        if reason := reserved(operand.name):
+            raise FormulaError(reason)
+        if any(operand.name == other.name for other in self.operands[FIRST_FIELD:]):
+            raise FormulaError(f"the field '{operand.name}' is used twice; rename one with 'as'")
+        self.operands.append(operand)
+        return len(self.operands) - 1
+
+    def _evaluate(self, use: Use, slots: dict[str, int], names: dict[str, int]) -> int:
+        for name, slot in slots.items():
+            if self.operands[slot].kind != "weight" and not self.operands[slot].output:
+                names[name] = self.graph.add("load", slot=slot)
+        if not use.step.from_spec:
+            names["K"] = self.graph.add("k")
+        return self.graph.formula(use.step.formula, names, use.step.from_spec)
+
+    def _apply_to(self, use: Use, slots: dict[str, int], x: int) -> int:
+        action = use.step.action
+        value = self._evaluate(use, slots, {"x": x})
+        if action != "map":
+            (slot,) = slots.values()
+            self.graph.add(action, value, slot=slot)
+            return x
+        for slot in slots.values():
+            if self.operands[slot].nullable:
+                value = self.graph.add("if_present", value, x, slot=slot)
+        return value
+
+
+def _without_unused(nodes: list[Node]) -> tuple[Node, ...]:
+    used = {i for i, node in enumerate(nodes) if node.op in ("store", *REDUCTIONS)}
+    for index in reversed(range(len(nodes))):
+        if index in used:
+            used.update(nodes[index].inputs)
+    moved = {old: new for new, old in enumerate(sorted(used))}
+    return tuple(
+        replace(nodes[old], inputs=tuple(moved[i] for i in nodes[old].inputs)) for old in moved
+    )

@@ -1,0 +1,47 @@
+"""manifest.json: all that tools and bindings need to know about a library."""
+
+import json
+from dataclasses import asdict
+from typing import Any
+
+from aotgemm import __version__
+from aotgemm.epilogue.program import FIRST_FIELD
+from aotgemm.link.records import VariantRecord
+from aotgemm.link.tables import OpTable
+
+FORMAT = 1
+
+
+def manifest_text(name: str, ops: list[OpTable]) -> str:
+    manifest = {"format": FORMAT, "aotgemm": __version__, "name": name, "ops": list(map(_op, ops))}
+    return json.dumps(manifest, separators=(",", ":")) + "\n"
+
+
+def _op(op: OpTable) -> dict[str, Any]:
+    operands = [asdict(operand) for operand in op.program.operands]
+    return {
+        "name": op.name,
+        "problem": operands[:FIRST_FIELD],
+        "params": [
+            operand | {"c_type": field.c_type, "offset": field.offset}
+            for operand, field in zip(operands[FIRST_FIELD:], op.fields, strict=True)
+        ],
+        "nodes": [asdict(node) for node in op.program.nodes],
+        "shapes": op.shapes,
+        "algos": [
+            {
+                "id": index,
+                "name": algo,
+                "variants": [_variant(each) for each in op.variants if each.algo == algo],
+            }
+            for algo, index in op.algos.items()
+        ],
+    }
+
+
+def _variant(variant: VariantRecord) -> dict[str, Any]:
+    return {
+        "arch": f"sm_{variant.arch}",
+        "cubins": [asdict(kernel) for kernel, _ in variant.launches],
+        "promising": variant.promising,
+    }

@@ -1,0 +1,62 @@
+"""What a variant's header says. The patterns keep a header's text from becoming C code."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import StringConstraints
+
+from aotgemm.description import Launch, Needs, Region, Work
+from aotgemm.epilogue.program import Program
+from aotgemm.tuning import GPU_NAME
+
+IDENTIFIER = r"^[A-Za-z_][A-Za-z0-9_]*$"
+
+Identifier = Annotated[str, StringConstraints(pattern=IDENTIFIER, max_length=250)]
+FileName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.]*$")]
+GpuName = Annotated[str, StringConstraints(pattern=GPU_NAME)]
+
+Shape = tuple[int, int, int]  # M, N, K
+
+
+@dataclass(frozen=True)
+class OpRecord:
+    library: Identifier
+    name: Identifier
+    index: int  # its place in the library
+    program: Program
+    shapes: tuple[Shape, ...]
+
+
+@dataclass(frozen=True)
+class Kernel:
+    file: FileName
+    symbol: Identifier
+    threads: int
+    shared_bytes: int
+    registers: int
+    stack_bytes: int
+    toolchain: str
+
+
+@dataclass(frozen=True, order=True)
+class Tuned:
+    """A case in which the variant was measured to be the fastest."""
+
+    gpu: GpuName
+    m: int
+    n: int
+    k: int
+    static_weights: bool
+
+
+@dataclass(frozen=True)
+class VariantRecord:
+    algo: Identifier
+    index: int  # the algo's place in the op
+    arch: int
+    needs: Needs
+    work: Work
+    regions: tuple[Region, ...]
+    launches: tuple[tuple[Kernel, Launch], ...]
+    tuned: tuple[Tuned, ...]
+    promising: tuple[int, ...]  # indexes of the op's shapes for which `tune` should time it

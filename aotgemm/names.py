@@ -1,0 +1,54 @@
+"""Which names may go into C, and from there into C++ and Rust."""
+
+import re
+
+MAX_LENGTH = 48
+
+_KEYWORDS = {
+    "C": """alignas alignof asm auto bool break case char const constexpr continue default do double
+        else enum extern false float for goto if inline int long nullptr register restrict return
+        short signed sizeof static static_assert struct switch thread_local true typedef typeof
+        typeof_unqual union unsigned void volatile while""",
+    "C++": """and and_eq bitand bitor catch char8_t char16_t char32_t class co_await co_return
+        co_yield compl concept const_cast consteval constinit decltype delete dynamic_cast explicit
+        export friend mutable namespace new noexcept not not_eq operator or or_eq private protected
+        public reinterpret_cast requires static_cast template this throw try typeid typename using
+        virtual wchar_t xor xor_eq""",
+    "Rust": """Self abstract as async await become box crate dyn final fn gen impl in let loop macro
+        match mod move mut override priv pub ref self super trait type unsafe unsized use where
+        yield""",
+}
+
+# Macros and types that the header, or any compiler, defines.
+_TAKEN = re.compile(
+    r"linux|unix|errno|offsetof|std(in|out|err)|NULL|EOF|BUFSIZ|\w+_(MAX|MIN)|\w+_t"
+    r"|(aotgemm|AOTGEMM|AOT|PTHREAD|RTLD)_\w+"
+)
+
+
+def check_name(name: str) -> str:
+    """For a name or a part of one."""
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name):
+        raise ValueError(
+            f"{name[:80]!r} is not a C name: use letters, digits and '_', starting with a letter"
+        )
+    if len(name) > MAX_LENGTH:
+        raise ValueError(f"a name can have at most {MAX_LENGTH} characters")
+    return name
+
+
+def reserved(name: str) -> str | None:
+    """Why a whole identifier cannot be used, if so."""
+    for language, keywords in _KEYWORDS.items():
+        if name in keywords.split():
+            return f"'{name}' is a keyword of {language}"
+    return f"'{name}' is reserved in C" if _TAKEN.fullmatch(name) else None
+
+
+def op_symbols(op: str) -> list[str]:
+    suffixes = ("", "_default", "_query", "_get_num_algos", "_get_algo_name", "_params")
+    return [*(op + suffix for suffix in suffixes), f"load_{op}", f"unload_{op}"]
+
+
+def library_symbols(name: str) -> list[str]:
+    return [f"load_{name}", f"unload_{name}", f"{name}_last_error", f"{name}_manifest"]

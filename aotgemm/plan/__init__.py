@@ -1,0 +1,1 @@
+"""From ops to the variants worth compiling."""

@@ -1,0 +1,80 @@
+"""Runs the runtime's own cost model, templates/runtime/cost.c, while a build is planned."""
+
+import ctypes
+import tempfile
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from aotgemm.archs import ARCHS
+from aotgemm.description import Work
+from aotgemm.epilogue.program import A, Program
+from aotgemm.plan import hopper, portable
+from aotgemm.plan.tile import Tile
+from aotgemm.toolchain import C_FLAGS, TEMPLATES, cc
+
+# Instruction slots for one element; the special-function unit runs at an eighth of the rate.
+_OPERATIONS = {"product": 0, "up": 0, "const": 0, "k": 0, "tanh": 20, "erf": 24, "log": 24}
+_OPERATIONS |= dict.fromkeys(("exp2", "rcp", "rsqrt", "sqrt", "div"), 6) | {"reduce_lse": 10}
+
+
+def work_of(tile: Tile, program: Program, arch: int) -> Work:
+    if tile.backend == "cute":
+        geometry = hopper.Geometry(tile, program)
+        resident, persistent = geometry.resident, geometry.persistent
+    else:
+        by_memory = ARCHS[arch].shared_bytes // portable.shared_bytes(tile, program, arch)
+        by_registers = 65536 // (tile.m * tile.n + tile.warps * 32 * 80)
+        resident, persistent = max(1, min(by_memory, by_registers)), False
+    return Work(
+        tma=int(tile.backend == "cute"),
+        m=tile.m,
+        n=tile.n,
+        k=tile.k,
+        stages=tile.stages,
+        warps=tile.warps,
+        split_k=tile.split_k,
+        cluster_m=tile.cluster[0],
+        cluster_n=tile.cluster[1],
+        band=tile.band,
+        resident=resident,
+        persistent=int(persistent),
+        pingpong=int(tile.pingpong),
+        swap_ab=int(tile.swap_ab),
+        direct=int(tile.direct),
+        fallback=int(tile.fallback),
+        products=len(program.weights),
+        input_size=program.operands[A].size,
+        matrix_bytes=sum(program.operands[slot].size for slot in program.slots("matrix")),
+        operations=sum(_OPERATIONS.get(node.op, 1) for node in program.nodes),
+    )
+
+
+@cache
+def _model() -> ctypes.CDLL:
+    with tempfile.TemporaryDirectory() as folder:
+        library = Path(folder) / "cost.so"
+        cc(*C_FLAGS, "-shared", TEMPLATES / "cost_table.c", "-o", library)
+        return ctypes.CDLL(str(library))
+
+
+def costs(
+    works: Sequence[Work],
+    arch: int,
+    shapes: Sequence[tuple[int, int, int]],
+    static_weights: bool,
+) -> NDArray[np.float32]:
+    """Microseconds by work and shape, on the card that stands for `arch`."""
+    card = ARCHS[arch]
+    table = np.empty((len(works), len(shapes)), np.float32)
+    arrays = (
+        np.array([tuple(vars(work).values()) for work in works], np.int32),
+        np.array([arch, card.sms, card.l2_bytes, card.dram_gb_per_s], np.int32),
+        np.array([(*shape, static_weights) for shape in shapes], np.int64),
+        table,
+    )
+    _model().cost_table(*table.shape, *(ctypes.c_void_p(array.ctypes.data) for array in arrays))
+    return table

@@ -1,0 +1,208 @@
+"""How the CuTe kernel lays a tile out over warpgroups and shared memory, and when it cannot.
+
+wgmma multiplies 64 rows by 8 to 256 columns. "Rows" and "columns" here are wgmma's: rows run over
+M and columns over N, or the other way round with `swap_ab`.
+"""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
+
+from aotgemm.archs import ARCHS
+from aotgemm.epilogue.program import A, Kind, Program
+from aotgemm.plan.tile import Tile, TileError
+
+SLAB_BYTES = 128  # of K in one swizzled row
+SHARED_LIMIT = ARCHS[90].shared_bytes
+SHARED_PER_SM = 233472
+SHARED_RESERVED = 1024  # by the driver, for each block
+MAX_STAGES = 16
+BUFFERS = 2  # for each matrix that the epilogue moves with TMA
+
+
+class Box(NamedTuple):
+    """The part of a matrix that one TMA copy moves, in the matrix's own rows and columns."""
+
+    rows: int
+    cols: int
+
+
+class Geometry:
+    def __init__(self, tile: Tile, program: Program) -> None:
+        self.tile, self.program = tile, program
+        self.rows, self.cols = (tile.n, tile.m) if tile.swap_ab else (tile.m, tile.n)
+        self.groups = tile.warps // 4
+        self.sharing = 1 if tile.pingpong else max(1, self.groups)  # warpgroups on one tile
+        self.blocks = self.rows // (64 * self.sharing)  # 64-row blocks in a warpgroup
+        self.accumulators = self.blocks * self.cols // 2  # registers in a thread
+        self.multicast = tile.cluster[0] * tile.cluster[1]
+        self.cluster_size = self.multicast * tile.split_k
+
+        self.products = len(program.weights)
+        self.out_n = tile.n // self.products
+        self.out_blocks = self.blocks // self.products if tile.swap_ab else self.blocks
+        self.out_cols = self.cols if tile.swap_ab else self.out_n
+        self.step = 8 if tile.direct else 16  # columns that the epilogue takes at once
+
+        self.slab_k = SLAB_BYTES // program.operands[A].size
+        self.slabs = tile.k // self.slab_k
+        self.a_stage_bytes = tile.m * self.slabs * SLAB_BYTES
+        self.w_stage_bytes = tile.n * self.slabs * SLAB_BYTES
+        self.stage_bytes = self.a_stage_bytes + self.w_stage_bytes
+        self.ring_bytes = tile.stages * self.stage_bytes
+
+        self.along_cols: Kind = "per_row" if tile.swap_ab else "per_col"
+        self.col_vectors = program.slots(self.along_cols, output=False)
+        self.staged = [] if tile.direct else program.slots("matrix")
+
+    @cached_property
+    def owners(self) -> int:
+        """With split-K, the blocks of a cluster that each finish a share of the columns."""
+        steps = self.out_cols // self.step
+        return max(count for count in range(1, self.tile.split_k + 1) if steps % count == 0)
+
+    @property
+    def own_cols(self) -> int:
+        return self.out_cols // self.owners
+
+    @property
+    def partial_bytes(self) -> int:
+        """The split-K sums that one owner receives."""
+        return self.tile.split_k * self.rows * self.cols // self.owners * 4
+
+    @property
+    def reduction_width(self) -> int:
+        """How much of N one partial result of a row reduction covers."""
+        return 16 if self.tile.swap_ab else self.own_cols
+
+    @cached_property
+    def sub_cols(self) -> int:
+        """Columns in a sub-tile: the most whose buffers cost no stage and no resident block."""
+        if self.tile.direct:
+            return 16 if self.own_cols % 16 == 0 else 8
+        return next(
+            (
+                cols
+                for cols in (64, 32)
+                if self.own_cols % cols == 0 and self._bytes(cols) <= shared_budget(self.resident)
+            ),
+            16,
+        )
+
+    def buffer_bytes(self, slot: int, sub_cols: int) -> int:
+        return 64 * sub_cols * self.program.operands[slot].size
+
+    def box(self, slot: int) -> Box:
+        operand = self.program.operands[slot]
+        along_m, along_n = self.tile.cluster
+        if operand.kind == "activation":
+            return Box(self.tile.m // along_n, self.slab_k)
+        if operand.kind == "weight":
+            return Box(self.out_n // along_m, self.slab_k)
+        rows, cols = (self.sub_cols, 64) if self.tile.swap_ab else (64, self.sub_cols)
+        return Box(rows, min(cols, SLAB_BYTES // operand.size))
+
+    # Shared memory holds the ring, then each warpgroup's buffers, its vectors, and the barriers.
+
+    def group_buffer_bytes(self, sub_cols: int) -> int:
+        return BUFFERS * sum(self.buffer_bytes(slot, sub_cols) for slot in self.staged)
+
+    @property
+    def group_vector_bytes(self) -> int:
+        return len(self.col_vectors) * self.own_cols * 4
+
+    def _bytes(self, sub_cols: int) -> int:
+        group = self.group_buffer_bytes(sub_cols) + self.group_vector_bytes + BUFFERS * 8
+        return self.ring_bytes + self.groups * group + 2 * self.tile.stages * 8
+
+    @property
+    def least_shared_bytes(self) -> int:
+        return self._bytes(16)
+
+    @property
+    def shared_bytes(self) -> int:
+        return self._bytes(self.sub_cols)
+
+    @cached_property
+    def resident(self) -> int:
+        """Blocks that fit on one SM, by shared memory and by registers."""
+        by_memory = SHARED_PER_SM // (self.least_shared_bytes + SHARED_RESERVED)
+        need = self.accumulators + 48
+        warps = self.tile.warps + 1
+        # Each quarter of an SM has 512 registers a lane, for a quarter of the warps.
+        fits = [n for n in (2, 3, 4) if n <= by_memory and -(-n * warps // 4) * need <= 512]
+        return max(fits, default=1)
+
+    @property
+    def moves_registers(self) -> bool:
+        """Whether the producer is a whole warpgroup that gives its registers to the others."""
+        return self.groups > 1 and self.resident == 1
+
+    @property
+    def threads(self) -> int:
+        return self.groups * 128 + (128 if self.moves_registers else 32)
+
+    @property
+    def persistent(self) -> bool:
+        """Larger clusters are left to the hardware: how many fit at once varies by chip."""
+        return self.tile.split_k == 1 and self.resident == 1 and self.cluster_size <= 2
+
+    def check(self) -> None:
+        self.check_shape()
+        self._check_cluster()
+        tile = self.tile
+        if not 2 <= tile.stages <= MAX_STAGES:
+            raise TileError(f"it needs 2 to {MAX_STAGES} stages")
+        if self.shared_bytes > SHARED_LIMIT:
+            raise TileError(
+                f"its stages take {self.ring_bytes} bytes of shared memory ({self.shared_bytes} "
+                f"with the epilogue), and the limit is {SHARED_LIMIT}"
+            )
+        if tile.split_k > 1 and self.partial_bytes > self.ring_bytes:
+            raise TileError(f"split_k needs {self.partial_bytes} bytes of stages for its sums")
+
+    def check_shape(self) -> None:
+        tile = self.tile
+        rows, cols = ("n", "m") if tile.swap_ab else ("m", "n")
+        if tile.warps not in ((8,) if tile.pingpong else (4, 8, 12)):
+            raise TileError("warps must be 4, 8 or 12, and 8 with pingpong")
+        row_unit = 64 * self.sharing * (self.products if tile.swap_ab else 1)
+        if self.rows % row_unit or self.rows > 256:
+            raise TileError(f"{rows} must be a multiple of {row_unit}, up to 256")
+        col_unit = self.step * (1 if tile.swap_ab else self.products)
+        if self.cols % col_unit or self.cols > 256:
+            raise TileError(f"{cols} must be a multiple of {col_unit}, up to 256")
+        if tile.k % self.slab_k or self.slabs > 4:
+            raise TileError(f"k must be a multiple of {self.slab_k}, up to {4 * self.slab_k}")
+        most = 128 if self.groups == 3 else 208
+        if self.accumulators > most:
+            raise TileError(f"it needs {self.accumulators} accumulators a thread; {most} fit")
+
+    def _check_cluster(self) -> None:
+        tile = self.tile
+        along_m, along_n = tile.cluster
+        if self.cluster_size > 8:
+            raise TileError("a cluster, times split_k, has at most 8 blocks")
+        if tile.m % (8 * along_n) or self.out_n % (8 * along_m):
+            raise TileError("each block of the cluster must load a multiple of 8 rows")
+        if tile.pingpong and tile.split_k > 1:
+            raise TileError("pingpong cannot have split_k")
+        if tile.fallback:
+            raise TileError("the fallback is a Triton kernel")
+
+
+def shared_budget(resident: int) -> int:
+    return SHARED_PER_SM // resident - SHARED_RESERVED
+
+
+def default_warps(m: int, n: int, swap_ab: bool, pingpong: bool, gated: bool) -> int:
+    blocks = (n // (2 if gated else 1) if swap_ab else m) // 64
+    return 8 if pingpong else {1: 4, 3: 12}.get(blocks, 8)
+
+
+def with_most_stages(tile: Tile, program: Program, resident: int = 1, most: int = 8) -> Tile:
+    """The tile with as many stages as leave room for `resident` blocks on an SM; at least 2."""
+    shallow = Geometry(replace(tile, stages=2), program)
+    shallow.check_shape()
+    spare = shared_budget(resident) - shallow.least_shared_bytes
+    return replace(tile, stages=min(most, 2 + max(0, spare // (shallow.stage_bytes + 16))))

@@ -1,0 +1,79 @@
+"""A tile configuration, and the algo name that spells it."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+Backend = Literal["triton", "cute"]
+
+
+class TileError(Exception):
+    """Why a tile cannot be built for an op."""
+
+
+@dataclass(frozen=True, order=True)
+class Tile:
+    """`m` counts rows of A and `n` rows of the weights (gate and up together), swapped or not."""
+
+    backend: Backend
+    m: int
+    n: int
+    k: int
+    stages: int
+    warps: int  # those that multiply: the CuTe kernel's producer comes on top
+    split_k: int = 1
+    cluster: tuple[int, int] = (1, 1)
+    swizzle: int = 0  # tile rows walked together; 0 leaves it to `band`
+    pingpong: bool = False
+    swap_ab: bool = False
+    direct: bool = False  # D and matrix operands may have any stride and alignment
+    fallback: bool = False  # and so may A and the weights
+
+    @property
+    def name(self) -> str:
+        parts = [self.backend, f"{self.m}x{self.n}x{self.k}", f"s{self.stages}"]
+        if self.backend == "cute":
+            parts.append("c{}x{}".format(*self.cluster))
+        optional = {
+            f"w{self.warps}": self.backend == "triton" or self.warps != 8,
+            f"k{self.split_k}": self.split_k > 1,
+            f"z{self.swizzle}": self.swizzle > 0,
+            "pingpong": self.pingpong,
+            "swap": self.swap_ab,
+            "direct": self.direct and not self.fallback,
+            "fallback": self.fallback,
+        }
+        return "_".join(parts + [part for part, shown in optional.items() if shown])
+
+    @property
+    def band(self) -> int:
+        """Rows of clusters walked together, so that a wave covers a near-square part of D."""
+        rows = self.swizzle or (2048 if self.backend == "cute" else 1024) // self.m
+        return max(1, rows // self.cluster[0])
+
+
+_NAME = re.compile(
+    r"(triton|cute)_(\d+)x(\d+)x(\d+)_s(\d+)(?:_c(\d)x(\d))?(?:_w(\d+))?(?:_k(\d+))?(?:_z(\d+))?"
+    r"(_pingpong)?(_swap)?(_direct)?(_fallback)?",
+    re.ASCII,
+)
+
+
+def parse_name(name: str) -> Tile:
+    match = _NAME.fullmatch(name) if len(name) < 100 else None
+    if match:
+        backend, m, n, k, stages, along_m, along_n, warps, split, swizzle = match.groups()[:10]
+        pingpong, swap, direct, fallback = map(bool, match.groups()[10:])
+        tile = Tile(
+            "cute" if backend == "cute" else "triton",
+            *(int(m), int(n), int(k), int(stages), int(warps or 8), int(split or 1)),
+            cluster=(int(along_m or 1), int(along_n or 1)),
+            swizzle=int(swizzle or 0),
+            pingpong=pingpong,
+            swap_ab=swap,
+            direct=direct or fallback,
+            fallback=fallback,
+        )
+        if tile.name == name and min(tile.m, tile.n, tile.k, tile.warps, *tile.cluster) > 0:
+            return tile
+    raise TileError(f"{name[:100]!r} is not an algo name")

@@ -1,0 +1,147 @@
+"""Reads a spec file into ops."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from aotgemm.epilogue.compose import StepError, compose
+from aotgemm.epilogue.program import Kind, Program
+from aotgemm.epilogue.steps import STEPS, Step, Use
+from aotgemm.errors import unknown
+from aotgemm.spec.document import Document, Place
+from aotgemm.spec.model import ListedTile, Op, Spec
+from aotgemm.names import library_symbols, op_symbols, reserved
+from aotgemm.spec.schema import BadKeyError, DtypeEntry, Group, SpecFile, StepEntry
+from aotgemm.tuning import Entry, read_tuning
+
+MAX_OPS = 1000
+MAX_SHAPES = 2000  # for one op, counting each M
+
+DEFAULT_M = (1, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192)
+DEFAULT_SHAPES = tuple((m, 4096, 4096) for m in DEFAULT_M)
+
+
+def read_spec(path: Path) -> Spec:
+    document = Document(path)
+    try:
+        file = SpecFile.model_validate(document.data)
+    except ValidationError as error:
+        raise _explain(document, error.errors()[0]) from None
+    if reason := reserved(file.name):
+        raise document.error(["name"], reason)
+    tuned = _read_tuned(document, file)
+    groups = [_Group(document, file, None)]
+    groups += [_Group(document, file, index) for index in range(len(file.groups))]
+    epilogues = [name for group in groups for name in group.keys.epilogues]
+
+    ops: list[Op] = []
+    owners = dict.fromkeys(library_symbols(file.name), "the library")
+    for group in groups:
+        group.check_shapes(epilogues)
+        for op, place in group.ops(len(ops), tuned):
+            if len(ops) == MAX_OPS:
+                raise document.error(place, f"a spec can have at most {MAX_OPS} ops")
+            for symbol in op_symbols(op.name):
+                if symbol in owners:
+                    message = f"the C name {symbol} is already taken by {owners[symbol]}"
+                    raise document.error(place, message)
+                owners[symbol] = f"the op from {op.where}"
+            ops.append(op)
+    return Spec(file.name, tuple(ops))
+
+
+def _explain(document: Document, error: Any) -> Exception:
+    place = list(error["loc"])
+    key = next((p for p in reversed(place) if isinstance(p, str) and p not in _NOT_KEYS), None)
+    cause = error.get("ctx", {}).get("error")
+    if isinstance(cause, BadKeyError):
+        return document.error([*place, cause.key], str(cause))
+    if cause:
+        return document.error(place, str(cause))
+    if error["type"] == "missing" and isinstance(place[-1], str):
+        return document.error(place, f"the key '{key}' is missing")
+    if error["type"] == "too_short":
+        return document.error(place, f"{key} cannot be empty")
+    given = f", not {error['input'][:40]!r}" if isinstance(error["input"], str) else ""
+    return document.error(place, f"{key}: {error['msg'].lower()}{given}")
+
+
+_NOT_KEYS = ("word", "list", "[key]")  # pydantic's own parts of a location
+
+
+def _read_tuned(document: Document, file: SpecFile) -> list[Entry]:
+    if file.tuning is None:
+        return []
+    path = document.path.parent / file.tuning
+    if not file.tuning.isprintable() or len(file.tuning) > 250 or not path.is_file():
+        raise document.error(["tuning"], f"there is no tuning file {str(path)[:400]!r}")
+    return read_tuning(path)
+
+
+class _Group:
+    """The top level, or one of `groups` with what it inherits."""
+
+    def __init__(self, document: Document, file: SpecFile, index: int | None) -> None:
+        self.document, self.library = document, file.name
+        self.base: Place = () if index is None else ("groups", index)
+        self.own = set() if index is None else file.groups[index].model_fields_set
+        changes = {key: getattr(file.groups[index or 0], key) for key in self.own}
+        self.keys: Group = file.model_copy(update=changes)
+
+    def place(self, key: str, *rest: str | int) -> Place:
+        return (*(self.base if key in self.own else ()), key, *rest)
+
+    def check_shapes(self, epilogues: list[str]) -> None:
+        for index, shape in enumerate(self.keys.shapes):
+            for name in shape.epilogues or []:
+                if name not in epilogues:
+                    place = self.place("shapes", index, "epilogues")
+                    raise self.document.error(place, unknown("epilogue", name, epilogues))
+
+    def ops(self, first_index: int, tuned: list[Entry]) -> Iterator[tuple[Op, Place]]:
+        keys, index = self.keys, first_index
+        archs = tuple(dict.fromkeys(int(arch.removeprefix("sm_")) for arch in keys.archs))
+        tiles: Any = keys.tiles
+        if isinstance(tiles, list):
+            places = (self.document.where(self.place("tiles", i)) for i in range(len(tiles)))
+            tiles = tuple(map(ListedTile, tiles, places))
+        for epilogue in keys.epilogues:
+            place, shapes = self.place("epilogues", epilogue), self._shapes(epilogue)
+            if "epilogues" not in self.own and self.base:
+                place = self.base
+            for dtype in keys.dtypes:
+                name = f"{self.library}_{epilogue}_{dtype.name}"
+                own = tuple(entry for entry in tuned if entry.op == name and entry.arch in archs)
+                program, where = self._program(epilogue, dtype), self.document.where(place)
+                yield Op(name, index, program, archs, tiles, shapes, keys.fallback, own, where), place
+                index += 1
+
+    def _shapes(self, epilogue: str) -> tuple[tuple[int, int, int], ...]:
+        entries = [s for s in self.keys.shapes if s.epilogues is None or epilogue in s.epilogues]
+        if sum(len(entry.m or DEFAULT_M) for entry in entries) > MAX_SHAPES:
+            message = f"an op can have at most {MAX_SHAPES} shapes, counting each M"
+            raise self.document.error(self.place("shapes"), message)
+        shapes = [(m, entry.n, entry.k) for entry in entries for m in entry.m or DEFAULT_M]
+        return tuple(dict.fromkeys(shapes)) or DEFAULT_SHAPES
+
+    def _program(self, epilogue: str, dtype: DtypeEntry) -> Program:
+        uses = [_use(entry) for entry in self.keys.epilogues[epilogue]]
+        try:
+            return compose(uses, dtype.a, dtype.w, dtype.d or dtype.a)
+        except StepError as error:
+            place = self.place("epilogues", epilogue, error.index)
+            message = f"step {error.index + 1} of '{epilogue}': {error}"
+            raise self.document.error(place, message) from None
+
+
+def _use(entry: StepEntry) -> Use:
+    operands: dict[str, Kind] = dict(entry.operands)
+    if entry.step:
+        step = STEPS[entry.step]
+    elif entry.gate is not None:
+        step = Step(entry.gate, {"up": "weight", **operands}, "gate", from_spec=True)
+    else:
+        step = Step(entry.expr or "", operands, from_spec=True)
+    return Use(step, entry.rename, entry.dtype, entry.optional)

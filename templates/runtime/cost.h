@@ -1,0 +1,11 @@
+/* The cost model's inputs. aotgemm/plan/cost.py passes the same structs while it plans a build. */
+
+/* `Work` in aotgemm/description.py. */
+typedef struct {
+    int tma, m, n, k, stages, warps, split_k, cluster_m, cluster_n, band, resident, persistent;
+    int pingpong, swap_ab, direct, fallback, products, input_size, matrix_bytes, operations;
+} aot_work;
+
+typedef struct { int arch, sms, l2_bytes, dram_gb_per_s; } aot_machine;
+
+typedef struct { int64_t m, n, k, static_weights; } aot_shape_facts;

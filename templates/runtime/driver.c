@@ -1,0 +1,64 @@
+/* Opens the driver on first need. */
+
+enum { AOT_OLDEST_DRIVER = 12090 };
+
+/* Guards what is filled in once: the driver, the devices and the loaded kernels. */
+static pthread_mutex_t aot_lock = PTHREAD_MUTEX_INITIALIZER;
+static atomic_bool aot_driver_ready;
+
+static struct {
+#define X(name, parameters) aot_result (*name) parameters;
+    AOT_DRIVER_FUNCTIONS(X)
+#undef X
+    aot_result (*cuCtxGetDevResource)(void *context, aot_resource *resource, int type);
+} aot_cuda;
+
+static aotgemm_status aot_cuda_failed(aotgemm_status status, const char *name, aot_result result) {
+    const char *text = NULL;
+    aot_cuda.cuGetErrorName(result, &text);
+    return AOT_FAIL(status, name, "%s (%d)", text ? text : "unknown CUDA error", result);
+}
+
+static aotgemm_status aot_cuda_status(const char *name, aot_result result) {
+    return result ? aot_cuda_failed(AOTGEMM_CUDA_ERROR, name, result) : AOTGEMM_OK;
+}
+
+#define AOT_CUDA(name, ...) aot_cuda_status(#name, aot_cuda.name(__VA_ARGS__))
+
+static bool aot_bind(void *driver, const char *name, void *function) {
+    void *symbol = dlsym(driver, name);
+    memcpy(function, &symbol, sizeof symbol);
+    return symbol;
+}
+
+static aotgemm_status aot_start_driver(void *driver) {
+#define X(name, parameters)                       \
+    if (!aot_bind(driver, #name, &aot_cuda.name)) \
+        return AOT_FAIL(AOTGEMM_NO_DRIVER, "libcuda.so.1", "too old: it lacks %s", #name);
+    AOT_DRIVER_FUNCTIONS(X)
+#undef X
+    aot_bind(driver, "cuCtxGetDevResource", &aot_cuda.cuCtxGetDevResource);
+    int version;
+    aot_result result = aot_cuda.cuInit(0);
+    if (result) return aot_cuda_failed(AOTGEMM_NO_DRIVER, "cuInit", result);
+    AOT_TRY(AOT_CUDA(cuDriverGetVersion, &version));
+    if (version < AOT_OLDEST_DRIVER)
+        return AOT_FAIL(AOTGEMM_NO_DRIVER, "libcuda.so.1", "it is for CUDA %d.%d; 12.9 is needed",
+                        version / 1000, version % 1000 / 10);
+    return AOTGEMM_OK;
+}
+
+static aotgemm_status aot_open_driver(void) {
+    if (atomic_load_explicit(&aot_driver_ready, memory_order_acquire)) return AOTGEMM_OK;
+    aotgemm_status status = AOTGEMM_OK;
+    pthread_mutex_lock(&aot_lock);
+    if (!aot_driver_ready) {
+        static void *driver; /* never closed: the process may have other users of CUDA */
+        if (!driver) driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+        status = driver ? aot_start_driver(driver)
+                        : AOT_FAIL(AOTGEMM_NO_DRIVER, "no CUDA driver", "%s", dlerror());
+        aot_driver_ready = !status;
+    }
+    pthread_mutex_unlock(&aot_lock);
+    return status;
+}

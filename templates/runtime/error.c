@@ -1,0 +1,44 @@
+/* Each thread's last failure. A pthread key, as _Thread_local would link the dynamic loader. */
+
+#define AOT_TRY(call) do { aotgemm_status failed = (call); if (failed) return failed; } while (0)
+
+enum { AOT_MESSAGE_BYTES = 384 };
+
+static pthread_key_t aot_message_key;
+static bool aot_has_key;
+
+__attribute__((constructor)) static void aot_create_key(void) {
+    aot_has_key = pthread_key_create(&aot_message_key, free) == 0;
+}
+
+__attribute__((destructor)) static void aot_delete_key(void) {
+    if (!aot_has_key) return;
+    free(pthread_getspecific(aot_message_key));
+    pthread_key_delete(aot_message_key);
+}
+
+static const char *aot_message(void) {
+    const char *message = aot_has_key ? pthread_getspecific(aot_message_key) : NULL;
+    return message ? message : "";
+}
+
+__attribute__((format(printf, 2, 3), cold))
+static void aot_set_message(const char *name, const char *format, ...) {
+    if (!aot_has_key) return;
+    char *message = pthread_getspecific(aot_message_key);
+    if (!message) {
+        message = malloc(AOT_MESSAGE_BYTES);
+        if (!message || pthread_setspecific(aot_message_key, message)) {
+            free(message);
+            return;
+        }
+    }
+    size_t used = (size_t)snprintf(message, AOT_MESSAGE_BYTES, "%.200s: ", name);
+    va_list values;
+    va_start(values, format);
+    vsnprintf(message + used, AOT_MESSAGE_BYTES - used, format, values);
+    va_end(values);
+}
+
+/* `name` is the op or driver function that failed. */
+#define AOT_FAIL(status, name, ...) (aot_set_message(name, __VA_ARGS__), status)

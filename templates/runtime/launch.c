@@ -1,0 +1,96 @@
+/* Fills in a variant's arguments and enqueues its launches. */
+
+typedef union { int32_t i32; int64_t i64; float f32; uintptr_t pointer; } aot_word;
+
+static aotgemm_status aot_encode_map(const aot_call *call, const aot_arg *arg, aot_tensor_map *map) {
+    const aot_value *value = &call->values[arg->value];
+    int size = call->op->operands[arg->value].size;
+    if (!value->data) { /* the kernel will not use it */
+        memset(map, 0, sizeof *map);
+        return AOTGEMM_OK;
+    }
+    /* The driver counts types from 8 bits and swizzles from 32 bytes, each doubling. */
+    int type = __builtin_ctz((unsigned)size);
+    int swizzle = __builtin_ctz(arg->box_cols * (unsigned)size / 16);
+    const uint64_t sizes[] = {(uint64_t)value->cols, (uint64_t)value->rows};
+    const uint64_t strides[] = {(uint64_t)(value->row_stride * size)};
+    const uint32_t box[] = {arg->box_cols, arg->box_rows}, steps[] = {1, 1};
+    return AOT_CUDA(cuTensorMapEncodeTiled, map, type, 2, (void *)value->data, sizes, strides, box,
+                    steps, 0, swizzle, AOT_CU_L2_PROMOTION_256B, 0);
+}
+
+static uintptr_t aot_region_address(const aot_call *call, const aot_variant *variant, int index) {
+    uintptr_t address = call->workspace;
+    for (int i = 0; i < index; i++) address += aot_region_bytes(call, &variant->regions[i]);
+    return aot_region_bytes(call, &variant->regions[index]) ? address : 0;
+}
+
+static aot_word aot_argument(const aot_call *call, const aot_variant *variant, const aot_arg *arg) {
+    const aot_value *value = &call->values[arg->value];
+    switch (arg->kind) {
+    case AOT_ARG_M: return (aot_word){.i32 = (int32_t)call->m};
+    case AOT_ARG_N: return (aot_word){.i32 = (int32_t)call->n};
+    case AOT_ARG_K: return (aot_word){.i32 = (int32_t)call->k};
+    case AOT_ARG_FLAGS: return (aot_word){.i32 = (int32_t)call->flags};
+    case AOT_ARG_BAND: return (aot_word){.i32 = variant->work.band};
+    case AOT_ARG_FLOAT: return (aot_word){.f32 = value->scalar};
+    case AOT_ARG_POINTER: return (aot_word){.pointer = value->data};
+    case AOT_ARG_ROW_STRIDE: return (aot_word){.i64 = value->row_stride};
+    case AOT_ARG_COL_STRIDE: return (aot_word){.i64 = value->col_stride};
+    case AOT_ARG_REGION:
+        return (aot_word){.pointer = aot_region_address(call, variant, (int)arg->value)};
+    case AOT_ARG_PIECES:
+        return (aot_word){.i32 = (int32_t)aot_ceil_div(call->n, variant->regions[arg->value].width)};
+    default: return (aot_word){.pointer = 0};
+    }
+}
+
+static unsigned aot_blocks(const aot_call *call, const aot_grid *grid, int sms) {
+    int64_t units = aot_units(call, grid), room = sms > grid->blocks ? sms / grid->blocks : 1;
+    /* The fewest blocks that still finish in the same number of waves. */
+    if (grid->persistent) units = aot_ceil_div(units, aot_ceil_div(units, room));
+    return (unsigned)(units * grid->blocks);
+}
+
+static aotgemm_status aot_enqueue(const aot_call *call, const aot_context *context,
+                                  const aot_variant *variant, const aot_launch *launch,
+                                  void *stream) {
+    aot_tensor_map maps[AOT_MAX_OPERANDS];
+    aot_word words[AOT_MAX_ARGS];
+    void *args[AOT_MAX_ARGS];
+    for (int i = 0; i < launch->arg_count; i++) {
+        const aot_arg *arg = &launch->args[i];
+        if (arg->kind == AOT_ARG_MAP) {
+            args[i] = &maps[arg->value];
+            AOT_TRY(aot_encode_map(call, arg, &maps[arg->value]));
+        } else {
+            args[i] = &words[i];
+            words[i] = aot_argument(call, variant, arg);
+        }
+    }
+    const aot_kernel *kernel = launch->kernel;
+    aot_launch_attribute attributes[2];
+    aot_launch_config config = {{aot_blocks(call, &launch->grid, context->machine.sms), 1, 1},
+                                {(unsigned)kernel->threads, 1, 1},
+                                (unsigned)kernel->shared_bytes, stream, attributes, 0};
+    if (launch->waits)
+        attributes[config.attribute_count++] =
+            (aot_launch_attribute){AOT_CU_PROGRAMMATIC_SERIALIZATION, {1}};
+    if (launch->cluster > 1)
+        attributes[config.attribute_count++] =
+            (aot_launch_attribute){AOT_CU_CLUSTER_DIMENSION, {(unsigned)launch->cluster, 1, 1}};
+    return AOT_CUDA(cuLaunchKernelEx, &config, kernel->loaded->handle, args, NULL);
+}
+
+static aotgemm_status aot_launch_variant(const aot_call *call, const aot_context *context,
+                                         const aot_variant *variant, void *stream) {
+    /* All loads come first, so that a failed one leaves nothing half done. */
+    for (int i = 0; i < variant->launch_count; i++)
+        AOT_TRY(aot_prepare(&variant->launches[i], context->device));
+    for (int i = 0; i < variant->launch_count; i++) {
+        const aot_launch *launch = &variant->launches[i];
+        if (!launch->only_with || call->values[launch->only_with].data)
+            AOT_TRY(aot_enqueue(call, context, variant, launch, stream));
+    }
+    return AOTGEMM_OK;
+}

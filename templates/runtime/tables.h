@@ -1,0 +1,75 @@
+/* The dispatch tables' types. aotgemm/description.py explains the fields. */
+
+enum { AOT_MAX_OPERANDS = 32, AOT_MAX_ARGS = 4 * AOT_MAX_OPERANDS, AOT_FIRST_FIELD = 3 };
+
+typedef enum {
+    AOT_ACTIVATION, AOT_WEIGHT, AOT_MATRIX, AOT_PER_ROW, AOT_PER_COL, AOT_DEVICE_SCALAR, AOT_SCALAR
+} aot_kind;
+
+/* Here and below, a field that names a slot is 0 for none. */
+typedef struct {
+    const char *name;
+    aot_kind kind;
+    int size;
+    bool output, optional;
+    int unread_if_zero;
+    size_t offset; /* in the problem, or from AOT_FIRST_FIELD on in the params */
+} aot_operand;
+
+typedef enum {
+    AOT_ARG_M, AOT_ARG_N, AOT_ARG_K, AOT_ARG_FLAGS, AOT_ARG_BAND, AOT_ARG_NULL, AOT_ARG_FLOAT,
+    AOT_ARG_POINTER, AOT_ARG_ROW_STRIDE, AOT_ARG_COL_STRIDE, AOT_ARG_MAP, AOT_ARG_REGION,
+    AOT_ARG_PIECES
+} aot_arg_kind;
+
+typedef struct { aot_arg_kind kind; uint32_t value, box_rows, box_cols; } aot_arg;
+
+/* The only part of the tables that changes. `devices` has a bit for each that may launch it. */
+typedef struct { void *library, *handle; _Atomic uint64_t devices; } aot_loaded;
+
+typedef struct {
+    const char *image, *symbol;
+    int threads, shared_bytes;
+    aot_loaded *loaded;
+} aot_kernel;
+
+typedef struct { int m, n, blocks; bool persistent; } aot_grid;
+
+typedef struct {
+    const aot_kernel *kernel;
+    const aot_arg *args;
+    int arg_count;
+    aot_grid grid;
+    int cluster;
+    bool waits;
+    int only_with;
+} aot_launch;
+
+typedef struct { int width, piece_bytes, only_with; } aot_region;
+
+typedef struct {
+    int algo, arch;
+    uint32_t aligned, whole; /* sets of slots */
+    aot_work work;
+    int region_count, launch_count;
+    const aot_region *regions;
+    const aot_launch *launches;
+} aot_variant;
+
+typedef struct {
+    int m, n, k;
+    bool static_weights;
+    const char *gpu;
+    const aot_variant *variant;
+} aot_tuned;
+
+typedef struct {
+    const char *name;
+    int operand_count, kernel_count, variant_count, algo_count, tuned_count;
+    bool reduces;
+    const aot_operand *operands;
+    const aot_kernel *kernels;
+    const aot_variant *variants;
+    const char *const *algo_names;
+    const aot_tuned *tuned;
+} aot_op;
