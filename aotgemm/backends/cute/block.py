@@ -31,8 +31,8 @@ class Block:
         self.rank_k, in_plane = divide(self.rank, geometry.multicast)
         self.rank_n, self.rank_m = divide(in_plane, self.tile.cluster[0])
 
-        self.shared_pointer = cute.arch.get_dyn_smem(Int8, alignment=1024)
-        self.ring = Int32(self.shared_pointer.toint())
+        # ptxas would read a slow special register for this in each turn of the main loop.
+        self.ring = ptx.pinned(Int32(cute.arch.get_dyn_smem(Int8, alignment=1024).toint()))
         self.buffers = self.ring + geometry.ring_bytes
         buffer_bytes = geometry.group_buffer_bytes(geometry.sub_cols)
         self.vectors = self.buffers + geometry.groups * buffer_bytes

@@ -2,7 +2,7 @@
 
 import cutlass.cute as cute
 import cutlass.utils.hopper_helpers as hopper
-from cutlass import BFloat16, Float16, Float32, Int32
+from cutlass import AddressSpace, BFloat16, Float16, Float32, Int32
 from cutlass.cute.nvgpu import OperandMajorMode, warpgroup
 
 from aotgemm.backends.cute import ptx
@@ -48,8 +48,9 @@ class MainLoop:
         atom = warpgroup.make_smem_layout_atom(warpgroup.SmemLayoutAtomKind.K_SW128, self.element)
         shape = (rows, geometry.slab_k, self.pipeline.stages * geometry.slabs)
         layout = cute.tile_to_shape(atom, shape, order=(0, 1, 2))
-        pointer = cute.recast_ptr(self.block.shared_pointer + offset, layout.inner, self.element)
-        return cute.make_tensor(pointer, layout.outer)
+        address = self.block.ring + offset
+        pointer = cute.make_ptr(self.element, address, AddressSpace.smem, assumed_align=1024)
+        return cute.make_tensor(cute.recast_ptr(pointer, layout.inner, self.element), layout.outer)
 
     def run(self, work: Assignment) -> Sums:
         count = self.scheduler.k_tiles

@@ -44,6 +44,11 @@ def keep(value: Numeric) -> None:
     asm("// keeps $0", value)
 
 
+def pinned(value: Int32) -> Int32:
+    """A warp-uniform value that ptxas has to keep, as it cannot compute it again."""
+    return asm("redux.sync.min.u32 $0, $1, 0xffffffff;", value, out=[Int32])
+
+
 def elect() -> Boolean:
     """True in one lane of the warp, the same one each time."""
     return asm("elect.sync _|$0, 0xffffffff;", out=[Boolean])
