@@ -13,14 +13,17 @@ ArgKind = Literal[
     "flags",
     "band",
     "null",
-    "float",  # these five read the operand in slot `value`
+    "float",  # these six read the operand in slot `value`
     "pointer",
     "row_stride",
     "col_stride",
     "map",
+    "edge",  # a map whose box has only the rows that whole boxes leave over
     "region",  # these two read workspace region `value`: its address, and its pieces in a row
     "pieces",
 ]
+
+MAP_KINDS = ("map", "edge")
 
 # Size and alignment in the kernel's parameter block.
 ARG_LAYOUTS: dict[ArgKind, tuple[int, int]] = {
@@ -35,6 +38,7 @@ ARG_LAYOUTS: dict[ArgKind, tuple[int, int]] = {
     "row_stride": (8, 8),
     "col_stride": (8, 8),
     "map": (128, 64),
+    "edge": (128, 64),
     "region": (8, 8),
     "pieces": (4, 4),
 }

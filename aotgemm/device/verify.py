@@ -19,7 +19,8 @@ RAGGED: tuple[tuple[Shape, Layout], ...] = (
     ((4, 8, 0), "packed"),
     ((2900, 5000, 328), "padded"),  # several tiles for each persistent block
     ((7, 77, 203), "padded"),
-    ((129, 1001, 1003), "padded"),
+    ((129, 1000, 1003), "padded"),
+    ((129, 1001, 1000), "padded"),
     ((70, 333, 256), "packed"),
     ((67, 131, 99), "unaligned"),
     ((33, 200, 72), "transposed"),

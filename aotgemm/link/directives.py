@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
-from aotgemm.description import ARG_LAYOUTS, Arg
+from aotgemm.description import ARG_LAYOUTS, MAP_KINDS, Arg
 from aotgemm.epilogue.program import Program
 from aotgemm.errors import InputError
 from aotgemm.link.records import IDENTIFIER, OpRecord, VariantRecord
@@ -53,7 +53,8 @@ def header_text(header: Header, digest: str) -> str:
 
 
 def _c_parameter(arg: Arg, program: Program) -> str:
-    named = {"map": "CUtensorMap", "pointer": "CUdeviceptr", "region": "CUdeviceptr"}
+    named = dict.fromkeys(MAP_KINDS, "CUtensorMap")
+    named |= dict.fromkeys(("pointer", "region"), "CUdeviceptr")
     integer = f"int{ARG_LAYOUTS[arg.kind][0] * 8}_t"
     c_type = "float" if arg.kind == "float" else named.get(arg.kind, integer)
     if arg.kind in ("region", "pieces"):

@@ -174,7 +174,7 @@ class Geometry:
             raise TileError(f"{cols} must be a multiple of {col_unit}, up to 256")
         if tile.k % self.slab_k or self.slabs > 4:
             raise TileError(f"k must be a multiple of {self.slab_k}, up to {4 * self.slab_k}")
-        most = 128 if self.groups == 3 else 208
+        most = 96 if self.groups == 3 else 208
         if self.accumulators > most:
             raise TileError(f"it needs {self.accumulators} accumulators a thread; {most} fit")
 
@@ -200,7 +200,7 @@ def default_warps(m: int, n: int, swap_ab: bool, pingpong: bool, gated: bool) ->
     return 8 if pingpong else {1: 4, 3: 12}.get(blocks, 8)
 
 
-def with_most_stages(tile: Tile, program: Program, resident: int = 1, most: int = 8) -> Tile:
+def with_most_stages(tile: Tile, program: Program, resident: int = 1, most: int = 12) -> Tile:
     """The tile with as many stages as leave room for `resident` blocks on an SM; at least 2."""
     shallow = Geometry(replace(tile, stages=2), program)
     shallow.check_shape()

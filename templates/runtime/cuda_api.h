@@ -15,7 +15,7 @@ enum {
     AOT_CU_CLUSTER_DIMENSION = 4, /* launch attributes */
     AOT_CU_PROGRAMMATIC_SERIALIZATION = 6,
     AOT_CU_RESOURCE_SM = 1,
-    AOT_CU_L2_PROMOTION_256B = 3
+    AOT_CU_L2_PROMOTION_128B = 2
 };
 
 typedef struct { _Alignas(64) uint64_t opaque[16]; } aot_tensor_map;

@@ -5,7 +5,8 @@ typedef union { int32_t i32; int64_t i64; float f32; uintptr_t pointer; } aot_wo
 static aotgemm_status aot_encode_map(const aot_call *call, const aot_arg *arg, aot_tensor_map *map) {
     const aot_value *value = &call->values[arg->value];
     int size = call->op->operands[arg->value].size;
-    if (!value->data) { /* the kernel will not use it */
+    uint32_t rows = arg->kind == AOT_ARG_EDGE ? (uint32_t)value->rows % arg->box_rows : arg->box_rows;
+    if (!value->data || !rows) { /* the kernel will not use it */
         memset(map, 0, sizeof *map);
         return AOTGEMM_OK;
     }
@@ -14,9 +15,9 @@ static aotgemm_status aot_encode_map(const aot_call *call, const aot_arg *arg, a
     int swizzle = __builtin_ctz(arg->box_cols * (unsigned)size / 16);
     const uint64_t sizes[] = {(uint64_t)value->cols, (uint64_t)value->rows};
     const uint64_t strides[] = {(uint64_t)(value->row_stride * size)};
-    const uint32_t box[] = {arg->box_cols, arg->box_rows}, steps[] = {1, 1};
+    const uint32_t box[] = {arg->box_cols, rows}, steps[] = {1, 1};
     return AOT_CUDA(cuTensorMapEncodeTiled, map, type, 2, (void *)value->data, sizes, strides, box,
-                    steps, 0, swizzle, AOT_CU_L2_PROMOTION_256B, 0);
+                    steps, 0, swizzle, AOT_CU_L2_PROMOTION_128B, 0);
 }
 
 static uintptr_t aot_region_address(const aot_call *call, const aot_variant *variant, int index) {
@@ -55,14 +56,14 @@ static unsigned aot_blocks(const aot_call *call, const aot_grid *grid, int sms) 
 static aotgemm_status aot_enqueue(const aot_call *call, const aot_context *context,
                                   const aot_variant *variant, const aot_launch *launch,
                                   void *stream) {
-    aot_tensor_map maps[AOT_MAX_OPERANDS];
+    aot_tensor_map maps[AOT_MAX_OPERANDS + 3], *map = maps; /* A, W and up have two each */
     aot_word words[AOT_MAX_ARGS];
     void *args[AOT_MAX_ARGS];
     for (int i = 0; i < launch->arg_count; i++) {
         const aot_arg *arg = &launch->args[i];
-        if (arg->kind == AOT_ARG_MAP) {
-            args[i] = &maps[arg->value];
-            AOT_TRY(aot_encode_map(call, arg, &maps[arg->value]));
+        if (arg->kind == AOT_ARG_MAP || arg->kind == AOT_ARG_EDGE) {
+            args[i] = map;
+            AOT_TRY(aot_encode_map(call, arg, map++));
         } else {
             args[i] = &words[i];
             words[i] = aot_argument(call, variant, arg);

@@ -18,8 +18,8 @@ typedef struct {
 
 typedef enum {
     AOT_ARG_M, AOT_ARG_N, AOT_ARG_K, AOT_ARG_FLAGS, AOT_ARG_BAND, AOT_ARG_NULL, AOT_ARG_FLOAT,
-    AOT_ARG_POINTER, AOT_ARG_ROW_STRIDE, AOT_ARG_COL_STRIDE, AOT_ARG_MAP, AOT_ARG_REGION,
-    AOT_ARG_PIECES
+    AOT_ARG_POINTER, AOT_ARG_ROW_STRIDE, AOT_ARG_COL_STRIDE, AOT_ARG_MAP, AOT_ARG_EDGE,
+    AOT_ARG_REGION, AOT_ARG_PIECES
 } aot_arg_kind;
 
 typedef struct { aot_arg_kind kind; uint32_t value, box_rows, box_cols; } aot_arg;

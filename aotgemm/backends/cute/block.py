@@ -7,7 +7,7 @@ from cutlass import Boolean, Int8, Int32, Int64, Numeric
 
 from aotgemm.backends.cute import ptx
 from aotgemm.backends.cute.flow import divide
-from aotgemm.description import Arg
+from aotgemm.description import MAP_KINDS, Arg
 from aotgemm.plan.hopper import BUFFERS, Geometry
 
 
@@ -44,12 +44,7 @@ class Block:
         return self._args[kind, value]  # type: ignore[index]
 
     def tensor_maps(self) -> list[Int64]:
-        """The maps that the runtime always fills."""
-        return [
-            value
-            for (kind, slot), value in self._args.items()
-            if kind == "map" and not self.program.operands[slot].nullable
-        ]
+        return [value for (kind, _), value in self._args.items() if kind in MAP_KINDS]
 
     def present(self, slot: int) -> Boolean | bool:
         return self.arg("pointer", slot) != 0 if self.program.operands[slot].nullable else True

@@ -12,7 +12,7 @@ from cutlass import BFloat16, Constexpr, Float32, GridConstant, Int32, Int64
 from aotgemm.backends.cute.block import Block
 from aotgemm.backends.cute.kernel import gemm
 from aotgemm.backends.job import Compiled, Job
-from aotgemm.description import ARG_LAYOUTS, Arg
+from aotgemm.description import ARG_LAYOUTS, MAP_KINDS, Arg
 from aotgemm.plan.hopper import Geometry
 
 
@@ -53,7 +53,7 @@ def _placeholder(arg: Arg) -> Any:
 def compile_job(job: Job) -> Compiled:
     assert job.tile and job.program
     geometry = Geometry(job.tile, job.program)
-    values = tuple(_placeholder(arg) for arg in job.args if arg.kind != "map")
+    values = tuple(_placeholder(arg) for arg in job.args if arg.kind not in MAP_KINDS)
     with tempfile.TemporaryDirectory() as dump:
         options = f"--gpu-arch sm_90a --divmod-semantics=legacy --keep-cubin --dump-dir {dump}"
         compiled = cute.compile(

@@ -4,7 +4,7 @@ The kernel is traced as plain Python, so its `if` and `for` happen at compile ti
 can be ordinary objects. A value made inside a block must not be used after it.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from cutlass import Boolean, Int32, Numeric, Uint32
@@ -31,6 +31,18 @@ def loop(start: Int32 | int, stop: Int32 | int, step: Int32 | int = 1) -> Iterat
     with ir.InsertionPoint(body.body):
         yield Int32(body.induction_variable)
         scf.YieldOp([])
+
+
+def unless(
+    condition: Boolean, known: Sequence[Int32], compute: Callable[[], Sequence[Int32]]
+) -> list[Int32]:
+    """`known` where the condition holds; only elsewhere does `compute` run."""
+    branch = scf.IfOp(condition.ir_value(), [Int32.mlir_type] * len(known), has_else=True)
+    with ir.InsertionPoint(branch.then_block):
+        scf.YieldOp([value.ir_value() for value in known])
+    with ir.InsertionPoint(branch.else_block):
+        scf.YieldOp([value.ir_value() for value in compute()])
+    return [Int32(result) for result in branch.results]
 
 
 def select(condition: Boolean, yes: Numeric, no: Numeric) -> Numeric:

@@ -12,15 +12,20 @@ from aotgemm.backends.cute.epilogue import Epilogue
 from aotgemm.backends.cute.flow import when
 from aotgemm.backends.cute.mainloop import MainLoop
 from aotgemm.backends.cute.pipeline import Pipeline
-from aotgemm.backends.cute.producer import Producer
+from aotgemm.backends.cute.producer import produce
 from aotgemm.backends.cute.scheduler import Scheduler
 from aotgemm.backends.cute.split_k import Exchange
 
 
 def gemm(block: Block) -> None:
     geometry = block.geometry
-    scheduler, pipeline = Scheduler(block), Pipeline(block)
+    pipeline = Pipeline(block)
     _set_up(block, pipeline)
+    scheduler = Scheduler(block)  # its divisions overlap the set-up
+    if geometry.multicast > 1:
+        ptx.cluster_sync(publish=False)
+    else:
+        ptx.sync(0, geometry.threads)
     cute.arch.griddepcontrol_launch_dependents()
     for_producer, for_consumers = _registers(block)
 
@@ -28,7 +33,7 @@ def gemm(block: Block) -> None:
         if geometry.moves_registers:
             cute.arch.setmaxregister_decrease(for_producer)
         with when(block.leads_group()):
-            Producer(scheduler, pipeline).run()
+            produce(scheduler, pipeline)
 
     with when(block.group != geometry.groups):
         if geometry.moves_registers:
@@ -42,13 +47,9 @@ def _set_up(block: Block, pipeline: Pipeline) -> None:
         for index in range(block.buffer_barrier_count):
             ptx.mbarrier_init(block.buffer_barriers + index * 8, 1)
         cute.arch.mbarrier_init_fence()
-    with when((block.warp == 1) & (block.k > 0) & ptx.elect()):
+    with when((block.warp == 1) & ptx.elect()):
         for tensor_map in block.tensor_maps():
             ptx.prefetch_map(tensor_map)
-    if block.geometry.multicast > 1:
-        ptx.cluster_sync(publish=False)
-    else:
-        ptx.sync(0, block.geometry.threads)
 
 
 def _registers(block: Block) -> tuple[int, int]:

@@ -12,8 +12,10 @@ from aotgemm.plan.tile import Tile
 
 def recipe(tile: Tile, program: Program, arch: int) -> Recipe:
     geometry = Geometry(tile, program)
-    mapped = sorted(program.slots("activation", "weight") + geometry.staged)
+    factors = program.slots("activation", "weight")
+    mapped = sorted(factors + geometry.staged)
     args = [Arg("map", slot, geometry.box(slot)) for slot in mapped]
+    args += [Arg("edge", slot, geometry.box(slot)) for slot in factors]
     args += [Arg("m"), Arg("n"), Arg("k"), Arg("flags"), Arg("band")]
     for slot, operand in enumerate(program.operands):
         if slot not in mapped:
@@ -26,4 +28,6 @@ def recipe(tile: Tile, program: Program, arch: int) -> Recipe:
     job = Job("cute", "gemm", arch, tuple(args), replace(tile, swizzle=0), program)
     regions, finishes = finish_reductions(program, geometry.reduction_width, arch)
     steps = ((job, Launch(tuple(args), grid, size, waits=True)), *finishes)
-    return Recipe(steps, tuple(regions), Needs(aligned=tuple(mapped)))
+    # A TMA store writes whole 16-byte chunks, also past the end of a row.
+    stored = tuple(slot for slot in mapped if program.operands[slot].output)
+    return Recipe(steps, tuple(regions), Needs(aligned=tuple(mapped), whole=stored))

@@ -5,6 +5,7 @@ import cutlass.cute as cute
 from cutlass import Int32, Int64
 
 from aotgemm.backends.cute import ptx
+from aotgemm.backends.cute.block import Block
 from aotgemm.backends.cute.flow import loop, select, when
 from aotgemm.backends.cute.pipeline import Pipeline
 from aotgemm.backends.cute.scheduler import Assignment, Scheduler
@@ -14,85 +15,102 @@ from aotgemm.plan.hopper import SLAB_BYTES
 STATIC_WEIGHTS = 1
 
 
-class Producer:
-    def __init__(self, scheduler: Scheduler, pipeline: Pipeline) -> None:
-        self.scheduler, self.pipeline = scheduler, pipeline
-        self.block, self.geometry = scheduler.block, scheduler.block.geometry
-        self.normal = Int64(ptx.EVICT_NORMAL)
-        self.weight_policy = select(
-            scheduler.reads_weights_once(), Int64(ptx.EVICT_FIRST), self.normal
-        )
+class Feed:
+    """One operand's rows for one tile. The blocks of a cluster that share them each copy a part.
 
-    def run(self) -> None:
-        scheduler, pipeline = self.scheduler, self.pipeline
-        loaded_early = self._fetch_weights_early()
-        cute.arch.griddepcontrol_wait()
-        with scheduler.each_tile() as work, loop(0, scheduler.k_tiles) as k_tile:
-            position = work.turn * scheduler.k_tiles + k_tile
-            with when(position >= loaded_early):
-                pipeline.wait_until_empty(position)
-                self._load_weights(work, k_tile, pipeline.stage(position))
-            self._load_activations(work, k_tile, pipeline.stage(position))
-        if self.geometry.multicast > 1:
-            # A block has to outlive its peers' arrivals on its barriers.
-            end = scheduler.turns * scheduler.k_tiles
-            with loop(end, end + pipeline.stages) as position:
-                pipeline.wait_until_empty(position)
+    TMA takes several times longer to zero a row that is out of bounds than to copy a real one. So
+    the last rows come through a map with a shorter box, and the rest of the stage keeps what it
+    had: it reaches only sums that are never used.
+    """
 
-    def _fetch_weights_early(self) -> Int32:
-        """Keeps DRAM busy while the kernel before ends. Returns the stages that it filled.
-
-        Only static weights may enter shared memory yet. Others are brought as far as L2, which
-        stays coherent with whatever that kernel still writes.
-        """
-        work = self.scheduler.assignment(Int32(0))
-        ahead = cutlass.min(self.scheduler.k_tiles, self.pipeline.stages)
-        loaded = select((self.block.arg("flags") & STATIC_WEIGHTS) != 0, ahead, Int32(0))
-        with loop(0, loaded) as k_tile:
-            self._load_weights(work, k_tile, k_tile)
-        with loop(loaded, ahead) as k_tile:
-            for slot in self.block.program.weights:
-                row = work.n + self.block.rank_m * self.geometry.box(slot).rows
-                for slab in range(self.geometry.slabs):
-                    ptx.tma_prefetch(self.block.arg("map", slot), row, self._k(k_tile, slab))
-        return loaded
-
-    def _load_weights(self, work: Assignment, k_tile: Int32, stage: Int32) -> None:
-        block, geometry, tile = self.block, self.geometry, self.block.tile
-        ptx.mbarrier_expect(self.pipeline.full(stage), geometry.stage_bytes)
-        along_m = tile.cluster[0]
-        receivers = Int32(2**along_m - 1) << (block.rank - block.rank_m) if along_m > 1 else None
-        base = block.ring + tile.stages * geometry.a_stage_bytes + stage * geometry.w_stage_bytes
-        for product, slot in enumerate(block.program.weights):
-            share = block.rank_m * geometry.box(slot).rows
-            for slab in range(geometry.slabs):
-                ptx.tma_load(
-                    base + (slab * tile.n + product * geometry.out_n + share) * SLAB_BYTES,
-                    block.arg("map", slot),
-                    work.n + share,
-                    self._k(k_tile, slab),
-                    self.pipeline.full(stage),
-                    self.weight_policy,
-                    receivers,
-                )
-
-    def _load_activations(self, work: Assignment, k_tile: Int32, stage: Int32) -> None:
-        block, geometry, tile = self.block, self.geometry, self.block.tile
+    def __init__(self, block: Block, slot: int, work: Assignment, policy: Int64) -> None:
+        self.block, self.policy = block, policy
+        geometry, tile = block.geometry, block.tile
         along_m, along_n = tile.cluster
-        column = Int32(sum(1 << (peer * along_m) for peer in range(along_n)))
-        receivers = column << (block.rank - block.rank_n * along_m) if along_n > 1 else None
-        share = block.rank_n * geometry.box(A).rows
-        for slab in range(geometry.slabs):
-            ptx.tma_load(
-                block.ring + stage * geometry.a_stage_bytes + (slab * tile.m + share) * SLAB_BYTES,
-                block.arg("map", A),
-                work.m + share,
-                self._k(k_tile, slab),
-                self.pipeline.full(stage),
-                self.normal,
-                receivers,
-            )
+        if slot == A:
+            first, end, rows, place = work.m, block.m, tile.m, block.rank_n
+            peers, spacing = along_n, along_m
+            self.base, self.slab_rows = block.ring, tile.m
+        else:
+            first, end, rows, place = work.n, block.n, geometry.out_n, block.rank_m
+            peers, spacing = along_m, 1
+            before = tile.stages * geometry.a_stage_bytes
+            before += block.program.weights.index(slot) * rows * SLAB_BYTES
+            self.base, self.slab_rows = block.ring + before, tile.n
+        box = geometry.box(slot).rows
+        self.base += place * (box * SLAB_BYTES)
+        self.row = first + place * box
+        self.exists = self.row < end
+        self.map = select(end - self.row >= box, block.arg("map", slot), block.arg("edge", slot))
+        self.bytes = cutlass.max(cutlass.min(end - first, rows), 0) * (geometry.slabs * SLAB_BYTES)
+        mask = sum(1 << (peer * spacing) for peer in range(peers))
+        self.receivers = Int32(mask) << (block.rank - place * spacing) if peers > 1 else None
+
+    def copy(self, k_tile: Int32, stage: Int32, barrier: Int32) -> None:
+        geometry = self.block.geometry
+        with when(self.exists):
+            for slab in range(geometry.slabs):
+                target = self.base + (stage * geometry.slabs + slab) * (self.slab_rows * SLAB_BYTES)
+                k = self._k(k_tile, slab)
+                ptx.tma_load(target, self.map, self.row, k, barrier, self.policy, self.receivers)
+
+    def prefetch(self, k_tile: Int32) -> None:
+        with when(self.exists):
+            for slab in range(self.block.geometry.slabs):
+                ptx.tma_prefetch(self.map, self.row, self._k(k_tile, slab))
 
     def _k(self, k_tile: Int32, slab: int) -> Int32:
-        k_tile += self.scheduler.first_k_tile
-        return k_tile * self.block.tile.k + slab * self.geometry.slab_k
+        return k_tile * self.block.tile.k + slab * self.block.geometry.slab_k
+
+
+class Feeds:
+    def __init__(self, scheduler: Scheduler, pipeline: Pipeline, work: Assignment) -> None:
+        self.pipeline, self.first_k_tile = pipeline, scheduler.first_k_tile
+        block, normal = scheduler.block, Int64(ptx.EVICT_NORMAL)
+        streamed = select(scheduler.reads_weights_once(), Int64(ptx.EVICT_FIRST), normal)
+        self.activations = Feed(block, A, work, normal)
+        self.weights = [Feed(block, slot, work, streamed) for slot in block.program.weights]
+        self.bytes = sum((feed.bytes for feed in self.weights), self.activations.bytes)
+
+    def copy_weights(self, k_tile: Int32, stage: Int32) -> None:
+        ptx.mbarrier_expect(self.pipeline.full(stage), self.bytes)
+        for feed in self.weights:
+            feed.copy(self.first_k_tile + k_tile, stage, self.pipeline.full(stage))
+
+    def copy_activations(self, k_tile: Int32, stage: Int32) -> None:
+        self.activations.copy(self.first_k_tile + k_tile, stage, self.pipeline.full(stage))
+
+
+def produce(scheduler: Scheduler, pipeline: Pipeline) -> None:
+    filled_early = _fetch_weights_early(scheduler, pipeline)
+    cute.arch.griddepcontrol_wait()
+    with scheduler.each_tile() as work:
+        feeds = Feeds(scheduler, pipeline, work)
+        with loop(0, scheduler.k_tiles) as k_tile:
+            position = work.turn * scheduler.k_tiles + k_tile
+            with when(position >= filled_early):
+                pipeline.wait_until_empty(position)
+                feeds.copy_weights(k_tile, pipeline.stage(position))
+            feeds.copy_activations(k_tile, pipeline.stage(position))
+    if scheduler.block.geometry.multicast > 1:
+        # A block has to outlive its peers' arrivals on its barriers.
+        end = scheduler.turns * scheduler.k_tiles
+        with loop(end, end + pipeline.stages) as position:
+            pipeline.wait_until_empty(position)
+
+
+def _fetch_weights_early(scheduler: Scheduler, pipeline: Pipeline) -> Int32:
+    """Keeps DRAM busy while the kernel before this one ends. Returns the stages that it took.
+
+    Only static weights may be read yet. Others are brought as far as L2, which stays coherent
+    with whatever that kernel still writes. More than half a ring of that slows the loads after it.
+    """
+    static = (scheduler.block.arg("flags") & STATIC_WEIGHTS) != 0
+    stages = select(static, cutlass.min(scheduler.k_tiles, pipeline.stages), Int32(0))
+    feeds = Feeds(scheduler, pipeline, scheduler.first)
+    with loop(0, stages) as stage:
+        feeds.copy_weights(stage, stage)
+    with loop(stages, cutlass.min(scheduler.k_tiles, pipeline.stages // 2)) as k_tile:
+        for feed in feeds.weights:
+            feed.prefetch(scheduler.first_k_tile + k_tile)
+    return stages
