@@ -21,8 +21,8 @@ _KEYWORDS = {
 
 # Macros and types that the header, or any compiler, defines.
 _TAKEN = re.compile(
-    r"linux|unix|errno|offsetof|std(in|out|err)|NULL|EOF|BUFSIZ|\w+_(MAX|MIN)|\w+_t"
-    r"|(aotgemm|AOTGEMM|AOT|PTHREAD|RTLD)_\w+"
+    r"linux|unix|errno|offsetof|std(in|out|err)|NULL|EOF|BUFSIZ|[A-Z0-9_]+_(MAX|MIN)"
+    r"|(u?int\w*|size|ptrdiff)_t|(aotgemm|AOTGEMM|AOT|PTHREAD|RTLD)_\w+"
 )
 
 

@@ -10,7 +10,8 @@ from aotgemm.errors import AotgemmError
 TEMPLATES = Path(__file__).parent / "templates"
 
 # Contraction would let the cost model round differently, and so choose differently, by machine.
-C_FLAGS = ("-std=gnu11", "-O2", "-fPIC", "-ffp-contract=off", "-Wall", "-Wextra")
+# Without errno, its square roots need no libm.
+C_FLAGS = ("-std=gnu11", "-O2", "-fPIC", "-ffp-contract=off", "-fno-math-errno", "-Wall", "-Wextra")
 
 
 def cc(*args: str | Path, cwd: Path | None = None) -> str:

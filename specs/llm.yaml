@@ -8,10 +8,14 @@ epilogues:
   bias: [bias]
   residual: [residual]
   swiglu: [swiglu]
+  # A fused RMSNorm: the GEMM before it sums the squares, and the GEMM after it divides.
+  residual_norm: [residual, store, row_sumsq, col_scale]
+  norm_swiglu: [rms_scale, swiglu]
+  lse: [row_lse]
 shapes:
   - {n: 6144, k: 4096, epilogues: [linear, bias]}             # q, k and v
-  - {n: 4096, k: 4096, epilogues: [linear, bias, residual]}   # attention output
-  - {n: 14336, k: 4096, epilogues: [swiglu]}                  # gate and up, fused
+  - {n: 4096, k: 4096, epilogues: [linear, bias, residual, residual_norm]}   # attention output
+  - {n: 14336, k: 4096, epilogues: [swiglu, norm_swiglu]}   # gate and up, fused
   - {n: 28672, k: 4096, epilogues: [linear]}                  # gate and up, as one matrix
-  - {n: 4096, k: 14336, epilogues: [linear, residual]}        # down
-  - {n: 128256, k: 4096, m: [1, 16, 64, 256, 2048], epilogues: [linear]}   # head
+  - {n: 4096, k: 14336, epilogues: [linear, residual, residual_norm]}   # down
+  - {n: 128256, k: 4096, m: [1, 16, 64, 256, 2048], epilogues: [linear, lse]}   # head

@@ -2,6 +2,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#define AOT_RATES_LINKAGE /* visible and writable, for benchmarks/fit_cost.py */
 #include "runtime/cost.h"
 #include "runtime/cost.c"
 

@@ -1,7 +1,6 @@
 """`tiles: auto`: the few tiles that, by the cost model, come closest to the whole space."""
 
 from collections.abc import Sequence
-from itertools import product
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,18 +12,20 @@ from aotgemm.plan.tile import Tile
 
 Shape = tuple[int, int, int]
 
-MOST_TILES = {80: 4, 90: 20}
-LEAST_GAIN = 0.002  # of the mean time, for one more tile to be worth its build time and size
+MOST_TILES = {80: 5, 90: 32}
+LEAST_GAIN = 0.0005  # of the mean time, for a plain tile to be worth its build time and its size
+_NO_TILE = 5.0  # how far behind the fallback is
 
-# Shapes never limit an op, so these count too: decode to prefill, small models to large.
+# Shapes never limit an op, so these count too: decode to prefill, small models to large. Each
+# sweeps its range by a different irrational step, so together they cover the ranges evenly.
 _OTHER_SHAPES = [
-    (m, n, k)
-    for m, (n, k) in product(
-        (1, 12, 28, 56, 96, 160, 240, 400, 800, 1600, 3500, 8000),
-        ((1024, 1024), (3072, 1024), (1536, 6144), (3328, 3328), (5120, 13824), (7168, 2048),
-         (11008, 4096), (24576, 5120)),
+    (
+        round(8192 ** ((0.2 + i * 0.8191725134) % 1) ** 0.85),
+        round(5 * 50 ** (i * 0.6710436067 % 1)) * 128,
+        round(5 * 30 ** (i * 0.5497004779 % 1)) * 128,
     )
-] + [(4, 32001, 2048), (1000, 32001, 2048)]  # fmt: skip
+    for i in range(500)
+] + [(m, 32001, 2048) for m in (4, 60, 1000)]
 
 
 def cost_table(
@@ -44,20 +45,19 @@ def cost_table(
 def choose_tiles(
     program: Program, arch: int, shapes: Sequence[Shape], given: Sequence[Tile]
 ) -> list[Tile]:
-    """Adds to `given`, one by one, the tile that lowers the mean log time the most."""
+    """Adds to `given`, one by one, the tile that makes up the most of what is still lost."""
     tiles = list(dict.fromkeys([*given, *space(program, arch)]))
-    table = cost_table(tiles, program, arch, [*shapes, *_OTHER_SHAPES])
-    table = np.log(np.minimum(table, 1e9))
-    table = np.minimum(table - table.min(axis=0), np.log(8))  # the fallback's, roughly
-    weights = np.array(
-        [0.5 / len(shapes)] * len(shapes) + [0.5 / len(_OTHER_SHAPES)] * len(_OTHER_SHAPES)
-    )
+    table = np.minimum(cost_table(tiles, program, arch, [*shapes, *_OTHER_SHAPES]), 1e9)
+    behind = np.minimum(table / table.min(axis=0) - 1, _NO_TILE)
+    loss = behind + 4 * behind**2  # one bad shape is worse than several that are a little slow
+    weights = [0.5 / len(group) for group in (shapes, _OTHER_SHAPES) for _ in group]
+    least = LEAST_GAIN * (len(program.nodes) / 2) ** 0.5  # a longer epilogue is a larger kernel
     chosen = list(range(len(given)))
-    best = table[chosen].min(axis=0, initial=np.log(8))
+    best = loss[chosen].min(axis=0, initial=_NO_TILE + 4 * _NO_TILE**2)
     while len(chosen) < len(given) + MOST_TILES[arch]:
-        gains = ((best - np.minimum(best, table)) * weights).sum(axis=1).round(6)
-        if gains.max() < LEAST_GAIN:
+        gains = ((best - np.minimum(best, loss)) * weights).sum(axis=1).round(6)
+        if gains.max() < least:
             break
         chosen.append(int(gains.argmax()))
-        best = np.minimum(best, table[chosen[-1]])
+        best = np.minimum(best, loss[chosen[-1]])
     return sorted(tiles[index] for index in chosen[len(given) :])

@@ -10,27 +10,35 @@ from aotgemm.epilogue.program import Program
 from aotgemm.plan import hopper, portable
 from aotgemm.plan.tile import Tile, TileError
 
+# As wgmma sees them: rows, columns.
 _COOPERATIVE = ((256, 128), (256, 160), (256, 192), (256, 208), (128, 224), (128, 256))
 _PINGPONG = ((128, 128), (128, 160), (128, 192), (128, 208), (192, 128))
-_PAIRS = ((1, 2), (2, 1))
+_NARROW = {
+    64: (32, 48, 64, 80, 96, 112, 128),
+    128: (48, 64, 80, 96, 112, 128, 144, 160, 176, 192),
+    192: (96, 128, 160),
+}
+_NARROW_SWAPPED = {64: (48, 80, 96), 128: (80, 96, 112, 144, 176, 208)}
+
+_PAIRS = ((2, 1), (1, 2))
+_SWIZZLE = 8
+
+# A draft lacks its stages and warps. It comes with the number of blocks that should fit on an SM.
+Draft = tuple[Tile, int]
 
 
 def space(program: Program, arch: int) -> list[Tile]:
     tiles = list(_triton(program, arch))
     if arch == 90:
-        for draft, resident in (*_prefill(program), *_middle(), *_decode(program)):
+        for draft, resident in (*_prefill(program), *_middle(program), *_decode(program)):
             with suppress(TileError):
                 tiles.append(_fit(draft, program, resident))
     return list(dict.fromkeys(tiles))
 
 
-# A draft lacks its stages and warps. It comes with the number of blocks that should share an SM:
-# with two, the next kernel starts to fetch its weights while this one ends.
-Draft = tuple[Tile, int]
-
-
-def _cute(m: int, n: int, k: int = 64) -> Tile:
-    return Tile("cute", m, n, k, stages=0, warps=0)
+def _cute(m: int, n: int, cluster: tuple[int, int] = (1, 1), split_k: int = 1) -> Tile:
+    """A small tile takes more of K at once, or the main loop's own latency would limit it."""
+    return Tile("cute", m, n, 128 if m + n <= 192 else 64, 0, 0, split_k, cluster)
 
 
 def _fit(draft: Tile, program: Program, resident: int) -> Tile:
@@ -43,27 +51,45 @@ def _fit(draft: Tile, program: Program, resident: int) -> Tile:
     return tile
 
 
+def _swaps(program: Program) -> bool:
+    """Swapped, a gate needs twice the rows, and a row reduction many more pieces."""
+    return not program.gated and not program.reductions
+
+
 def _prefill(program: Program) -> Iterator[Draft]:
-    for (rows, cols), cluster in product((*_COOPERATIVE, *_PINGPONG), _PAIRS):
-        tile = replace(_cute(rows, cols), cluster=cluster, pingpong=(rows, cols) in _PINGPONG)
+    for (rows, cols), cluster, swizzle in product(_COOPERATIVE + _PINGPONG, _PAIRS, (0, _SWIZZLE)):
+        pingpong = (rows, cols) in _PINGPONG
+        tile = replace(_cute(rows, cols, cluster), pingpong=pingpong, swizzle=swizzle)
         yield tile, 1
-        if not program.gated and not program.reductions:
+        if _swaps(program):
             yield replace(tile, m=cols, n=rows, swap_ab=True), 1
-    # For outputs whose rows TMA cannot reach, such as a vocabulary of 50257.
-    yield replace(_cute(128, 128), pingpong=True, swap_ab=True, direct=True), 1
+    for n in (224, 256):
+        yield _cute(128, n), 1
+    # For outputs whose rows TMA cannot reach, such as those of a vocabulary of 50257.
+    yield replace(_cute(128, 128), pingpong=True, swap_ab=_swaps(program), direct=True), 1
 
 
-def _middle() -> Iterator[Draft]:
-    """Enough tiles to fill the SMs when M is in the hundreds."""
-    for m, n, cluster in product((64, 128), (64, 96, 128, 192), ((1, 1), *_PAIRS)):
-        for split in (1, 2):
-            yield replace(_cute(m, n), cluster=cluster, split_k=split), 1
+def _middle(program: Program) -> Iterator[Draft]:
+    """Sizes in fine steps, so that some tile fills the SMs in one wave."""
+    for cluster in ((1, 1), *_PAIRS):
+        for m, widths in _NARROW.items():
+            if m > 64 or cluster != (1, 2):
+                yield from ((_cute(m, n, cluster), 1) for n in widths)
+        for n, heights in _NARROW_SWAPPED.items():
+            if _swaps(program) and cluster != (1, 2):
+                yield from ((replace(_cute(m, n, cluster), swap_ab=True), 1) for m in heights)
+    splits = (((1, 1), 2), ((1, 1), 3), ((1, 1), 4), ((2, 1), 2))
+    for m, n, (cluster, split) in product((64, 128), (32, 64, 96, 128), splits):
+        yield _cute(m, n, cluster, split), 1
 
 
 def _decode(program: Program) -> Iterator[Draft]:
+    """Weights fill wgmma's rows. Half an SM leaves the next kernel room to start early."""
     n = 64 * len(program.weights)
-    for m, split in product((8, 16, 32, 64), (1, 2, 4)):
-        yield replace(_cute(m, n, 64 if program.gated else 128), split_k=split, swap_ab=True, direct=True), 2
+    for m, split, resident in product((8, 16, 32, 64), (1, 2, 3, 4), (1, 2)):
+        if resident == 1 or (m <= 16 and split > 1):
+            tile = replace(_cute(m, n, split_k=split), swap_ab=True, direct=True)
+            yield replace(tile, k=64) if program.gated and resident > 1 else tile, resident
 
 
 def _triton(program: Program, arch: int) -> Iterator[Tile]:

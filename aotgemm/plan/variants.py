@@ -104,6 +104,8 @@ def _check(tile: Tile, op: Op, arch: int, where: str) -> None:
 
 def _variants(op: Op, arch: int, tiles: list[Tile], ids: dict[Tile, int]) -> list[Variant]:
     table = cost_table(tiles, op.program, arch, op.shapes)
+    # A swizzle seldom matters, so a second width of one tile yields to other close tiles.
+    table *= np.array([[1.03 if tile.swizzle else 1] for tile in tiles], np.float32)
     ranks = table.argsort(axis=0, kind="stable").argsort(axis=0)
     promising = (ranks < TUNE_CANDIDATES) & np.isfinite(table)
     return [

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
+from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
@@ -48,16 +49,18 @@ class Document:
             raise InputError(f"{self.path}: {error.strerror}") from None
         if len(content) > MAX_BYTES:
             raise self.error((), f"a spec can have at most {MAX_BYTES} bytes")
+        yaml = YAML(typ="safe", pure=True)
+        yaml.max_depth = MAX_DEPTH
         try:
-            root: Node | None = YAML(typ="safe", pure=True).compose(content)
+            root: Node | None = yaml.compose(content)
+        except MaxDepthExceededError:
+            raise self.error((), f"values nest deeper than {MAX_DEPTH} levels") from None
         except MarkedYAMLError as error:
             mark = error.problem_mark or error.context_mark
             problem = ", ".join(filter(None, (error.context, error.problem)))
             raise InputError(f"{self.path}:{mark.line + 1 if mark else 1}: {problem}") from None
         except YAMLError as error:
             raise self.error((), f"not UTF-8 text: {str(error).splitlines()[0]}") from None
-        except RecursionError:
-            raise self.error((), f"values nest deeper than {MAX_DEPTH} levels") from None
         except (ValueError, AssertionError, OverflowError) as error:  # escapes, and %YAML lines
             raise self.error((), f"not valid YAML: {error}") from None
         return root

@@ -70,6 +70,7 @@ ArchName = Annotated[
 ]
 InputType = Annotated[Dtype, _choice("dtype", ("fp16", "bf16"), ("fp32", *_LATER_DTYPES), ALIASES)]
 AnyType = Annotated[Dtype, _choice("dtype", SIZES, _LATER_DTYPES, ALIASES)]
+Scaling = Annotated[str, _choice("scaling", ["none"], ["tensor", "row", "block"])]
 OperandKind = Literal["scalar", "device_scalar", "per_row", "per_col", "matrix"]
 Listed = BeforeValidator(_listed)
 
@@ -84,6 +85,8 @@ class Section(BaseModel):
         if not isinstance(data, dict):
             raise ValueError(f"expected a mapping with the keys {', '.join(keys)}")
         for key in data:
+            if key == "kernels" and cls is SpecFile:
+                raise BadKeyError(key, "'kernels' is not supported yet")
             if key not in keys:
                 raise BadKeyError(key, unknown("key", key, keys))
         return data
@@ -102,7 +105,9 @@ class DtypeEntry(Section):
     d: AnyType | None = None
     acc: Annotated[str, _choice("acc", ["fp32"], ["fp16", "int32"], ALIASES)] = "fp32"
     precision: Annotated[str, _choice("precision", ["ieee"], ["tf32", "tf32x3"])] = "ieee"
-    scaling: Annotated[str, _choice("scaling", ["none"], ["tensor", "row", "block"])] = "none"
+    scaling: Annotated[
+        dict[Literal["a", "w"], Scaling], _short_form(lambda text: dict.fromkeys("aw", text))
+    ] = {}
     fast_accum: bool = False
 
     @model_validator(mode="after")

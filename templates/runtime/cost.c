@@ -1,20 +1,194 @@
-/* The cost model: how many microseconds a variant takes on a shape. */
+/* The cost model: how many microseconds a variant takes on a shape.
+ *
+ * Blocks run in waves. A wave takes as long as the slowest of the SMs, L2 and DRAM allows, and a
+ * little longer when two of them are close. A slab is 128 bytes of K.
+ */
 
-static int64_t aot_ceil_div(int64_t value, int64_t by) { return (value + by - 1) / by; }
+#ifndef AOT_RATES_LINKAGE
+#define AOT_RATES_LINKAGE static const
+#endif
+
+/* Times are nanoseconds on an H100. benchmarks/fit_cost.py fits these numbers. */
+AOT_RATES_LINKAGE struct {
+    float multiply;        /* a slab, for one element of a tile */
+    float hot_clock;       /* the share that it grows by when all SMs draw power */
+    float hot_traffic;     /* and for each row that it receives, over the tile's elements */
+    float shallow_ring;    /* and the share, over the stages squared, lost to a late refill */
+    float receive;         /* one row of a slab, into an SM */
+    float issue;           /* one turn of the main loop */
+    float latency;         /* from a stage's request to its arrival */
+    float crowding;        /* blocks that land on a busy SM while another is idle */
+    float l2_activations;  /* one row of a slab, out of L2 */
+    float l2_weights;
+    float l2_pending;      /* more, for weights that another block's miss is still fetching */
+    float dram_share;      /* of the peak rate */
+    float dram_output;     /* what a byte of D counts, beside a byte of the weights */
+    float few_blocks;      /* the share that DRAM time grows by with few SMs asking */
+    float uneven_pairs;    /* and with some pairs of SMs busier than others */
+    float store;           /* the epilogue, for each element */
+    float store_direct;
+    float store_operation;
+    float store_operand;   /* for each byte beyond D's */
+    float sub_tile;
+    float pingpong_tail;   /* the factor for an epilogue that one warpgroup runs alone */
+    float split;           /* the exchange of split-K sums */
+    float split_sum;
+    float launch;
+    float multicast;       /* a cluster's start and end */
+    float prefetch;        /* saved for each KB of static weights that is fetched early */
+    float triton;          /* the factor for Triton's main loop */
+    float triton_launch;
+    float triton_split;
+} aot_rates = {
+    .multiply = 0.0167f,
+    .hot_clock = 0.23f,
+    .hot_traffic = 4.0f,
+    .shallow_ring = 0.334f,
+    .receive = 0.56f,
+    .issue = 198.0f,
+    .latency = 1210.0f,
+    .crowding = 1.8f,
+    .l2_activations = 0.00704f,
+    .l2_weights = 0.0133f,
+    .l2_pending = 0.0394f,
+    .dram_share = 0.971f,
+    .dram_output = 0.698f,
+    .few_blocks = 0.212f,
+    .uneven_pairs = 0.197f,
+    .store = 0.0703f,
+    .store_direct = 0.0835f,
+    .store_operation = 0.008f,
+    .store_operand = 0.02f,
+    .sub_tile = 70.5f,
+    .pingpong_tail = 1.29f,
+    .split = 969.0f,
+    .split_sum = 0.113f,
+    .launch = 929.0f,
+    .multicast = 243.0f,
+    .prefetch = 0.0715f,
+    .triton = 1.01f,
+    .triton_launch = 1430.0f,
+    .triton_split = 1890.0f,
+};
+
+enum { AOT_SLAB_BYTES = 128, AOT_FALLBACK_FACTOR = 6 };
+
+/* For values below 2^31, where 32-bit division is the faster. */
+static int64_t aot_ceil_div(int64_t value, int64_t by) {
+    return (uint32_t)(value + by - 1) / (uint32_t)by;
+}
+
+static float aot_ceil(float value) {
+    float whole = (float)(int64_t)value;
+    return whole < value ? whole + 1 : whole;
+}
+
 static float aot_max(float a, float b) { return a > b ? a : b; }
 static float aot_min(float a, float b) { return a < b ? a : b; }
 
+/* A smooth maximum: the 8-norm. */
+static float aot_slowest(float a, float b, float c) {
+    float most = aot_max(a, aot_max(b, c)), scale = 1 / (most + 1e-6f);
+    a *= scale, b *= scale, c *= scale;
+    a *= a, b *= b, c *= c;
+    a *= a, b *= b, c *= c;
+    return most * __builtin_sqrtf(__builtin_sqrtf(__builtin_sqrtf(a * a + b * b + c * c)));
+}
+
+/* One block's main loop: three limits inside its SM, and its share of L2's and DRAM's time. */
+typedef struct { float multiply, receive, wait, l2, dram; } aot_demand;
+
+static aot_demand aot_main_loop(const aot_work *w, const aot_machine *gpu,
+                                const aot_shape_facts *s, float units_m, float units_n) {
+    /* Before Hopper: an A100's clock and tensor cores, and an estimate for loads without TMA. */
+    bool hopper = gpu->arch >= 90;
+    float clock = hopper ? 1 : 1.3f, cores = hopper ? 1 : 2, loads = hopper ? 1 : 4;
+    float tiles_m = units_m * w->cluster_m, tiles_n = units_n * w->cluster_n;
+    float k_tiles = aot_ceil_div(s->k, w->k * w->split_k);
+    float slabs = clock * k_tiles * (w->k * w->input_size) / AOT_SLAB_BYTES;
+    aot_demand demand;
+
+    demand.multiply = slabs * w->m * w->n * aot_rates.multiply * cores
+                    * (1 + aot_rates.shallow_ring / (w->stages * w->stages));
+    demand.receive = aot_slowest(slabs * (aot_min(w->m, s->m) + w->n) * aot_rates.receive * loads,
+                                 k_tiles * aot_rates.issue, 0);
+    demand.wait = k_tiles * aot_rates.latency / (w->stages - 0.9f);
+
+    float rows_a = s->m / (tiles_m * w->cluster_n);
+    float rows_w = s->n * w->products / (tiles_n * w->cluster_m);
+    float pending = aot_rates.l2_pending * (units_m - 1) / (units_m * units_m);
+    demand.l2 = slabs * (rows_a * aot_rates.l2_activations + rows_w * (aot_rates.l2_weights + pending));
+
+    /* Weights that L2 cannot hold come again for each band of rows. */
+    float weights = (float)s->n * w->products * s->k * w->input_size;
+    float passes = weights > gpu->l2_bytes / 2 ? aot_ceil(units_m / w->band) : 1;
+    float bytes = weights * passes + (float)s->m * s->n * w->matrix_bytes * aot_rates.dram_output;
+    float rate = (gpu->dram_gb_per_s > 0 ? gpu->dram_gb_per_s : 1000) * aot_rates.dram_share;
+    demand.dram = bytes / (rate * tiles_m * tiles_n * w->split_k);
+    return demand;
+}
+
+static float aot_wave(const aot_work *w, const aot_demand *demand, float blocks, float sms) {
+    float load = blocks / sms, busy = aot_min(load, 1), sharing = aot_ceil(load);
+    if (sharing < w->resident) sharing += aot_rates.crowding * load / sharing;
+    float heat = aot_rates.hot_clock + aot_rates.hot_traffic * (w->m + w->n) / (w->m * w->n);
+    float sm = aot_slowest(sharing * demand->multiply * (1 + heat * busy),
+                           sharing * demand->receive, demand->wait);
+    float dram = blocks * demand->dram * (1 + aot_rates.few_blocks * (1 - busy));
+    /* SMs come in pairs, and a pair's share of DRAM is the same whether one or both are busy. */
+    if (2 * load > 1) dram *= 1 + aot_rates.uneven_pairs * (aot_ceil(2 * load) / (2 * load) - 1);
+    return aot_slowest(sm * (w->tma ? 1 : aot_rates.triton), blocks * demand->l2, dram);
+}
+
+static float aot_epilogue(const aot_work *w) {
+    int out_n = w->n / w->products, cols = w->swap_ab ? w->m : out_n;
+    float each = aot_rates.store + aot_rates.store_operation * (w->operations - 1)
+               + aot_rates.store_operand * (w->matrix_bytes - 2);
+    if (w->direct) {
+        each += aot_rates.store_direct * w->matrix_bytes / 2;
+    } else {
+        int sub_cols = cols % 64 == 0 ? 64 : cols % 32 == 0 ? 32 : 16;
+        each += aot_rates.sub_tile / (sub_cols * 16 * (w->pingpong ? 4 : w->warps));
+    }
+    float time = each * w->m * out_n / w->split_k;
+    if (w->split_k > 1 && w->tma) time += aot_rates.split + aot_rates.split_sum * w->m * w->n;
+    return w->pingpong ? time * aot_rates.pingpong_tail : time;
+}
+
+/* What comes before the first wave. `spare` is the share of the blocks that find room to start,
+ * and to fetch static weights, while a kernel like this one is still ending. */
+static float aot_start(const aot_work *w, const aot_shape_facts *s, float blocks, float spare) {
+    float time = aot_rates.launch;
+    if (!w->tma) return time + aot_rates.triton_launch + (w->split_k > 1) * aot_rates.triton_split;
+    if (w->cluster_m * w->cluster_n > 1) time += aot_rates.multicast;
+    float ring_kb = w->n * aot_min(w->stages * w->k, (float)s->k / w->split_k) * w->input_size / 1024;
+    return s->static_weights ? time - aot_rates.prefetch * spare * blocks * ring_kb : time;
+}
+
 static float aot_cost(const aot_work *w, const aot_machine *gpu, const aot_shape_facts *s) {
-    int out_n = w->n / w->products, cluster = w->cluster_m * w->cluster_n * w->split_k;
-    int64_t units_m = aot_ceil_div(s->m, w->m * w->cluster_m);
-    int64_t blocks = units_m * aot_ceil_div(s->n, out_n * w->cluster_n) * cluster;
-    float depth = aot_ceil_div(aot_ceil_div(s->k, w->k), w->split_k) * w->k;
-    float waves = aot_ceil_div(blocks, cluster > 2 ? gpu->sms * 10 / 11 : gpu->sms);
-    float mma = depth * w->m * w->n / (gpu->arch >= 90 ? 3.2e6f : 1.3e6f);
-    float feed = depth * (w->m + w->n) * w->input_size / (gpu->arch >= 90 ? 1e5f : 5e4f);
-    float dram = (float)(s->m + s->n * w->products) * s->k * w->input_size / (aot_max(gpu->dram_gb_per_s, 100) * 930);
-    float l2 = blocks * depth * (aot_min(w->m, s->m) / w->cluster_n + w->n / w->cluster_m) * w->input_size / 5.5e6f;
-    float time = aot_max(aot_max(waves * aot_max(mma, feed), dram), l2) + 0.05f * (l2 + waves * feed);
-    time += waves * w->m * w->n * (w->direct ? 2e-4f : 4e-5f) + (w->split_k > 1);
-    return (time + 2) * (w->fallback ? 6 : 1);
+    float units_m = aot_ceil_div(s->m, w->m * w->cluster_m);
+    float units_n = aot_ceil_div(s->n, w->n / w->products * w->cluster_n);
+    int cluster = w->cluster_m * w->cluster_n * w->split_k;
+    float blocks = units_m * units_n * cluster, sms = gpu->sms;
+    /* A cluster stays inside one group of SMs, and the groups' sizes leave some over. */
+    if (w->tma && cluster > 2) sms = (gpu->sms * 10 / 11 + cluster / 2) / cluster * cluster;
+    if (sms < cluster) sms = cluster;
+    float room = sms * w->resident, waves = aot_ceil(blocks / room);
+
+    aot_demand demand = aot_main_loop(w, gpu, s, units_m, units_n);
+    float epilogue = aot_epilogue(w), earlier = 0, last;
+    if (w->persistent || waves == 1) {
+        last = aot_wave(w, &demand, blocks / waves, sms);
+        /* With pingpong an epilogue hides behind the other warpgroup's main loop. Without, the
+         * tensor cores stand still, but the ring refills. */
+        if (waves > 1)
+            earlier = w->pingpong ? aot_slowest(last, epilogue, 0)
+                                  : last + epilogue * aot_min(demand.multiply / (last + 1), 1);
+    } else {
+        earlier = aot_wave(w, &demand, room, sms) + epilogue / (w->resident * w->resident);
+        last = aot_wave(w, &demand, aot_max(blocks - (waves - 1) * room, 1), sms);
+    }
+    float spare = waves > 1 ? 1 - 1.0f / w->resident : aot_min(1, (room - blocks) / blocks);
+    float time = aot_start(w, s, aot_min(blocks, sms), spare) + (waves - 1) * earlier + last + epilogue;
+    return time * (w->fallback ? AOT_FALLBACK_FACTOR : 1) / 1000;
 }

@@ -46,7 +46,10 @@ static aotgemm_status aot_release(const aot_kernel *kernel) {
     aot_loaded *loaded = kernel->loaded;
     pthread_mutex_lock(&aot_lock);
     aotgemm_status status = loaded->library ? AOT_CUDA(cuLibraryUnload, loaded->library) : 0;
-    if (!status) loaded->devices = 0, loaded->library = loaded->handle = NULL;
+    if (!status) {
+        loaded->devices = 0;
+        loaded->library = loaded->handle = NULL;
+    }
     pthread_mutex_unlock(&aot_lock);
     return status;
 }

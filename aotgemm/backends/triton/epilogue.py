@@ -30,6 +30,8 @@ def _present(operand):
 @triton.jit
 def _elements(operand, FACTS: tl.constexpr, rows, cols, m, n):
     """Pointers and their mask, shaped to broadcast over the tile."""
+    if FACTS[1]:  # a null operand has no elements
+        m, n = tl.where(_present(operand), m, 0), tl.where(_present(operand), n, 0)
     if FACTS[0] == "matrix":
         pointers, _ = addresses(operand, FACTS[2], rows[:, None], cols[None, :])
         inside = (rows < m)[:, None] & (cols < whole(n, FACTS[2]))[None, :]
@@ -39,8 +41,6 @@ def _elements(operand, FACTS: tl.constexpr, rows, cols, m, n):
         pointers, inside = operand[0] + cols.to(tl.int64)[None, :] * operand[2], (cols < n)[None, :]
     else:
         pointers, inside = operand[0], m > 0
-    if FACTS[1]:
-        inside &= _present(operand)
     return pointers, inside
 
 
@@ -135,7 +135,7 @@ def _run_node(operands, values, product, up, place, FACTS: tl.constexpr, NODE: t
         NEUTRAL: tl.constexpr = 0.0 if OP == "reduce_sum" else float("-inf")
         kept = tl.where((rows < m)[:, None] & (cols < n)[None, :], values[INPUTS[0]], NEUTRAL)
         pointers = operand[0] + rows.to(tl.int64) * operand[1] + tile_n
-        tl.store(pointers, reduce_rows(OP, kept), (rows < m) & _present(operand))
+        tl.store(pointers, reduce_rows(OP, kept), rows < tl.where(_present(operand), m, 0))
     elif len(INPUTS) == 1:
         value = _unary(OP, values[INPUTS[0]])
     elif len(INPUTS) == 2:

@@ -1,0 +1,44 @@
+"""What an epilogue costs beside the plain op.
+
+    aotgemm build benchmarks/epilogues.yaml
+    python benchmarks/epilogues.py build/fused
+
+"Beyond bytes" takes off the time that the extra operands need at DRAM's peak rate.
+"""
+
+import sys
+from pathlib import Path
+
+from aotgemm.device.case import Case
+from aotgemm.device.cuda import gpu
+from aotgemm.device.library import Library
+from aotgemm.device.timing import Contest
+
+
+def traffic(case: Case) -> int:
+    return sum(matrix.span for matrix in case.matrices.values())
+
+
+def main(folder: Path) -> None:
+    plain, *fused = Library(folder).ops.values()
+    print(gpu().name)
+    print(f"{'op':26} {'M':>5} {'us':>7} {'plain':>7} {'more':>6} {'beyond bytes':>12}  algo")
+    for shape in plain.shapes:
+        cases = [Case(op, shape) for op in (plain, *fused)]
+        for case in cases:
+            if case.check() != []:
+                sys.exit(f"{case} is wrong")
+        contest = Contest(cases[0])
+        times = contest.race({case: contest.ours(case=case) for case in cases}, rounds=31)
+        base = times[cases[0]]
+        for case in cases:
+            bytes_us = 1e6 * (traffic(case) - traffic(cases[0])) / gpu().dram_bytes_per_s
+            more, beyond = times[case] / base - 1, (times[case] - bytes_us) / base - 1
+            print(
+                f"{case.op.name:26} {shape[0]:5} {times[case]:7.1f} {base:7.1f} {more:6.1%} "
+                f"{beyond:12.1%}  {case.op.algos[case.prepare() or 0].name}"
+            )
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

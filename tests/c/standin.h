@@ -1,0 +1,26 @@
+/* What a test can ask of the stand-in driver. There is no preprocessor line here: cffi reads it.
+ *
+ * Contexts 0 to 4 are on devices 0 to 4: an H100, an A100, an sm_86, an sm_75 and another H100.
+ * Context 5 is a green context with 16 of device 0's SMs. */
+
+typedef struct {
+    int context, arch;
+    void *stream;
+    char symbol[64];
+    unsigned blocks, threads, shared_bytes, cluster, overlaps;
+    int arg_count, arg_sizes[128];
+    unsigned char args[128][128];
+} standin_launch;
+
+/* What the stand-in leaves in a CUtensorMap. */
+typedef struct { uint64_t data, cols, rows, row_bytes; uint32_t box_cols, box_rows; } standin_map;
+
+void *standin_stream(int context);
+void standin_set_current(int context); /* -1 for none */
+int standin_current(void);
+void standin_set_version(int version);
+void standin_fail(const char *function, int nth); /* counts from now; "*" is any function */
+int standin_calls(const char *function);
+int standin_live_libraries(void);
+int standin_violations(void); /* calls that broke a rule of the real driver */
+const standin_launch *standin_recent_launch(int back); /* 0 is the last */

@@ -1,0 +1,27 @@
+# The ops of test_cases.py.
+name: cases
+archs: [sm_90]
+dtypes: [fp16]
+epilogues:
+  bias_relu: [bias, relu]
+  add_c: [add_c]
+  swiglu: [swiglu]
+  late: [row_scale, bias, residual]
+  lse: [bias, row_lse]
+tiles:
+  - {backend: cute, m: 128, n: 128, cluster: [2, 1], pingpong: true}
+  - {backend: cute, m: 64, n: 64, split_k: 2}
+  - {backend: cute, m: 8, n: 128, swap_ab: true, split_k: 4}
+  - {backend: cute, m: 32, n: 128, swap_ab: true}
+  - 64x64x64
+  - {m: 16, n: 64, split_k: 4}
+groups:
+  - dtypes: [{name: wide, a: bf16, w: bf16, d: fp32}]
+    epilogues:
+      invariant: [scale, bias, gelu, tanh, silu, residual]
+    tiles:
+      - {backend: cute, m: 8, n: 64, k: 128, swap_ab: true}
+      - {backend: cute, m: 8, n: 64, k: 128, swap_ab: true, split_k: 4}
+      - {backend: cute, m: 64, n: 48, k: 128}
+      - {backend: cute, m: 96, n: 128, swap_ab: true, cluster: [2, 1]}
+      - {backend: cute, m: 128, n: 192, pingpong: true, cluster: [2, 1]}

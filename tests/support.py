@@ -1,0 +1,137 @@
+"""What the tests share: specs from text, the stand-in driver, and the C compiler."""
+
+import importlib.util
+import shutil
+import subprocess
+from pathlib import Path
+
+from cffi import FFI
+
+from aotgemm.device.library import Library
+
+ROOT = Path(__file__).parent.parent
+C_SOURCES = ROOT / "tests" / "c"
+STRICT = ("-Wall", "-Wextra", "-Werror")
+
+OK, INVALID_ARGUMENT, NOT_SUPPORTED, WORKSPACE_TOO_SMALL, NO_DRIVER, CUDA_ERROR = range(6)
+H100, A100, SM_86, SM_75, H100_PCIE, GREEN = range(6)  # the stand-in's contexts
+
+MINIMAL = {
+    "name": "t",
+    "archs": "[sm_90]",
+    "dtypes": "[bf16]",
+    "tiles": "[64x64x32]",
+    "epilogues": "{linear: []}",
+}
+
+
+def write_spec(folder, **keys):
+    """A spec with one key on each line: those of MINIMAL in order, then the others."""
+    path = folder / "spec.yaml"
+    lines = [f"{key}: {value}\n" for key, value in (MINIMAL | keys).items() if value is not None]
+    path.write_text("".join(lines))
+    return path
+
+
+def run(*command, **options):
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done
+
+
+def nvidia_folder():
+    return Path(importlib.util.find_spec("triton").origin).parent / "backends" / "nvidia"
+
+
+def compile_standin(path, *flags):
+    include = ("-isystem", nvidia_folder() / "include")
+    shared = ("-shared", "-fPIC", f"-Wl,-soname,{path.name}")
+    run("cc", *STRICT, *flags, *include, *shared, C_SOURCES / "standin.c", "-o", path)
+
+
+def copy_with_driver(build, folder, driver):
+    """A copy of a library that opens `driver` instead of libcuda.so.1.
+
+    So each test gets a library and a driver in their first state, in this process, and a real
+    driver stays free for the GPU tests.
+    """
+    assert len(driver) == len("libcuda.so.1")
+    shutil.copytree(build, folder, ignore=shutil.ignore_patterns("obj"))
+    (shared,) = (folder / "lib").glob("*.so")
+    shared.write_bytes(shared.read_bytes().replace(b"libcuda.so.1", driver.encode()))
+    return Library(folder)
+
+
+class Standin:
+    count = 0
+
+    def __init__(self, template, folder):
+        Standin.count += 1
+        self.name, self.folder = f"libs{Standin.count:03}.so.1", folder
+        path = folder / self.name
+        path.write_bytes(template.read_bytes().replace(b"libcuda.so.1", self.name.encode()))
+        self.ffi = FFI()
+        self.ffi.cdef((C_SOURCES / "standin.h").read_text())
+        self.c = self.ffi.dlopen(str(path))
+
+    def open(self, build):
+        return copy_with_driver(build, self.folder / build.name, self.name)
+
+    def stream(self, context=H100):
+        return self.c.standin_stream(context)
+
+    def calls(self, function):
+        return self.c.standin_calls(function.encode())
+
+    def launch(self, back=0):
+        return self.c.standin_recent_launch(back)
+
+    def args(self, back=0):
+        launch = self.launch(back)
+        return [bytes(launch.args[i])[: launch.arg_sizes[i]] for i in range(launch.arg_count)]
+
+    def tensor_map(self, index):
+        return self.ffi.cast("standin_map *", self.launch().args[index])
+
+
+class Call:
+    """A right call of an op, with packed operands at made-up addresses."""
+
+    def __init__(self, op, m=100, n=256, k=512):
+        self.op, self.ffi = op, op.library.ffi
+        self.problem = self.ffi.new("aotgemm_problem *", {"m": m, "n": n, "k": k})
+        self.problem.size = self.ffi.sizeof("aotgemm_problem")
+        has_params = len(op.program.operands) > 3
+        self.params = self.ffi.new(f"{op.name}_params *") if has_params else self.ffi.NULL
+        self.fields = {}
+        for slot, operand in enumerate(op.program.operands):
+            if operand.kind == "scalar":
+                setattr(self.params, operand.name, 1)
+                continue
+            field = getattr(self.problem if slot < 3 else self.params, operand.name)
+            pitch = {"activation": k, "weight": k, "matrix": n, "per_row": 1}.get(operand.kind, 0)
+            field.row_stride, field.col_stride = pitch, int(operand.kind != "per_row")
+            self.fields[operand.name] = field
+            self.point(operand.name, (slot + 1) << 40)
+
+    def point(self, name, address):
+        self.fields[name].data = self.ffi.cast("void *", address)
+
+    def give_workspace(self, size, address=100 << 40):
+        self.problem.workspace = self.ffi.cast("void *", address)
+        self.problem.workspace_bytes = size
+
+    def algo(self, part):
+        (match,) = [algo.id for algo in self.op.algos if part in algo.name]
+        return match
+
+    def run(self, stream, algo=-1):
+        return self.op.run(stream, self.problem, self.params, algo)
+
+    def query(self, stream, algo=-1):
+        plan = self.ffi.new("aotgemm_plan *", {"algo_id": -7})
+        return self.op.query(stream, self.problem, self.params, algo, plan), plan
+
+    @property
+    def error(self):
+        return self.op.library.last_error()

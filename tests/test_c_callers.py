@@ -1,0 +1,60 @@
+"""Real C and C++ programs, linked with the real library, against the stand-in driver."""
+
+import re
+import shutil
+import subprocess
+
+import pytest
+from support import C_SOURCES, ROOT, STRICT, compile_standin, run
+
+from aotgemm.builder import build
+
+
+def link_flags(driver, *libraries):
+    flags = [driver, f"-Wl,-rpath,{driver.parent}"]
+    for folder, name in libraries:
+        flags += [f"-I{folder}/include", f"-L{folder}/lib", f"-l{name}", f"-Wl,-rpath,{folder}/lib"]
+    return flags
+
+
+@pytest.mark.parametrize(("compiler", "language"), [("cc", "c99"), ("c++", "c++11")])
+def test_two_libraries_in_one_program(tiny, sample, standin_file, tmp_path, compiler, language):
+    if not shutil.which(compiler):
+        pytest.skip(f"there is no {compiler}")
+    source = ("-x", language[:-2], C_SOURCES / "two_libraries.c", "-x", "none")
+    flags = link_flags(standin_file, (tiny, "tiny"), (sample, "sample"))
+    run(compiler, *STRICT, f"-std={language}", "-pedantic", *source, *flags, "-o", tmp_path / "a")
+    assert run(tmp_path / "a").stdout.splitlines() == [
+        "tiny 160 threads",
+        "sample 384 threads",
+        "1 still loaded",
+        "[] [sample_strict_bf16: problem is null]",
+    ]
+
+
+@pytest.mark.parametrize("sanitizer", ["thread", "address,undefined"])
+def test_eight_threads_make_the_first_call(tmp_path, monkeypatch, sanitizer):
+    flags = (f"-fsanitize={sanitizer}", "-fno-sanitize-recover=all", "-g")
+    probe = ["cc", *flags, "-x", "c", "-", "-o", tmp_path / "probe"]
+    if subprocess.run(probe, input=b"int main(void) {}", capture_output=True).returncode:
+        pytest.skip(f"the C compiler has no {sanitizer} sanitizer")
+    monkeypatch.setenv("CC", " ".join(("cc", *STRICT, *flags)))
+    build(ROOT / "specs" / "tiny.yaml", tmp_path / "tiny")
+    compile_standin(tmp_path / "libcuda.so.1", *flags)
+    libraries = link_flags(tmp_path / "libcuda.so.1", (tmp_path / "tiny", "tiny"))
+    run("cc", *STRICT, *flags, C_SOURCES / "threads.c", *libraries, "-pthread", "-o", tmp_path / "a")
+    # Older sanitizers cannot cope with the address randomisation of newer kernels.
+    done = run("setarch", "-R", tmp_path / "a")
+    assert (done.stdout, done.stderr) == ("loads 2 launches 800 violations 0 unloaded 0\n", "")
+
+
+def test_the_library_needs_only_libc_and_exports_only_its_header(sample):
+    shared = sample / "lib" / "libsample.so"
+    needed = re.findall(r"NEEDED.*\[(.*)\]", run("readelf", "-d", shared).stdout)
+    assert set(needed) - {"libdl.so.2", "libpthread.so.0"} == {"libc.so.6"}
+    exported = run("nm", "-D", "--defined-only", "--format=just-symbols", shared).stdout.split()
+    header = (sample / "include" / "sample.h").read_text()
+    assert set(exported) == set(re.findall(r"(\w*sample\w*)\(", header))
+    assert len(exported) == 4 * 7 + 4
+    imported = run("nm", "-D", "--undefined-only", shared).stdout
+    assert not re.search(r"\b(exit|_exit|abort|printf|fprintf|puts|fwrite)\b", imported)

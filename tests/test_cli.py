@@ -1,0 +1,75 @@
+"""The command line, as a user runs it."""
+
+import ctypes.util
+import os
+import subprocess
+import sys
+
+import pytest
+from support import ROOT, run, write_spec
+
+
+def aotgemm(*args, cwd, **environment):
+    environment = os.environ | {"PYTHONPATH": str(ROOT)} | environment
+    command = [sys.executable, "-m", "aotgemm", *map(str, args)]
+    done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
+    assert "Traceback" not in done.stderr
+    return done.returncode, done.stdout + done.stderr
+
+
+def test_build_and_build_again(tiny, tmp_path):
+    status, output = aotgemm("build", ROOT / "specs" / "tiny.yaml", "-j", "1", cwd=tmp_path)
+    assert (status, output.split(" (")[0]) == (0, "Built build/tiny/lib/libtiny.so")
+    assert (tmp_path / "build" / "tiny" / "include" / "tiny.h").is_file()
+    again = aotgemm("build", ROOT / "specs" / "tiny.yaml", cwd=tmp_path)
+    assert again == (0, "build/tiny/lib/libtiny.so is up to date\n")
+
+
+def test_a_dry_run_writes_nothing(tmp_path):
+    listed = "t_linear_bf16 0 triton_64x64x32_s4_w4 sm_90\n"
+    spec = write_spec(tmp_path, fallback="false")
+    assert aotgemm("build", spec, "--dry-run", cwd=tmp_path) == (0, listed)
+    assert list(tmp_path.iterdir()) == [spec]
+
+
+@pytest.mark.parametrize(
+    ("args", "environment", "status", "message"),
+    [
+        (["build", "missing.yaml"], {}, 2, "missing.yaml: No such file"),
+        (["build", "spec.yaml", "-j", "0"], {}, 2, "Invalid value"),
+        (["build", "spec.yaml", "-o", "spec.yaml/out"], {}, 1, "Not a directory"),
+        (["build", "spec.yaml"], {"CC": "no-such-cc"}, 1, "cannot run the C compiler 'no-such-cc'"),
+        (["verify", "."], {}, 2, "is not a build"),
+        (["bench", ".", "--plot", "a.txt"], {}, 2, ".png or .svg"),
+        (["init", "gpt2"], {}, 2, "'init' is not supported yet"),
+    ],
+)
+def test_failures(tmp_path, args, environment, status, message):
+    write_spec(tmp_path)
+    code, output = aotgemm(*args, cwd=tmp_path, **environment)
+    assert code == status
+    assert message in output
+
+
+@pytest.mark.skipif(bool(ctypes.util.find_library("cuda")), reason="this machine has a driver")
+@pytest.mark.parametrize("command", [["verify"], ["bench"], ["tune", "-o", "t.jsonl"]])
+def test_gpu_commands_say_that_they_need_one(tiny, tmp_path, command):
+    message = "error: this needs an NVIDIA GPU, and there is no driver here\n"
+    assert aotgemm(*command, tiny, cwd=tmp_path) == (1, message)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_gpu_commands_import_nothing_that_only_a_build_needs():
+    script = (
+        "import sys, aotgemm.cli; from aotgemm.device import bench, report, tune, verify;"
+        "print({'triton', 'cutlass', 'pydantic', 'ruamel', 'jinja2'} & set(sys.modules))"
+    )
+    assert run(sys.executable, "-c", script, cwd=ROOT).stdout == "set()\n"
+
+
+def test_the_helper_kernels_assemble(tmp_path):
+    from support import nvidia_folder
+
+    ptxas, output = nvidia_folder() / "bin" / "ptxas", tmp_path / "a.cubin"
+    run(ptxas, "-arch", "sm_80", ROOT / "aotgemm" / "device" / "helpers.ptx", "-o", output)
+    assert b"count_touched" in output.read_bytes()

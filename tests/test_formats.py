@@ -1,0 +1,125 @@
+"""Linker directives and tuning files."""
+
+import json
+import shutil
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import write_spec
+
+from aotgemm.errors import InputError
+from aotgemm.link.directives import Header, header_text, read_header
+from aotgemm.link.library import link
+from aotgemm.link.records import Tuned
+from aotgemm.plan.variants import plan
+from aotgemm.spec.resolve import read_spec
+from aotgemm.tuning import Entry, read_tuning, write_tuning
+
+
+@pytest.fixture
+def header(sample):
+    return next(sample.glob("obj/sample_rows_fp16.cute*.h"))
+
+
+def test_the_linker_needs_nothing_but_headers_and_cubins(sample, tmp_path):
+    shutil.copytree(sample / "obj", tmp_path / "obj", ignore=shutil.ignore_patterns("*.c"))
+    link(tmp_path)
+    for name in ("lib/libsample.so", "include/sample.h", "manifest.json"):
+        assert (tmp_path / name).read_bytes() == (sample / name).read_bytes()
+
+
+def test_a_header_has_tritons_line(sample):
+    from triton.tools.link import HeaderParser
+
+    text = next(sample.glob("obj/sample_linear_bf16.triton_128*.h")).read_text()
+    (line,) = filter(None, map(HeaderParser().linker_directives.match, text.splitlines()))
+    assert line[1].startswith("sample_linear_bf16_")
+    assert line[1].endswith("_0d3d6d")
+    assert line[2].startswith("CUdeviceptr a_pointer, int64_t a_row_stride")
+    assert line[3] == "triton_128x128x64_s5_w4"
+
+
+counts = st.integers(1, 2**31 - 1)
+gpus = st.from_regex(r"[A-Za-z0-9][A-Za-z0-9 ()-]{0,30}", fullmatch=True)
+
+
+@given(
+    st.lists(st.builds(Tuned, gpus, counts, counts, counts, st.booleans()), max_size=3),
+    st.lists(st.tuples(counts, counts, counts), max_size=3),
+    st.sampled_from([("utf-8", "\n", ""), ("utf-8-sig", "\r\n", "  ")]),
+)
+def test_a_header_round_trips(header, tmp_path, tuned, shapes, form):
+    read = read_header(header)
+    changed = Header(replace(read.op, shapes=tuple(shapes)), replace(read.variant, tuned=tuple(tuned)))
+    encoding, newline, indent = form
+    text = header_text(changed, "0" * 8).replace("// ", f"{indent}// ")
+    (tmp_path / "a.h").write_text(text, encoding, newline=newline)
+    assert read_header(tmp_path / "a.h") == changed
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("format 1", "format 2", "3: format '2' needs a newer aotgemm"),
+        ("linker: variant", "linker: varient", "5: unexpected directive"),
+        ("// aotgemm-linker: op", "// op", "1: there is no '// aotgemm-linker: op' line"),
+        ('"library":"sample"', '"library":"x(){}"', "4: library: "),
+        ('"name":"aux"', '"name":"aux; int y"', "4: 'aux; int y' is no C name"),
+        ('"symbol":"gemm_0"', r'"symbol":"\", 1}"', "5: launches.0.0.symbol: "),
+        ('"file":"sample', '"file":"../sample', "5: launches.0.0.file: "),
+        ('"kind":"m"', '"kind":"M, exit(1)"', "5: launches.0.1.args"),
+        ('"arch":90', '"arch":', "5: directive: Invalid JSON"),
+    ],
+)
+def test_a_bad_header_is_named_with_its_line(header, tmp_path, old, new, message):
+    (tmp_path / "a.h").write_text(header.read_text().replace(old, new))
+    with pytest.raises(InputError) as caught:
+        read_header(tmp_path / "a.h")
+    assert str(caught.value).startswith(f"{tmp_path / 'a.h'}:{message}")
+
+
+ENTRY = Entry("NVIDIA H100", 90, "t_linear_bf16", 64, 64, 1, False, "cute_64x48x128_s7_c1x1_w4", 2.5)
+
+
+def test_tuning_files_merge_by_concatenation(tmp_path):
+    newer, other = replace(ENTRY, algo="triton_16x16x16_s2_w4"), replace(ENTRY, gpu="NVIDIA H200")
+    write_tuning(tmp_path / "old", [other, ENTRY])
+    write_tuning(tmp_path / "new", [newer])
+    both = (tmp_path / "old").read_text() + (tmp_path / "new").read_text()
+    (tmp_path / "both").write_text(both, "utf-8-sig", newline="\r\n")
+    assert read_tuning(tmp_path / "both") == [newer, other]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"m": "1"}, "'m' is missing, or is no int"),
+        ({"k": 2**31}, "m, n and k must be from 1"),
+        ({"gpu": 'H100", 0}; /*'}, "is not a GPU's name"),
+        ({"algo": "fastest"}, "'fastest' is not an algo name"),
+        ({"algo": "cute_128x256x64_s6_c1x1"}, "294912 bytes"),
+        ({"aotgemm_tuning": 2}, "needs a newer aotgemm"),
+    ],
+)
+def test_a_bad_tuning_file_is_named_with_its_line(tmp_path, change, message):
+    write_tuning(tmp_path / "t.jsonl", [ENTRY])
+    first, second = (tmp_path / "t.jsonl").read_text().splitlines()
+    (tmp_path / "t.jsonl").write_text(f"{first}\n\n{json.dumps(json.loads(second) | change)}")
+    with pytest.raises(InputError) as caught:
+        plan(read_spec(write_spec(tmp_path, tuning="t.jsonl")))
+    assert str(caught.value).startswith(f"{tmp_path / 't.jsonl'}:3: ")
+    assert message in str(caught.value)
+
+
+def test_a_tuning_file_adds_the_algos_that_it_names_for_this_spec(tmp_path):
+    elsewhere = replace(ENTRY, algo="triton_16x16x16_s2_w4")
+    entries = [ENTRY, replace(elsewhere, op="other_op"), replace(elsewhere, gpu="A100", arch=80)]
+    write_tuning(tmp_path / "t.jsonl", entries)
+    variants = plan(read_spec(write_spec(tmp_path, tuning="t.jsonl")))
+    assert [(v.tile.name, len(v.tuned)) for v in variants] == [
+        ("triton_64x64x32_s4_w4", 0),
+        (ENTRY.algo, 1),
+        ("triton_64x64x32_s2_w4_fallback", 0),
+    ]

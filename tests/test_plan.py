@@ -1,0 +1,113 @@
+"""Tiles, their names, the configuration space and the cost model."""
+
+import re
+from dataclasses import fields, replace
+from itertools import product
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import ROOT, write_spec
+
+from aotgemm.description import ARG_LAYOUTS, Work
+from aotgemm.epilogue.compose import compose
+from aotgemm.epilogue.steps import STEPS, Use
+from aotgemm.plan import listed
+from aotgemm.plan.cost import costs, work_of
+from aotgemm.plan.hopper import Geometry
+from aotgemm.plan.space import space
+from aotgemm.plan.tile import TileError, parse_name
+from aotgemm.plan.variants import plan
+from aotgemm.spec.resolve import read_spec
+
+COOPERATIVE = [(256, 128), (256, 160), (256, 192), (256, 208), (128, 224), (128, 256)]
+PINGPONG = [(128, 128), (128, 160), (128, 192), (128, 208), (192, 128)]
+
+
+def program(*steps):
+    return compose([Use(STEPS[step]) for step in steps], "bf16", "bf16", "bf16")
+
+
+@pytest.mark.parametrize("steps", [(), ("swiglu",), ("residual", "store", "row_sumsq")])
+@pytest.mark.parametrize("arch", [80, 90])
+def test_every_tile_of_the_space_is_valid_and_its_name_leads_back_to_it(steps, arch):
+    tiles = space(program(*steps), arch)
+    assert len(tiles) > 8
+    for tile in tiles:
+        listed.check(tile, program(*steps), arch)
+        assert parse_name(tile.name) == tile
+
+
+@pytest.mark.parametrize("gated", [False, True])
+def test_the_space_has_the_large_tiles(gated):
+    tiles = space(program("swiglu") if gated else program(), 90)
+    have = {(t.m, t.n, t.pingpong, t.cluster, t.swap_ab, t.swizzle > 0) for t in tiles}
+    for size, cluster, swizzled in product(COOPERATIVE + PINGPONG, [(1, 2), (2, 1)], [False, True]):
+        plain = (*size, size in PINGPONG, cluster, False, swizzled)
+        swapped = (*size[::-1], size in PINGPONG, cluster, True, swizzled)
+        assert (plain in have) == (not gated or size[1] % 32 == 0)
+        assert (swapped in have) == (not gated)
+
+
+@pytest.mark.parametrize("name", ["cute_128x128x64", "cute_128x128x64_s4_c1x1_w8", "triton_0x16x16_s2_w4"])
+def test_a_name_has_one_spelling(name):
+    with pytest.raises(TileError):
+        parse_name(name)
+
+
+def test_swapped_sizes_are_read_the_one_way_that_can_be_built(tmp_path):
+    tiles = [f"{{backend: cute, m: {m}, n: {n}, swap_ab: true}}" for m, n in ((16, 64), (256, 160))]
+    spec = read_spec(write_spec(tmp_path, tiles=f"[{', '.join(tiles)}]", fallback="false"))
+    assert [(v.tile.m, v.tile.n) for v in plan(spec)] == [(16, 64), (160, 256)]
+
+
+def test_an_epilogues_buffers_cost_stages(tmp_path):
+    epilogues = "{plain: [], crowded: [residual, store, add_c, {step: store, as: more}]}"
+    path = write_spec(tmp_path, tiles="[{backend: cute, m: 128, n: 192}]", epilogues=epilogues)
+    plain, crowded = (Geometry(v.tile, v.op.program) for v in plan(read_spec(path)) if v.work.tma)
+    assert (plain.tile.stages, crowded.tile.stages) == (5, 4)
+    assert plain.shared_bytes == 5 * 320 * 128 + 2 * 2 * 64 * 32 * 2 + (2 * 5 + 4) * 8
+
+
+def test_the_llm_spec_has_both_back_ends_and_ends_each_op_with_the_fallback():
+    spec = read_spec(ROOT / "specs" / "llm.yaml")
+    variants = plan(spec)
+    for op, arch in product(spec.ops, (80, 90)):
+        own = [v for v in variants if v.op is op and v.arch == arch]
+        assert own[-1].tile.fallback
+        assert own[-1].index == max(v.index for v in variants if v.op is op)
+        assert any(v.tile.backend == "cute" for v in own) == (arch == 90)
+        assert min(v.tile.m for v in own) <= 64
+        assert max(v.tile.m for v in own) >= 128
+        for shape in range(len(op.shapes)):
+            assert sum(shape in v.promising for v in own) == min(10, len(own))
+
+
+size = st.integers(1, 2**31 - 2**16) | st.integers(1, 5000)
+WORKS = [work_of(tile, program(), 90) for tile in space(program(), 90)]
+
+
+@given(size, size, size | st.just(0), st.booleans())
+def test_costs_are_finite_and_never_beat_the_hardware(m, n, k, static):
+    table = costs(WORKS, 90, [(m, n, k)], static)
+    assert np.isfinite(table).all()
+    assert table.min() > max(2 * m * n * k / 1100e6, n * k * 2 / 3.4e6 - 1, 0)
+
+
+def test_the_model_sees_waves_and_the_epilogue():
+    tile = parse_name("cute_128x256x64_s4_c1x1")
+    work = work_of(tile, program(), 90)
+    full, one_more = costs([work], 90, [(128 * 12, 256 * 11, 4096), (128 * 12, 256 * 11 + 1, 4096)], False)[0]
+    assert one_more > 1.5 * full
+    works = [work, replace(work, operations=30), replace(work, matrix_bytes=6)]
+    plain, *fused = costs(works, 90, [(4096, 4096, 512)], False)[:, 0]
+    assert min(fused) > plain
+
+
+def test_python_and_c_list_the_same_fields():
+    runtime = ROOT / "templates" / "runtime"
+    work = re.search(r"typedef struct \{(.*?)\} aot_work", (runtime / "cost.h").read_text(), re.S)[1]
+    assert re.findall(r"(\w+)[,;]", work) == [field.name for field in fields(Work)]
+    kinds = re.findall(r"AOT_ARG_(\w+)", (runtime / "tables.h").read_text())
+    assert [kind.lower() for kind in kinds] == list(ARG_LAYOUTS)

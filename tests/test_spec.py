@@ -1,0 +1,158 @@
+"""Reading a spec: the forms that it may take, and the messages for those that it may not."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import ROOT, write_spec
+
+from aotgemm.errors import InputError
+from aotgemm.plan.variants import plan
+from aotgemm.spec.resolve import DEFAULT_SHAPES, read_spec
+
+
+def failure(path):
+    with pytest.raises(InputError) as caught:
+        plan(read_spec(path))
+    return str(caught.value).removeprefix(f"{path}:")
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"archs": "[sm_90a]"},
+        {"archs": "[90, SM90, '9.0']"},
+        {"archs": "sm_90"},
+        {"dtypes": "[BF16]"},
+        {"dtypes": "bfloat16"},
+        {"dtypes": "[{name: bf16, a: bf16, w: BFloat16, d: bf16, acc: float32}]"},
+        {"tiles": "[64 X 64 X 32]"},
+        {"tiles": "[{backend: Triton, m: 64, n: 64, k: '32'}]"},
+        {"tiles": "[{<<: {m: 64, n: 16}, n: 64, k: 32}]"},
+        {"epilogues": "{linear: }"},
+        {"layouts": "[mk_nk]", "batching": "none", "ptx": "false", "fallback": "yes", "groups": ""},
+    ],
+)
+def test_other_spellings_mean_the_same(tmp_path, keys):
+    def variants(**keys):
+        return [(v.op.name, v.tile, v.arch, v.op.program) for v in plan(read_spec(write_spec(tmp_path, **keys)))]
+
+    assert variants(**keys) == variants()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_as_editors_save_it(tmp_path, encoding, newline):
+    path = write_spec(tmp_path)
+    expected = repr(read_spec(path))
+    path.write_text(f"# caf\u00e9\n---\n{path.read_text()}", encoding, newline=newline)
+    assert repr(read_spec(path)) == expected
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"name": None}, "1: the key 'name' is missing"),
+        ({"name": "my-lib"}, "1: 'my-lib' is not a C name"),
+        ({"name": '"x; system(y)"'}, "1: 'x; system(y)' is not a C name"),
+        ({"name": "int"}, "1: 'int' is a keyword of C"),
+        ({"archs": "[sm_75]"}, "2: unknown arch 'sm_75'"),
+        ({"archs": "[sm_100]"}, "2: arch 'sm_100' is not supported yet"),
+        ({"archs": "[]"}, "2: archs cannot be empty"),
+        ({"dtypes": "[bf61]"}, "3: unknown dtype 'bf61'; did you mean 'bf16'?"),
+        ({"dtypes": "[int8]"}, "3: dtype 'int8' is not supported yet"),
+        ({"dtypes": "[{name: x, a: fp16, w: bf16}]"}, "3: mixed types"),
+        ({"dtypes": "[{name: x, a: fp16, w: fp16, scaling: {a: none, w: row}}]"}, "3: scaling 'row' is not supported yet"),
+        ({"dtypes": "[fp16, float16]"}, "5: the C name t_linear_fp16 is already taken"),
+        ({"tiles": "fast"}, "4: unknown set of tiles 'fast'"),
+        ({"tiles": "[128x128]"}, "4: a tile is MxNxK"),
+        ({"tiles": "[{m: 64, n: wide}]"}, "4: n: input should be a valid integer"),
+        ({"tiles": "[{m: 64, n: 64, stage: 3}]"}, "4: unknown key 'stage'; did you mean 'stages'?"),
+        ({"tiles": "[96x64x64]"}, "m must be a power of two"),
+        ({"tiles": "[{m: 64, n: 64, cluster: [2, 1]}]"}, "need 'backend: cute'"),
+        ({"tiles": "[{backend: cute, m: 256, n: 256}]"}, "needs 256 accumulators"),
+        ({"tiles": "[{backend: cute, m: 48, n: 64}]"}, "m must be a multiple of 128"),
+        ({"tiles": "[{backend: cute, m: 64, n: 64, split_k: 9}]"}, "at most 8 blocks"),
+        ({"tiles": "[{backend: cute, m: 64, n: 64}]", "archs": "[80]"}, "only for sm_90"),
+        ({"tiles": "[{backend: cute, m: 64, n: 64}]", "archs": "[80, 90]", "fallback": "false"}, "no tile for sm_80"),
+        ({"epilogues": "{}"}, "5: epilogues cannot be empty"),
+        ({"epilogues": "{e: [gelu_tan]}"}, "5: unknown step 'gelu_tan'; did you mean 'gelu_tanh'?"),
+        ({"epilogues": "{e: [], e: []}"}, "5: the key 'e' is given twice"),
+        ({"epilogues": "{e: [bias}"}, "5: while parsing a flow sequence"),
+        ({"epilogues": "{last: []}", "dtypes": "[{name: error, a: fp16, w: fp16}]"}, "t_last_error is already taken by the library"),
+        ({"shapes": "[{n: 0, k: 8}]"}, "6: n: input should be greater than or equal to 1"),
+        ({"shapes": "[{n: 8, k: 8, epilogues: [lineer]}]"}, "6: unknown epilogue 'lineer'"),
+        ({"layouts": "[mk_kn]"}, "6: layout 'mk_kn' is not supported yet"),
+        ({"batching": "grouped"}, "6: batching 'grouped' is not supported yet"),
+        ({"ptx": "true"}, "6: 'ptx: true' is not supported yet"),
+        ({"kernels": "[]"}, "6: 'kernels' is not supported yet"),
+        ({"tuning": "missing.jsonl"}, "6: there is no tuning file"),
+        ({"groups": "[{archs: [80]}]"}, "6: the C name t_linear_bf16 is already taken"),
+        ({"groups": "[{name: other}]"}, "6: unknown key 'name'"),
+        ({"shapes": "!!python/object/apply:os.system [x]"}, "6: a spec cannot have YAML tags"),
+    ],
+)  # fmt: skip
+def test_a_bad_spec_is_explained(tmp_path, keys, message):
+    assert message in failure(write_spec(tmp_path, **keys))
+
+
+@pytest.mark.parametrize("backend", ["triton", "cute"])
+def test_a_tile_with_too_much_shared_memory(tmp_path, backend):
+    tiles = f"\n  - 64x64x32\n  - {{backend: {backend}, m: 128, n: 256, k: 64, stages: 6}}"
+    message = failure(write_spec(tmp_path, dtypes="[fp16]", tiles=tiles))
+    assert message.startswith(f"6: the tile {backend}_128x256x64_s6")
+    assert "294912 bytes" in message
+    assert "232448" in message
+
+
+LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{i}: &a{i} [{f'*a{i - 1}, ' * 9}]\n" for i in range(1, 12))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "a spec is a mapping"),
+        (b"name: caf\xe9\n", "not UTF-8"),
+        (b"name: a\n---\nname: b\n", "single document"),
+        (b"archs:\n\t- sm_90\n", "2: "),
+        (b"#" * 70000, "at most 65536 bytes"),
+        (b"a: " + b"[" * 60000, "nest deeper"),
+        (b"a: &a [*a]", "nest deeper"),
+        (LAUGHS.encode(), "aliases expand to more than 50000"),
+    ],
+    ids=range(8),
+)
+def test_a_file_that_is_no_spec(tmp_path, content, message):
+    (tmp_path / "spec.yaml").write_bytes(content)
+    assert message in failure(tmp_path / "spec.yaml")
+
+
+def test_groups_inherit_and_shapes_find_their_ops(tmp_path):
+    path = write_spec(
+        tmp_path,
+        archs="[80, 90]",
+        epilogues="{linear: [], gated: [swiglu], other: [relu]}",
+        shapes="[{n: 8, k: 16, m: [1, 2], epilogues: [linear]}, {n: 24, k: 8, m: 3, epilogues: [gated, b]}]",
+        groups="[{dtypes: [fp16], archs: [90], fallback: false, epilogues: {b: [bias]}}]",
+    )
+    assert [(op.name, op.archs, op.fallback, op.shapes) for op in read_spec(path).ops] == [
+        ("t_linear_bf16", (80, 90), True, ((1, 8, 16), (2, 8, 16))),
+        ("t_gated_bf16", (80, 90), True, ((3, 24, 8),)),
+        ("t_other_bf16", (80, 90), True, DEFAULT_SHAPES),
+        ("t_b_fp16", (90,), False, ((3, 24, 8),)),
+    ]
+
+
+SAMPLE = (ROOT / "tests" / "sample.yaml").read_text()
+junk = st.sampled_from([*"[]{}:,-#&*!|>'\"%\n\t\\?0 ", "null", "1e9", "-1", "\u2028", "<<", "{a: b}"])
+
+
+@given(st.lists(st.tuples(st.integers(0, len(SAMPLE)), st.integers(0, 8), junk), min_size=1, max_size=3))
+def test_a_damaged_spec_never_gives_a_traceback(tmp_path, edits):
+    text, path = SAMPLE, tmp_path / "spec.yaml"
+    for start, length, replacement in edits:
+        text = text[:start] + replacement + text[start + length :]
+    path.write_text(text)
+    try:
+        assert plan(read_spec(path))
+    except InputError as error:
+        assert str(error).removeprefix(f"{path}:").partition(": ")[0].isdigit()
