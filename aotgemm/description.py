@@ -101,6 +101,7 @@ class Work:
     cluster_m: int
     cluster_n: int
     band: int
+    sub_cols: int  # of a sub-tile that goes through TMA; 0 if none does
     resident: int
     persistent: int
     pingpong: int

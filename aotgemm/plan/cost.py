@@ -25,10 +25,12 @@ def work_of(tile: Tile, program: Program, arch: int) -> Work:
     if tile.backend == "cute":
         geometry = hopper.Geometry(tile, program)
         resident, persistent = geometry.resident, geometry.persistent
+        sub_cols = 0 if tile.direct else geometry.sub_cols
     else:
         by_memory = ARCHS[arch].shared_bytes // portable.shared_bytes(tile, program, arch)
         by_registers = 65536 // (tile.m * tile.n + tile.warps * 32 * 80)
         resident, persistent = max(1, min(by_memory, by_registers)), False
+        sub_cols = 0
     return Work(
         tma=int(tile.backend == "cute"),
         m=tile.m,
@@ -40,6 +42,7 @@ def work_of(tile: Tile, program: Program, arch: int) -> Work:
         cluster_m=tile.cluster[0],
         cluster_n=tile.cluster[1],
         band=tile.band,
+        sub_cols=sub_cols,
         resident=resident,
         persistent=int(persistent),
         pingpong=int(tile.pingpong),

@@ -205,4 +205,9 @@ def with_most_stages(tile: Tile, program: Program, resident: int = 1, most: int 
     shallow = Geometry(replace(tile, stages=2), program)
     shallow.check_shape()
     spare = shared_budget(resident) - shallow.least_shared_bytes
-    return replace(tile, stages=min(most, 2 + max(0, spare // (shallow.stage_bytes + 16))))
+    deep = replace(tile, stages=min(most, 2 + max(0, spare // (shallow.stage_bytes + 16))))
+    if deep.stages < 6 or len(shallow.staged) < 2:
+        return deep
+    # An epilogue that moves several matrices gains more from wider sub-tiles than from a stage.
+    options = (deep, replace(deep, stages=deep.stages - 1))
+    return max(options, key=lambda option: Geometry(option, program).sub_cols)

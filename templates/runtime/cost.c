@@ -29,7 +29,8 @@ AOT_RATES_LINKAGE struct {
     float store_direct;
     float store_operation;
     float store_operand;   /* for each byte beyond D's */
-    float sub_tile;
+    float sub_tile;        /* its barriers and TMA copies */
+    float sub_tile_operand;
     float pingpong_tail;   /* the factor for an epilogue that one warpgroup runs alone */
     float split;           /* the exchange of split-K sums */
     float split_sum;
@@ -40,35 +41,36 @@ AOT_RATES_LINKAGE struct {
     float triton_launch;
     float triton_split;
 } aot_rates = {
-    .multiply = 0.0167f,
-    .hot_clock = 0.23f,
-    .hot_traffic = 4.0f,
-    .shallow_ring = 0.334f,
-    .receive = 0.56f,
-    .issue = 198.0f,
-    .latency = 1210.0f,
-    .crowding = 1.8f,
-    .l2_activations = 0.00704f,
-    .l2_weights = 0.0133f,
-    .l2_pending = 0.0394f,
-    .dram_share = 0.971f,
-    .dram_output = 0.698f,
-    .few_blocks = 0.212f,
-    .uneven_pairs = 0.197f,
-    .store = 0.0703f,
-    .store_direct = 0.0835f,
-    .store_operation = 0.008f,
-    .store_operand = 0.02f,
-    .sub_tile = 70.5f,
-    .pingpong_tail = 1.29f,
-    .split = 969.0f,
-    .split_sum = 0.113f,
-    .launch = 929.0f,
-    .multicast = 243.0f,
-    .prefetch = 0.0715f,
-    .triton = 1.01f,
-    .triton_launch = 1430.0f,
-    .triton_split = 1890.0f,
+    .multiply = 0.0169f,
+    .hot_clock = 0.00599f,
+    .hot_traffic = 11.2f,
+    .shallow_ring = 1.19f,
+    .receive = 0.924f,
+    .issue = 216.0f,
+    .latency = 1080.0f,
+    .crowding = 0.508f,
+    .l2_activations = 0.00719f,
+    .l2_weights = 0.0104f,
+    .l2_pending = 0.0519f,
+    .dram_share = 0.952f,
+    .dram_output = 0.785f,
+    .few_blocks = 0.195f,
+    .uneven_pairs = 0.192f,
+    .store = 0.0657f,
+    .store_direct = 0.0819f,
+    .store_operation = 0.00533f,
+    .store_operand = 0.00873f,
+    .sub_tile = 82.4f,
+    .sub_tile_operand = 41.0f,
+    .pingpong_tail = 1.25f,
+    .split = 934.0f,
+    .split_sum = 0.129f,
+    .launch = 926.0f,
+    .multicast = 29.2f,
+    .prefetch = 0.064f,
+    .triton = 1.21f,
+    .triton_launch = 1420.0f,
+    .triton_split = 2180.0f,
 };
 
 enum { AOT_SLAB_BYTES = 128, AOT_FALLBACK_FACTOR = 6 };
@@ -141,15 +143,13 @@ static float aot_wave(const aot_work *w, const aot_demand *demand, float blocks,
 }
 
 static float aot_epilogue(const aot_work *w) {
-    int out_n = w->n / w->products, cols = w->swap_ab ? w->m : out_n;
+    int out_n = w->n / w->products;
     float each = aot_rates.store + aot_rates.store_operation * (w->operations - 1)
                + aot_rates.store_operand * (w->matrix_bytes - 2);
-    if (w->direct) {
-        each += aot_rates.store_direct * w->matrix_bytes / 2;
-    } else {
-        int sub_cols = cols % 64 == 0 ? 64 : cols % 32 == 0 ? 32 : 16;
-        each += aot_rates.sub_tile / (sub_cols * 16 * (w->pingpong ? 4 : w->warps));
-    }
+    if (w->direct) each += aot_rates.store_direct * w->matrix_bytes / 2;
+    if (w->sub_cols)
+        each += (aot_rates.sub_tile + aot_rates.sub_tile_operand * (w->matrix_bytes - 2))
+              / (w->sub_cols * 16 * (w->pingpong ? 4 : w->warps));
     float time = each * w->m * out_n / w->split_k;
     if (w->split_k > 1 && w->tma) time += aot_rates.split + aot_rates.split_sum * w->m * w->n;
     return w->pingpong ? time * aot_rates.pingpong_tail : time;

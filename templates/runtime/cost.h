@@ -2,8 +2,9 @@
 
 /* `Work` in aotgemm/description.py. */
 typedef struct {
-    int tma, m, n, k, stages, warps, split_k, cluster_m, cluster_n, band, resident, persistent;
-    int pingpong, swap_ab, direct, fallback, products, input_size, matrix_bytes, operations;
+    int tma, m, n, k, stages, warps, split_k, cluster_m, cluster_n, band, sub_cols, resident;
+    int persistent, pingpong, swap_ab, direct, fallback, products, input_size, matrix_bytes;
+    int operations;
 } aot_work;
 
 typedef struct { int arch, sms, l2_bytes, dram_gb_per_s; } aot_machine;

@@ -17,6 +17,9 @@ class DirectMatrices:
         if len(wanted) <= _EARLY_REGISTERS:
             self.early = {(slot, at): self._request(slot, at) for slot, at in wanted}
 
+    def request_inputs(self, now: Boolean) -> None:
+        pass
+
     def begin(self, sub: SubTile) -> None:
         pass
 

@@ -17,7 +17,7 @@ from aotgemm.epilogue.program import REDUCTIONS, Node
 
 class Epilogue:
     def __init__(self, block: Block, work: Assignment) -> None:
-        """Requests the tile's operands, which arrive while the main loop runs."""
+        """Requests the tile's vectors, which arrive while the main loop runs."""
         self.block, self.program = block, block.program
         geometry, fragment = block.geometry, Fragment(block, work)
         self.owns: Boolean | bool = (

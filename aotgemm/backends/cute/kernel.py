@@ -65,7 +65,7 @@ def _consume(block: Block, scheduler: Scheduler, pipeline: Pipeline) -> None:
     cute.arch.griddepcontrol_wait()
     with scheduler.each_tile(*turns) as work:
         epilogue = Epilogue(block, work)
-        sums = main_loop.run(work)
+        sums = main_loop.run(work, epilogue.matrices.request_inputs)
         if block.tile.split_k > 1:
             exchange = Exchange(block)
             exchange.send(sums)

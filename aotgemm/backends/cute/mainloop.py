@@ -1,8 +1,10 @@
 """A consumer warpgroup's wgmma loop over K."""
 
+from collections.abc import Callable
+
 import cutlass.cute as cute
 import cutlass.utils.hopper_helpers as hopper
-from cutlass import AddressSpace, BFloat16, Float16, Float32, Int32
+from cutlass import AddressSpace, BFloat16, Boolean, Float16, Float32, Int32
 from cutlass.cute.nvgpu import OperandMajorMode, warpgroup
 
 from aotgemm.backends.cute import ptx
@@ -52,19 +54,23 @@ class MainLoop:
         pointer = cute.make_ptr(self.element, address, AddressSpace.smem, assumed_align=1024)
         return cute.make_tensor(cute.recast_ptr(pointer, layout.inner, self.element), layout.outer)
 
-    def run(self, work: Assignment) -> Sums:
+    def run(self, work: Assignment, midway: Callable[[Boolean], None]) -> Sums:
+        """`midway` gets a condition that holds exactly once. By then the ring has filled, so
+        what it fetches does not delay the first stages."""
         count = self.scheduler.k_tiles
         first = work.turn * count
         # Wide tiles keep one k-tile of wgmmas in flight. Narrow ones wait on memory, and gain
         # more by handing each stage back at once.
         in_flight = 1 if self.geometry.cols > 32 else 0
         self.accumulators.fill(0.0)
+        midway(count == 0)
         self._await_turn(work)
         with loop(first, first + count) as position:
             self.pipeline.wait_until_full(position)
             self._multiply(self.pipeline.stage(position))
             warpgroup.wait_group(in_flight)
             self.pipeline.release(position - in_flight, position >= first + in_flight)
+            midway(position == first + (count >> 2))
         self._pass_turn(work)
         if in_flight:
             warpgroup.wait_group(0)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from cutlass import Boolean, Float32, Int32, Int64
 
 from aotgemm.backends.cute import ptx
-from aotgemm.backends.cute.flow import select, when
+from aotgemm.backends.cute.flow import divide, loop, select, when
 from aotgemm.backends.cute.fragment import Element, Fragment, SubTile
 from aotgemm.plan.hopper import BUFFERS
 
@@ -18,11 +18,14 @@ class StagedMatrices:
         self.block, self.geometry = fragment.block, fragment.block.geometry
         self.operands = self.block.program.operands
         self.inputs = self.block.program.slots("matrix", output=False)
+        self.owns = owns
+
+    def request_inputs(self, now: Boolean) -> None:
         if self.inputs:
-            with when(self.block.leads_group() & owns):
-                for sub in sub_tiles[:BUFFERS]:
+            with when(now & self.owns), when(self.block.leads_group()):
+                for sub in self.sub_tiles[:BUFFERS]:
                     self._request(sub)
-                self._prefetch(sub_tiles[BUFFERS:])
+                self._prefetch_the_rest()
 
     def begin(self, sub: SubTile) -> None:
         if self.inputs:
@@ -84,11 +87,14 @@ class StagedMatrices:
                     policy = Int64(ptx.EVICT_NORMAL)
                     ptx.tma_load(address, block.arg("map", slot), row, col, barrier, policy)
 
-    def _prefetch(self, sub_tiles: list[SubTile]) -> None:
-        """Brings what has no buffer yet as far as L2."""
-        for slot in self.inputs:
-            with when(self.block.present(slot)):
-                for sub in sub_tiles:
+    def _prefetch_the_rest(self) -> None:
+        """Brings the sub-tiles that have no buffer yet as far as L2."""
+        geometry = self.geometry
+        with loop(BUFFERS, len(self.sub_tiles)) as number:
+            block, step = divide(number, geometry.own_cols // geometry.sub_cols)
+            sub = SubTile(0, 0, block * 64 * geometry.sharing, step * geometry.sub_cols, geometry.sub_cols)
+            for slot in self.inputs:
+                with when(self.block.present(slot)):
                     for _, row, col in self._boxes(slot, sub):
                         ptx.tma_prefetch(self.block.arg("map", slot), row, col)
 

@@ -24,7 +24,7 @@ def compile_job(job: Job) -> Compiled:
     source = ASTSource(getattr(kernels, job.kernel), signature, fixed, _alignment(job))
     tile = job.tile if job.kernel == "gemm" else None
     options = {
-        "num_warps": tile.warps if tile else 4,
+        "num_warps": tile.warps if tile else 1 if job.reduction else 4,
         "num_stages": tile.stages if tile else 1,
         "enable_fp_fusion": False,
     }

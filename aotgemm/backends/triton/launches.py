@@ -54,7 +54,7 @@ def finish_reductions(
     program: Program, width: int, arch: int
 ) -> tuple[list[Region], list[tuple[Job, Launch]]]:
     """The workspace and the second launch of each reduction whose pieces cover `width` of N."""
-    rows, pieces = (1, 1024) if width <= 32 else (8, 64)
+    rows, pieces = (1, 512) if width <= 32 else (4, 64)
     regions, steps = [], []
     for region, (slot, kind) in enumerate(program.reductions.items()):
         args = (

@@ -1,0 +1,29 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/installed
+
+.PHONY: all test lint gpu-libraries clean
+
+all: $(INSTALLED)
+	$(BIN)/aotgemm build specs/llm.yaml
+
+test: $(INSTALLED)
+	$(BIN)/pytest
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# For running the GPU tests on a machine that lacks the compilers.
+gpu-libraries: $(INSTALLED)
+	$(BIN)/python tests/gpu/libraries.py
+
+clean:
+	rm -rf .venv build/*
+
+$(INSTALLED): pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "aotgemm needs Python 3.11+; try make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
