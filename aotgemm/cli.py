@@ -46,9 +46,11 @@ def main() -> None:
 def build(spec: Path, output: Path | None, jobs: int | None, dry_run: bool) -> None:
     """Build the library that SPEC describes. Needs no GPU."""
     from aotgemm import builder
+    from aotgemm.plan.variants import plan
+    from aotgemm.spec.resolve import read_spec
 
     if dry_run:
-        for variant in builder.plan(builder.read_spec(spec)):
+        for variant in plan(read_spec(spec)):
             click.echo(f"{variant.op.name} {variant.index} {variant.tile.name} sm_{variant.arch}")
         return
     built = builder.build(spec, output, jobs)
@@ -64,7 +66,9 @@ def _on_gpu(command: Callable[..., None]) -> Callable[..., None]:
     sizes = "Instead of the spec's shapes; may be repeated."
     decorators = (
         click.argument("folder", metavar="DIR", type=_FOLDER),
-        click.option("--op", "ops", multiple=True, help="Only this op; may be a glob, or repeated."),
+        click.option(
+            "--op", "ops", multiple=True, help="Only this op; may be a glob, or repeated."
+        ),
         click.option("-m", "m", type=_SIZE, multiple=True, help=f"An M. {sizes}"),
         click.option("--nk", type=(_SIZE, _SIZE), multiple=True, help=f"An N and a K. {sizes}"),
     )

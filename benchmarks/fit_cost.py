@@ -76,7 +76,10 @@ def fit(folder: Path, samples: Path) -> None:
             weights = 1 / (1 + 6 * behind)
             level = np.average(error, weights=weights)
             regret = np.average(behind, weights=np.exp((predicted.min() - predicted) / 0.012))
-            parts += [10 * (error - level) * weights / len(error) ** 0.5, [1.5 * level, 12 * regret]]
+            parts += [
+                10 * (error - level) * weights / len(error) ** 0.5,
+                [1.5 * level, 12 * regret],
+            ]
         return np.concatenate(parts)
 
     def slopes(change):
@@ -84,7 +87,9 @@ def fit(folder: Path, samples: Path) -> None:
         return np.stack([(residuals(change + h) - residuals(change - h)) / 4e-3 for h in steps], 1)
 
     change = least_squares(residuals, np.zeros(count), slopes, max_nfev=20).x
-    lost = [measured[predicted.argmin()] - measured.min() for predicted, measured in predictions(change)]
+    lost = [
+        measured[predicted.argmin()] - measured.min() for predicted, measured in predictions(change)
+    ]
     print(f"the model's choice takes {np.exp(np.mean(lost)):.3f} of the fastest algo's time")
     digits = (np.format_float_positional(rate, 3, fractional=False, trim="0") for rate in rates)
     source.write_text(RATE.sub(lambda match: f"{match[1]}{next(digits)}f,", source.read_text()))

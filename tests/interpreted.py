@@ -53,7 +53,12 @@ def launch(tile, program, shape, buffers):
     (m, n, k), plan = shape, recipe(tile, program, 80)
     pieces = [-(-n // region.width) for region in plan.regions]
     regions = [
-        Buffer((1, m * count * r.piece_bytes // 4), "fp32", (0, 1), not r.only_with or buffers[r.only_with].present)
+        Buffer(
+            (1, m * count * r.piece_bytes // 4),
+            "fp32",
+            (0, 1),
+            not r.only_with or buffers[r.only_with].present,
+        )
         for r, count in zip(plan.regions, pieces, strict=True)
     ]
 
@@ -62,7 +67,9 @@ def launch(tile, program, shape, buffers):
             return (regions if arg.kind == "region" else pieces)[arg.value]
         if arg.kind.endswith("stride"):
             return buffers[arg.value].strides[arg.kind == "col_stride"]
-        return {"m": m, "n": n, "k": k, "band": tile.band, "null": 0}.get(arg.kind, buffers[arg.value])
+        return {"m": m, "n": n, "k": k, "band": tile.band, "null": 0}.get(
+            arg.kind, buffers[arg.value]
+        )
 
     for job, step in plan.steps:
         if not step.only_with or buffers[step.only_with].present:

@@ -9,10 +9,11 @@ import sys
 import pytest
 from support import ROOT, nvidia_folder, run, write_spec
 
-from aotgemm import builder
 from aotgemm.builder import build
 from aotgemm.compile import objects, pool
 from aotgemm.errors import AotgemmError
+from aotgemm.plan.variants import plan
+from aotgemm.spec.resolve import read_spec
 
 
 def contents(folder):
@@ -108,8 +109,10 @@ def test_shared_memory_is_checked_again_after_the_compile(tmp_path, monkeypatch)
 def test_every_cubin_is_what_the_manifest_says(sample):
     """NVIDIA's own tool is the witness: for the architecture, toolchain and parameters."""
     seen = set()
-    variants = {(v.op.name, v.tile.name, f"sm_{v.arch}"): v for v in builder.plan(
-        builder.read_spec(ROOT / "tests" / "sample.yaml"))}  # fmt: skip
+    variants = {
+        (v.op.name, v.tile.name, f"sm_{v.arch}"): v
+        for v in plan(read_spec(ROOT / "tests" / "sample.yaml"))
+    }
     for op in json.loads((sample / "manifest.json").read_text())["ops"]:
         for algo in op["algos"]:
             for entry in algo["variants"]:

@@ -42,7 +42,9 @@ def test_eight_threads_make_the_first_call(tmp_path, monkeypatch, sanitizer):
     build(ROOT / "specs" / "tiny.yaml", tmp_path / "tiny")
     compile_standin(tmp_path / "libcuda.so.1", *flags)
     libraries = link_flags(tmp_path / "libcuda.so.1", (tmp_path / "tiny", "tiny"))
-    run("cc", *STRICT, *flags, C_SOURCES / "threads.c", *libraries, "-pthread", "-o", tmp_path / "a")
+    run(
+        "cc", *STRICT, *flags, C_SOURCES / "threads.c", *libraries, "-pthread", "-o", tmp_path / "a"
+    )
     # Older sanitizers cannot cope with the address randomisation of newer kernels.
     done = run("setarch", "-R", tmp_path / "a")
     assert (done.stdout, done.stderr) == ("loads 2 launches 800 violations 0 unloaded 0\n", "")

@@ -50,7 +50,14 @@ def test_the_structs_match_the_manifest(driverless, sample):
     assert sizes == [32, 32, 152, 16]
     ops = {op["name"]: op for op in json.loads((sample / "manifest.json").read_text())["ops"]}
     fields = [(field["name"], field["offset"]) for field in ops["sample_mixed_fp16"]["params"]]
-    assert fields == [("alpha", 0), ("bias", 8), ("up_bias", 40), ("up", 72), ("beta", 104), ("c", 112)]
+    assert fields == [
+        ("alpha", 0),
+        ("bias", 8),
+        ("up_bias", 40),
+        ("up", 72),
+        ("beta", 104),
+        ("c", 112),
+    ]
     assert [ffi.offsetof("sample_mixed_fp16_params", name) for name, _ in fields] == [
         offset for _, offset in fields
     ]

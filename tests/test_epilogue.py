@@ -28,13 +28,22 @@ def program_of(tmp_path, steps):
     [
         ("[bias, swiglu]", "bias:bf16 up_bias:bf16 up:bf16"),
         ("[swiglu, bias]", "up:bf16 bias:bf16"),
-        ("[rms_scale, add_c, store, geglu]", "sumsq:fp32 eps:fp32 beta:fp32 c:bf16 up_c:bf16 aux:bf16 up_aux:bf16 up:bf16"),
+        (
+            "[rms_scale, add_c, store, geglu]",
+            "sumsq:fp32 eps:fp32 beta:fp32 c:bf16 up_c:bf16 aux:bf16 up_aux:bf16 up:bf16",
+        ),
         ("[bias, {step: bias, as: b2, dtype: fp32}]", "bias:bf16 b2:fp32"),
         ("[{step: add_c, as: z}, {step: glu, as: w3}]", "z_beta:fp32 z_c:bf16 up_z_c:bf16 w3:bf16"),
-        ("[{gate: gate * up + s + r, operands: {s: device_scalar, r: per_row}}]", "up:bf16 s:fp32 r:fp32"),
-        ("[residual, store, row_sumsq, col_scale]", "residual:bf16 aux:bf16 row_sumsq:fp32 col_scale:bf16"),
+        (
+            "[{gate: gate * up + s + r, operands: {s: device_scalar, r: per_row}}]",
+            "up:bf16 s:fp32 r:fp32",
+        ),
+        (
+            "[residual, store, row_sumsq, col_scale]",
+            "residual:bf16 aux:bf16 row_sumsq:fp32 col_scale:bf16",
+        ),
     ],
-)  # fmt: skip
+)
 def test_params_fields(tmp_path, steps, fields):
     operands = program_of(tmp_path, steps).operands[3:]
     assert " ".join(f"{operand.name}:{operand.dtype}" for operand in operands) == fields
@@ -120,7 +129,9 @@ formulas = st.recursive(
     lambda inner: st.one_of(
         st.tuples(inner, st.sampled_from("+-*"), inner).map(" ".join),
         st.tuples(st.sampled_from(["-", "abs", ""]), inner).map(lambda p: f"{p[0]}({p[1]})"),
-        st.tuples(st.sampled_from(["min", "max"]), inner, inner).map(lambda p: "{}({}, {})".format(*p)),
+        st.tuples(st.sampled_from(["min", "max"]), inner, inner).map(
+            lambda p: "{}({}, {})".format(*p)
+        ),
     ),
     max_leaves=10,
 )

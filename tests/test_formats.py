@@ -52,7 +52,9 @@ gpus = st.from_regex(r"[A-Za-z0-9][A-Za-z0-9 ()-]{0,30}", fullmatch=True)
 )
 def test_a_header_round_trips(header, tmp_path, tuned, shapes, form):
     read = read_header(header)
-    changed = Header(replace(read.op, shapes=tuple(shapes)), replace(read.variant, tuned=tuple(tuned)))
+    changed = Header(
+        replace(read.op, shapes=tuple(shapes)), replace(read.variant, tuned=tuple(tuned))
+    )
     encoding, newline, indent = form
     text = header_text(changed, "0" * 8).replace("// ", f"{indent}// ")
     (tmp_path / "a.h").write_text(text, encoding, newline=newline)
@@ -80,7 +82,9 @@ def test_a_bad_header_is_named_with_its_line(header, tmp_path, old, new, message
     assert str(caught.value).startswith(f"{tmp_path / 'a.h'}:{message}")
 
 
-ENTRY = Entry("NVIDIA H100", 90, "t_linear_bf16", 64, 64, 1, False, "cute_64x48x128_s7_c1x1_w4", 2.5)
+ENTRY = Entry(
+    "NVIDIA H100", 90, "t_linear_bf16", 64, 64, 1, False, "cute_64x48x128_s7_c1x1_w4", 2.5
+)
 
 
 def test_tuning_files_merge_by_concatenation(tmp_path):

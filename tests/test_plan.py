@@ -50,7 +50,9 @@ def test_the_space_has_the_large_tiles(gated):
         assert (swapped in have) == (not gated)
 
 
-@pytest.mark.parametrize("name", ["cute_128x128x64", "cute_128x128x64_s4_c1x1_w8", "triton_0x16x16_s2_w4"])
+@pytest.mark.parametrize(
+    "name", ["cute_128x128x64", "cute_128x128x64_s4_c1x1_w8", "triton_0x16x16_s2_w4"]
+)
 def test_a_name_has_one_spelling(name):
     with pytest.raises(TileError):
         parse_name(name)
@@ -67,7 +69,7 @@ def test_an_epilogues_buffers_cost_stages(tmp_path):
     path = write_spec(tmp_path, tiles="[{backend: cute, m: 128, n: 192}]", epilogues=epilogues)
     plain, crowded = (Geometry(v.tile, v.op.program) for v in plan(read_spec(path)) if v.work.tma)
     assert (plain.tile.stages, crowded.tile.stages) == (5, 4)
-    assert plain.shared_bytes == 5 * 320 * 128 + 2 * 2 * 64 * 32 * 2 + (2 * 5 + 4) * 8
+    assert plain.shared_bytes == 5 * 320 * 128 + 2 * 2 * 64 * 32 * 2 + 2 * 5 * 8
 
 
 def test_the_llm_spec_has_both_back_ends_and_ends_each_op_with_the_fallback():
@@ -98,7 +100,9 @@ def test_costs_are_finite_and_never_beat_the_hardware(m, n, k, static):
 def test_the_model_sees_waves_and_the_epilogue():
     tile = parse_name("cute_128x256x64_s4_c1x1")
     work = work_of(tile, program(), 90)
-    full, one_more = costs([work], 90, [(128 * 12, 256 * 11, 4096), (128 * 12, 256 * 11 + 1, 4096)], False)[0]
+    full, one_more = costs(
+        [work], 90, [(128 * 12, 256 * 11, 4096), (128 * 12, 256 * 11 + 1, 4096)], False
+    )[0]
     assert one_more > 1.5 * full
     works = [work, replace(work, operations=30), replace(work, matrix_bytes=6)]
     plain, *fused = costs(works, 90, [(4096, 4096, 512)], False)[:, 0]
@@ -107,7 +111,9 @@ def test_the_model_sees_waves_and_the_epilogue():
 
 def test_python_and_c_list_the_same_fields():
     runtime = ROOT / "templates" / "runtime"
-    work = re.search(r"typedef struct \{(.*?)\} aot_work", (runtime / "cost.h").read_text(), re.S)[1]
+    work = re.search(r"typedef struct \{(.*?)\} aot_work", (runtime / "cost.h").read_text(), re.S)[
+        1
+    ]
     assert re.findall(r"(\w+)[,;]", work) == [field.name for field in fields(Work)]
     kinds = re.findall(r"AOT_ARG_(\w+)", (runtime / "tables.h").read_text())
     assert [kind.lower() for kind in kinds] == list(ARG_LAYOUTS)

@@ -34,7 +34,10 @@ def failure(path):
 )
 def test_other_spellings_mean_the_same(tmp_path, keys):
     def variants(**keys):
-        return [(v.op.name, v.tile, v.arch, v.op.program) for v in plan(read_spec(write_spec(tmp_path, **keys)))]
+        return [
+            (v.op.name, v.tile, v.arch, v.op.program)
+            for v in plan(read_spec(write_spec(tmp_path, **keys)))
+        ]
 
     assert variants(**keys) == variants()
 
@@ -61,7 +64,10 @@ def test_as_editors_save_it(tmp_path, encoding, newline):
         ({"dtypes": "[bf61]"}, "3: unknown dtype 'bf61'; did you mean 'bf16'?"),
         ({"dtypes": "[int8]"}, "3: dtype 'int8' is not supported yet"),
         ({"dtypes": "[{name: x, a: fp16, w: bf16}]"}, "3: mixed types"),
-        ({"dtypes": "[{name: x, a: fp16, w: fp16, scaling: {a: none, w: row}}]"}, "3: scaling 'row' is not supported yet"),
+        (
+            {"dtypes": "[{name: x, a: fp16, w: fp16, scaling: {a: none, w: row}}]"},
+            "3: scaling 'row' is not supported yet",
+        ),
         ({"dtypes": "[fp16, float16]"}, "5: the C name t_linear_fp16 is already taken"),
         ({"tiles": "fast"}, "4: unknown set of tiles 'fast'"),
         ({"tiles": "[128x128]"}, "4: a tile is MxNxK"),
@@ -73,12 +79,18 @@ def test_as_editors_save_it(tmp_path, encoding, newline):
         ({"tiles": "[{backend: cute, m: 48, n: 64}]"}, "m must be a multiple of 128"),
         ({"tiles": "[{backend: cute, m: 64, n: 64, split_k: 9}]"}, "at most 8 blocks"),
         ({"tiles": "[{backend: cute, m: 64, n: 64}]", "archs": "[80]"}, "only for sm_90"),
-        ({"tiles": "[{backend: cute, m: 64, n: 64}]", "archs": "[80, 90]", "fallback": "false"}, "no tile for sm_80"),
+        (
+            {"tiles": "[{backend: cute, m: 64, n: 64}]", "archs": "[80, 90]", "fallback": "false"},
+            "no tile for sm_80",
+        ),
         ({"epilogues": "{}"}, "5: epilogues cannot be empty"),
         ({"epilogues": "{e: [gelu_tan]}"}, "5: unknown step 'gelu_tan'; did you mean 'gelu_tanh'?"),
         ({"epilogues": "{e: [], e: []}"}, "5: the key 'e' is given twice"),
         ({"epilogues": "{e: [bias}"}, "5: while parsing a flow sequence"),
-        ({"epilogues": "{last: []}", "dtypes": "[{name: error, a: fp16, w: fp16}]"}, "t_last_error is already taken by the library"),
+        (
+            {"epilogues": "{last: []}", "dtypes": "[{name: error, a: fp16, w: fp16}]"},
+            "t_last_error is already taken by the library",
+        ),
         ({"shapes": "[{n: 0, k: 8}]"}, "6: n: input should be greater than or equal to 1"),
         ({"shapes": "[{n: 8, k: 8, epilogues: [lineer]}]"}, "6: unknown epilogue 'lineer'"),
         ({"layouts": "[mk_kn]"}, "6: layout 'mk_kn' is not supported yet"),
@@ -90,7 +102,7 @@ def test_as_editors_save_it(tmp_path, encoding, newline):
         ({"groups": "[{name: other}]"}, "6: unknown key 'name'"),
         ({"shapes": "!!python/object/apply:os.system [x]"}, "6: a spec cannot have YAML tags"),
     ],
-)  # fmt: skip
+)
 def test_a_bad_spec_is_explained(tmp_path, keys, message):
     assert message in failure(write_spec(tmp_path, **keys))
 
@@ -131,7 +143,8 @@ def test_groups_inherit_and_shapes_find_their_ops(tmp_path):
         tmp_path,
         archs="[80, 90]",
         epilogues="{linear: [], gated: [swiglu], other: [relu]}",
-        shapes="[{n: 8, k: 16, m: [1, 2], epilogues: [linear]}, {n: 24, k: 8, m: 3, epilogues: [gated, b]}]",
+        shapes="[{n: 8, k: 16, m: [1, 2], epilogues: [linear]},"
+        " {n: 24, k: 8, m: 3, epilogues: [gated, b]}]",
         groups="[{dtypes: [fp16], archs: [90], fallback: false, epilogues: {b: [bias]}}]",
     )
     assert [(op.name, op.archs, op.fallback, op.shapes) for op in read_spec(path).ops] == [
@@ -143,10 +156,16 @@ def test_groups_inherit_and_shapes_find_their_ops(tmp_path):
 
 
 SAMPLE = (ROOT / "tests" / "sample.yaml").read_text()
-junk = st.sampled_from([*"[]{}:,-#&*!|>'\"%\n\t\\?0 ", "null", "1e9", "-1", "\u2028", "<<", "{a: b}"])
+junk = st.sampled_from(
+    [*"[]{}:,-#&*!|>'\"%\n\t\\?0 ", "null", "1e9", "-1", "\u2028", "<<", "{a: b}"]
+)
 
 
-@given(st.lists(st.tuples(st.integers(0, len(SAMPLE)), st.integers(0, 8), junk), min_size=1, max_size=3))
+@given(
+    st.lists(
+        st.tuples(st.integers(0, len(SAMPLE)), st.integers(0, 8), junk), min_size=1, max_size=3
+    )
+)
 def test_a_damaged_spec_never_gives_a_traceback(tmp_path, edits):
     text, path = SAMPLE, tmp_path / "spec.yaml"
     for start, length, replacement in edits:

@@ -65,7 +65,9 @@ def _environment(scratch: Path) -> dict[str, str]:
     prefixes = ("TRITON_", "CUTE_", "CUTLASS_", "MLIR_", "LLVM_", "PTXAS_", "DISABLE_", "NVPTX_")
     kept = {key: value for key, value in os.environ.items() if not key.startswith(prefixes)}
     return kept | {
-        "PYTHONPATH": os.pathsep.join(dict.fromkeys([*filter(None, sys.path), str(PACKAGE.parent)])),
+        "PYTHONPATH": os.pathsep.join(
+            dict.fromkeys([*filter(None, sys.path), str(PACKAGE.parent)])
+        ),
         "CUDA_VISIBLE_DEVICES": "",
         "OPENBLAS_NUM_THREADS": "1",
         "TMPDIR": str(scratch),

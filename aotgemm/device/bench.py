@@ -64,13 +64,13 @@ def measure(op: Op, shape: Shape, flags: int, best_algo: bool = False) -> Row:
     graphs = {
         "ours": contest.ours(AUTO, flags),
         "first": suggestions[0],
-        "best": suggestions[contest.fastest(dict(enumerate(suggestions)), 2)[0]],
+        "best": suggestions[contest.fastest(dict(enumerate(suggestions)), 2)],
     }
     best = None
     if best_algo:
         fitting = [a.id for a in op.algos_for(gpu().arch) if case.prepare(a.id) is not None]
         own = {algo: contest.ours(algo, flags) for algo in fitting}
-        best = contest.fastest(own, 5)[0]
+        best = contest.fastest(own, 5)
         graphs["best_algo"] = own[best]
     times = contest.race(graphs, ROUNDS)
     return Row(

@@ -59,7 +59,9 @@ def _print_op(console: Console, rows: list[Row]) -> None:
         f"{geometric_mean(row.peer_best_us / row.us for row in rows):.3f} to cuBLASLt's best"
     )
     if losses := [row.us / row.best_algo_us for row in rows if row.best_algo_us]:
-        console.print(f"the default call takes {geometric_mean(losses):.3f} of our best algo's time")
+        console.print(
+            f"the default call takes {geometric_mean(losses):.3f} of our best algo's time"
+        )
 
 
 def draw(results: Results, path: Path) -> None:

@@ -21,7 +21,9 @@ class Selection:
         for pattern in self.ops:
             if not any(fnmatchcase(name, pattern) for name in built):
                 raise InputError(unknown("op", pattern, built))
-        wanted = [op for op in built.values() if any(fnmatchcase(op.name, p) for p in self.ops or "*")]
+        wanted = [
+            op for op in built.values() if any(fnmatchcase(op.name, p) for p in self.ops or "*")
+        ]
         usable = [op for op in wanted if op.algos_for(gpu().arch)]
         if not usable:
             raise AotgemmError(f"no op was built for {gpu().name} (sm_{gpu().arch})")

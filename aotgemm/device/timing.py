@@ -108,9 +108,11 @@ class Contest:
             device.call("cuEventDestroy_v2", end)
         return {key: statistics.median(own) for key, own in times.items()}
 
-    def fastest(self, graphs: Mapping[K, Any], rounds: int) -> tuple[K, float]:
-        """A quick heat, then `rounds` for the three that lead it."""
+    def leaders(self, graphs: Mapping[K, Any]) -> list[K]:
+        """The few that lead a quick heat."""
         heat = self.race(graphs, 3 if len(graphs) <= 16 else 1)
-        leaders = sorted(heat, key=heat.__getitem__)[: max(3, len(graphs) // 8)]
-        final = self.race({key: graphs[key] for key in leaders}, rounds)
-        return min(final.items(), key=lambda item: item[1])
+        return sorted(heat, key=heat.__getitem__)[: max(3, len(graphs) // 8)]
+
+    def fastest(self, graphs: Mapping[K, Any], rounds: int) -> K:
+        final = self.race({key: graphs[key] for key in self.leaders(graphs)}, rounds)
+        return min(final, key=final.__getitem__)

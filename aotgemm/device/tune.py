@@ -13,6 +13,7 @@ from aotgemm.errors import AotgemmError
 from aotgemm.tuning import Entry, read_tuning, write_tuning
 
 ROUNDS = 9
+MARGIN = 0.01  # by which an algo must beat the present choice; less is mostly noise
 
 
 def run(selection: Selection, output: Path, every_algo: bool) -> None:
@@ -41,19 +42,22 @@ def candidates(op: Op, shape: Shape, every_algo: bool) -> list[Algo]:
 
 def _tune(case: Case, algos: list[Algo], wrong: list[str]) -> list[Entry]:
     op, (m, n, k) = case.op, case.shape
-    modes = (0, STATIC_WEIGHTS)
-    defaults = [case.prepare(AUTO, flags) for flags in modes]
+    defaults = {flags: case.prepare(AUTO, flags) for flags in (0, STATIC_WEIGHTS)}
+    wanted = {algo.id for algo in algos} | {a for a in defaults.values() if a is not None}
     right = []
-    for algo in dict.fromkeys([*(algo.id for algo in algos), *defaults]):
-        results = [None if algo is None else case.check(algo, flags) for flags in modes]
-        wrong += [f"{case} {op.algos[algo or 0].name}: {f[0]}" for f in results if f]
-        if algo is not None and results == [[], []]:
+    for algo in sorted(wanted):
+        results = [case.check(algo, flags) for flags in defaults]
+        wrong += [f"{case} {op.algos[algo].name}: {faults[0]}" for faults in results if faults]
+        if results == [[], []]:
             right.append(algo)
     if not right:
         return []
     contest, entries = Contest(case), []
-    for flags in modes:
-        algo, us = contest.fastest({algo: contest.ours(algo, flags) for algo in right}, ROUNDS)
-        arch, name = op.arch_for(gpu().arch) or 0, op.algos[algo].name
-        entries.append(Entry(gpu().name, arch, op.name, n, k, m, bool(flags), name, round(us, 2)))
+    for flags, default in defaults.items():
+        graphs = {algo: contest.ours(algo, flags) for algo in right}
+        finalists = {*contest.leaders(graphs), *({default} & graphs.keys())}
+        times = contest.race({a: graph for a, graph in graphs.items() if a in finalists}, ROUNDS)
+        best = min(times, key=lambda algo: times[algo] * (1 if algo == default else 1 + MARGIN))
+        arch, name, us = op.arch_for(gpu().arch) or 0, op.algos[best].name, round(times[best], 2)
+        entries.append(Entry(gpu().name, arch, op.name, n, k, m, bool(flags), name, us))
     return entries

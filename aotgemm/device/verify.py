@@ -27,9 +27,7 @@ RAGGED: tuple[tuple[Shape, Layout], ...] = (
 )
 
 
-def faults(
-    op: Op, cases: Sequence[tuple[Shape, Layout]], checked: Counter[str]
-) -> Iterator[str]:
+def faults(op: Op, cases: Sequence[tuple[Shape, Layout]], checked: Counter[str]) -> Iterator[str]:
     """Yields a line for each wrong result, and counts each algo's cases in `checked`."""
     algos = {algo.id: algo.name for algo in op.algos_for(gpu().arch)} | {AUTO: "AUTO"}
     for number, (shape, layout) in enumerate(cases):

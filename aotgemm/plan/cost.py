@@ -57,7 +57,7 @@ def work_of(tile: Tile, program: Program, arch: int) -> Work:
 
 
 @cache
-def _model() -> ctypes.CDLL:
+def model() -> ctypes.CDLL:
     with tempfile.TemporaryDirectory() as folder:
         library = Path(folder) / "cost.so"
         cc(*C_FLAGS, "-shared", TEMPLATES / "cost_table.c", "-o", library)
@@ -79,5 +79,5 @@ def costs(
         np.array([(*shape, static_weights) for shape in shapes], np.int64),
         table,
     )
-    _model().cost_table(*table.shape, *(ctypes.c_void_p(array.ctypes.data) for array in arrays))
+    model().cost_table(*table.shape, *(ctypes.c_void_p(array.ctypes.data) for array in arrays))
     return table

@@ -18,6 +18,7 @@ SHARED_PER_SM = 233472
 SHARED_RESERVED = 1024  # by the driver, for each block
 MAX_STAGES = 16
 BUFFERS = 2  # for each matrix that the epilogue moves with TMA
+MOST_INPUT_BUFFERS = 4
 
 
 class Box(NamedTuple):
@@ -89,6 +90,19 @@ class Geometry:
             16,
         )
 
+    @cached_property
+    def input_buffers(self) -> int:
+        """With room to spare, more of a matrix operand is there when the main loop ends."""
+        if not set(self.staged) & set(self.program.slots("matrix", output=False)):
+            return 0
+        sub_tiles = self.out_blocks * self.own_cols // self.sub_cols
+        counts = range(min(sub_tiles, MOST_INPUT_BUFFERS), BUFFERS, -1)
+        budget = shared_budget(self.resident)
+        return next((n for n in counts if self._bytes(self.sub_cols, n) <= budget), BUFFERS)
+
+    def buffers(self, slot: int) -> int:
+        return BUFFERS if self.program.operands[slot].output else self.input_buffers
+
     def buffer_bytes(self, slot: int, sub_cols: int) -> int:
         return 64 * sub_cols * self.program.operands[slot].size
 
@@ -104,16 +118,25 @@ class Geometry:
 
     # Shared memory holds the ring, then each warpgroup's buffers, its vectors, and the barriers.
 
-    def group_buffer_bytes(self, sub_cols: int) -> int:
-        return BUFFERS * sum(self.buffer_bytes(slot, sub_cols) for slot in self.staged)
+    @property
+    def group_buffer_bytes(self) -> int:
+        return self._buffers_bytes(self.sub_cols, self.input_buffers)
+
+    def _buffers_bytes(self, sub_cols: int, input_buffers: int) -> int:
+        return sum(
+            self.buffer_bytes(slot, sub_cols)
+            * (BUFFERS if self.program.operands[slot].output else input_buffers)
+            for slot in self.staged
+        )
 
     @property
     def group_vector_bytes(self) -> int:
         return len(self.col_vectors) * self.own_cols * 4
 
-    def _bytes(self, sub_cols: int) -> int:
-        group = self.group_buffer_bytes(sub_cols) + self.group_vector_bytes + BUFFERS * 8
-        return self.ring_bytes + self.groups * group + 2 * self.tile.stages * 8
+    def _bytes(self, sub_cols: int, input_buffers: int = BUFFERS) -> int:
+        group = self._buffers_bytes(sub_cols, input_buffers) + self.group_vector_bytes
+        barriers = 2 * self.tile.stages + self.groups * input_buffers
+        return self.ring_bytes + self.groups * group + barriers * 8
 
     @property
     def least_shared_bytes(self) -> int:
@@ -121,7 +144,7 @@ class Geometry:
 
     @property
     def shared_bytes(self) -> int:
-        return self._bytes(self.sub_cols)
+        return self._bytes(self.sub_cols, self.input_buffers)
 
     @cached_property
     def resident(self) -> int:

@@ -18,7 +18,7 @@ _NARROW = {
     128: (48, 64, 80, 96, 112, 128, 144, 160, 176, 192),
     192: (96, 128, 160),
 }
-_NARROW_SWAPPED = {64: (48, 80, 96), 128: (80, 96, 112, 144, 176, 208)}
+_NARROW_SWAPPED = {64: (48, 80, 96, 112), 128: (80, 96, 112, 144, 176, 208)}
 
 _PAIRS = ((2, 1), (1, 2))
 _SWIZZLE = 8
@@ -73,11 +73,15 @@ def _middle(program: Program) -> Iterator[Draft]:
     """Sizes in fine steps, so that some tile fills the SMs in one wave."""
     for cluster in ((1, 1), *_PAIRS):
         for m, widths in _NARROW.items():
-            if m > 64 or cluster != (1, 2):
-                yield from ((_cute(m, n, cluster), 1) for n in widths)
+            yield from (
+                (_cute(m, n, cluster), 1) for n in widths if m + n > 128 or cluster != (1, 2)
+            )
         for n, heights in _NARROW_SWAPPED.items():
             if _swaps(program) and cluster != (1, 2):
                 yield from ((replace(_cute(m, n, cluster), swap_ab=True), 1) for m in heights)
+    for m, n in ((64, 64), (64, 128), (128, 64), (128, 96)):
+        yield _cute(m, n, (2, 2)), 1
+    yield _cute(128, 128, (1, 2), split_k=2), 1
     splits = (((1, 1), 2), ((1, 1), 3), ((1, 1), 4), ((2, 1), 2))
     for m, n, (cluster, split) in product((64, 128), (32, 64, 96, 128), splits):
         yield _cute(m, n, cluster, split), 1

@@ -71,7 +71,9 @@ def _algos(op: Op) -> list[tuple[Tile, int]]:
         own = [
             (tile, arch)
             for arch in op.archs
-            for tile in choose_tiles(op.program, arch, op.shapes, [t for t, a in tuned if a == arch])
+            for tile in choose_tiles(
+                op.program, arch, op.shapes, [t for t, a in tuned if a == arch]
+            )
         ]
     else:
         own = [pair for entry in op.tiles for pair in _listed(entry, op)]

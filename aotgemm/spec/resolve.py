@@ -10,9 +10,9 @@ from aotgemm.epilogue.compose import StepError, compose
 from aotgemm.epilogue.program import Kind, Program
 from aotgemm.epilogue.steps import STEPS, Step, Use
 from aotgemm.errors import unknown
+from aotgemm.names import library_symbols, op_symbols, reserved
 from aotgemm.spec.document import Document, Place
 from aotgemm.spec.model import ListedTile, Op, Spec
-from aotgemm.names import library_symbols, op_symbols, reserved
 from aotgemm.spec.schema import BadKeyError, DtypeEntry, Group, SpecFile, StepEntry
 from aotgemm.tuning import Entry, read_tuning
 
@@ -115,7 +115,10 @@ class _Group:
                 name = f"{self.library}_{epilogue}_{dtype.name}"
                 own = tuple(entry for entry in tuned if entry.op == name and entry.arch in archs)
                 program, where = self._program(epilogue, dtype), self.document.where(place)
-                yield Op(name, index, program, archs, tiles, shapes, keys.fallback, own, where), place
+                yield (
+                    Op(name, index, program, archs, tiles, shapes, keys.fallback, own, where),
+                    place,
+                )
                 index += 1
 
     def _shapes(self, epilogue: str) -> tuple[tuple[int, int, int], ...]:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import (
     AfterValidator,
@@ -19,8 +19,8 @@ from aotgemm.archs import ARCHS
 from aotgemm.dtypes import ALIASES, SIZES, Dtype
 from aotgemm.epilogue.steps import STEPS
 from aotgemm.errors import unknown
-from aotgemm.plan.tile import Backend
 from aotgemm.names import check_name
+from aotgemm.plan.tile import Backend
 
 MAX_SIZE = 2**31 - 2**16
 
@@ -159,7 +159,7 @@ class StepEntry(Section):
     step: Annotated[str, _choice("step", STEPS)] | None = None
     expr: str | None = None
     gate: str | None = None
-    operands: dict[Name, Annotated[OperandKind, _choice("kind", OperandKind.__args__)]] = {}  # type: ignore[attr-defined]
+    operands: dict[Name, Annotated[OperandKind, _choice("kind", get_args(OperandKind))]] = {}
     rename: Name | None = Field(None, alias="as")
     dtype: AnyType | None = None
     optional: bool = False

@@ -7,6 +7,7 @@ typedef struct {
     int ordinal, arch, shared_bytes;
     aot_machine machine;
     char name[96];
+    _Atomic(void *) whole_context; /* the last one that was seen to have all the SMs */
 } aot_device;
 
 typedef struct {
@@ -52,12 +53,15 @@ static aotgemm_status aot_find_device(void *handle, aot_context *context) {
     }
     context->device = device;
     context->machine = device->machine;
+    if (atomic_load_explicit(&device->whole_context, memory_order_relaxed) == handle)
+        return AOTGEMM_OK;
     /* Only speed depends on this, so a driver that will not say is no failure. */
     aot_resource resource = {0};
     if (aot_cuda.cuCtxGetDevResource
         && !aot_cuda.cuCtxGetDevResource(handle, &resource, AOT_CU_RESOURCE_SM)
         && resource.sm_count)
         context->machine.sms = (int)resource.sm_count;
+    if (context->machine.sms == device->machine.sms) device->whole_context = handle;
     return AOTGEMM_OK;
 }
 

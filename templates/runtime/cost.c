@@ -11,8 +11,8 @@
 /* Times are nanoseconds on an H100. benchmarks/fit_cost.py fits these numbers. */
 AOT_RATES_LINKAGE struct {
     float multiply;        /* a slab, for one element of a tile */
-    float hot_clock;       /* the share that it grows by when all SMs draw power */
-    float hot_traffic;     /* and for each row that it receives, over the tile's elements */
+    float hot_receive;     /* the share that it grows by, as traffic costs power and so clock: */
+    float hot_l2;          /* for each row received, or read from L2, over the tile's elements */
     float shallow_ring;    /* and the share, over the stages squared, lost to a late refill */
     float receive;         /* one row of a slab, into an SM */
     float issue;           /* one turn of the main loop */
@@ -41,36 +41,36 @@ AOT_RATES_LINKAGE struct {
     float triton_launch;
     float triton_split;
 } aot_rates = {
-    .multiply = 0.0169f,
-    .hot_clock = 0.00599f,
-    .hot_traffic = 11.2f,
-    .shallow_ring = 1.19f,
-    .receive = 0.924f,
-    .issue = 216.0f,
-    .latency = 1080.0f,
-    .crowding = 0.508f,
-    .l2_activations = 0.00719f,
-    .l2_weights = 0.0104f,
-    .l2_pending = 0.0519f,
-    .dram_share = 0.952f,
-    .dram_output = 0.785f,
-    .few_blocks = 0.195f,
+    .multiply = 0.0159f,
+    .hot_receive = 11.7f,
+    .hot_l2 = 22.7f,
+    .shallow_ring = 0.647f,
+    .receive = 0.484f,
+    .issue = 211.0f,
+    .latency = 1160.0f,
+    .crowding = 0.692f,
+    .l2_activations = 0.00921f,
+    .l2_weights = 0.00632f,
+    .l2_pending = 0.0721f,
+    .dram_share = 0.931f,
+    .dram_output = 0.894f,
+    .few_blocks = 0.181f,
     .uneven_pairs = 0.192f,
-    .store = 0.0657f,
-    .store_direct = 0.0819f,
-    .store_operation = 0.00533f,
-    .store_operand = 0.00873f,
-    .sub_tile = 82.4f,
-    .sub_tile_operand = 41.0f,
-    .pingpong_tail = 1.25f,
-    .split = 934.0f,
-    .split_sum = 0.129f,
-    .launch = 926.0f,
-    .multicast = 29.2f,
-    .prefetch = 0.064f,
-    .triton = 1.21f,
-    .triton_launch = 1420.0f,
-    .triton_split = 2180.0f,
+    .store = 0.0717f,
+    .store_direct = 0.108f,
+    .store_operation = 0.00255f,
+    .store_operand = 0.00662f,
+    .sub_tile = 95.1f,
+    .sub_tile_operand = 61.9f,
+    .pingpong_tail = 1.08f,
+    .split = 1060.0f,
+    .split_sum = 0.0879f,
+    .launch = 734.0f,
+    .multicast = 231.0f,
+    .prefetch = 0.058f,
+    .triton = 1.13f,
+    .triton_launch = 1450.0f,
+    .triton_split = 2230.0f,
 };
 
 enum { AOT_SLAB_BYTES = 128, AOT_FALLBACK_FACTOR = 6 };
@@ -133,7 +133,8 @@ static aot_demand aot_main_loop(const aot_work *w, const aot_machine *gpu,
 static float aot_wave(const aot_work *w, const aot_demand *demand, float blocks, float sms) {
     float load = blocks / sms, busy = aot_min(load, 1), sharing = aot_ceil(load);
     if (sharing < w->resident) sharing += aot_rates.crowding * load / sharing;
-    float heat = aot_rates.hot_clock + aot_rates.hot_traffic * (w->m + w->n) / (w->m * w->n);
+    float heat = (aot_rates.hot_receive * (w->m + w->n)
+                  + aot_rates.hot_l2 * (w->m / w->cluster_n + w->n / w->cluster_m)) / (w->m * w->n);
     float sm = aot_slowest(sharing * demand->multiply * (1 + heat * busy),
                            sharing * demand->receive, demand->wait);
     float dram = blocks * demand->dram * (1 + aot_rates.few_blocks * (1 - busy));
@@ -170,8 +171,10 @@ static float aot_cost(const aot_work *w, const aot_machine *gpu, const aot_shape
     float units_n = aot_ceil_div(s->n, w->n / w->products * w->cluster_n);
     int cluster = w->cluster_m * w->cluster_n * w->split_k;
     float blocks = units_m * units_n * cluster, sms = gpu->sms;
-    /* A cluster stays inside one group of SMs, and the groups' sizes leave some over. */
-    if (w->tma && cluster > 2) sms = (gpu->sms * 10 / 11 + cluster / 2) / cluster * cluster;
+    if (w->tma && cluster > 2) { /* it stays inside a group of 16 SMs, and 1 SM in 11 is in none */
+        int grouped = gpu->sms * 10 / 11;
+        sms = (grouped / 16 * (16 / cluster) + grouped % 16 / cluster) * cluster;
+    }
     if (sms < cluster) sms = cluster;
     float room = sms * w->resident, waves = aot_ceil(blocks / room);
 

@@ -6,7 +6,8 @@ static aotgemm_status aot_encode_map(const aot_call *call, const aot_arg *arg, a
     const aot_value *value = &call->values[arg->value];
     int size = call->op->operands[arg->value].size;
     uint32_t rows = arg->kind == AOT_ARG_EDGE ? (uint32_t)value->rows % arg->box_rows : arg->box_rows;
-    if (!value->data || !rows) { /* the kernel will not use it */
+    bool too_few = value->rows < rows && call->op->operands[arg->value].kind != AOT_MATRIX;
+    if (!value->data || !rows || too_few) { /* the kernel will not use it */
         memset(map, 0, sizeof *map);
         return AOTGEMM_OK;
     }

@@ -17,6 +17,8 @@
 #include "context.c"
 #include "call.c"
 #include "cost.c"
+#include "fit.c"
+#include "memo.c"
 #include "choose.c"
 #include "kernels.c"
 #include "launch.c"

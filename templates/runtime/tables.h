@@ -1,6 +1,7 @@
 /* The dispatch tables' types. aotgemm/description.py explains the fields. */
 
 enum { AOT_MAX_OPERANDS = 32, AOT_MAX_ARGS = 4 * AOT_MAX_OPERANDS, AOT_FIRST_FIELD = 3 };
+enum { AOT_REMEMBERED = 1024 };
 
 typedef enum {
     AOT_ACTIVATION, AOT_WEIGHT, AOT_MATRIX, AOT_PER_ROW, AOT_PER_COL, AOT_DEVICE_SCALAR, AOT_SCALAR
@@ -24,7 +25,7 @@ typedef enum {
 
 typedef struct { aot_arg_kind kind; uint32_t value, box_rows, box_cols; } aot_arg;
 
-/* The only part of the tables that changes. `devices` has a bit for each that may launch it. */
+/* `devices` has a bit for each that may launch it. */
 typedef struct { void *library, *handle; _Atomic uint64_t devices; } aot_loaded;
 
 typedef struct {
@@ -72,4 +73,5 @@ typedef struct {
     const aot_variant *variants;
     const char *const *algo_names;
     const aot_tuned *tuned;
+    _Atomic uint64_t *choices; /* AOT_REMEMBERED of them; see memo.c */
 } aot_op;

@@ -54,12 +54,18 @@ def test_partial_sums_stay_in_fp32_until_the_epilogue(ops):
 @pytest.mark.parametrize("packing", ["separate", "gate first", "up first", "interleaved"])
 def test_gate_and_up_in_each_packing(ops, packing):
     n, k = 96, 64
-    case = Case(ops("cases")["cases_swiglu_fp16"], (5, n, k), given={"a": 1, "w": 1 / k, "up": 2 / k})
+    case = Case(
+        ops("cases")["cases_swiglu_fp16"], (5, n, k), given={"a": 1, "w": 1 / k, "up": 2 / k}
+    )
     if packing != "separate":
-        rows = {"gate first": [1] * n + [2] * n, "up first": [2] * n + [1] * n}.get(packing, [1, 2] * n)
+        rows = {"gate first": [1] * n + [2] * n, "up first": [2] * n + [1] * n}.get(
+            packing, [1, 2] * n
+        )
         both = Matrix((2 * n, k), "fp16").fill(np.array(rows)[:, None] / k)
         for field, value in ((case.problem.w, 1), (case.params.up, 2)):
-            field.data = case.op.library.ffi.cast("void *", both.address + rows.index(value) * k * 2)
+            field.data = case.op.library.ffi.cast(
+                "void *", both.address + rows.index(value) * k * 2
+            )
             field.row_stride = 2 * k if packing == "interleaved" else k
     assert_all(results(case), np.float16(1.4621))
 
@@ -107,7 +113,9 @@ def test_c_may_be_d_itself(ops):
     ],
 )
 def test_row_lse_at_the_extremes(ops, bias, expected):
-    case = Case(ops("cases")["cases_lse_fp16"], (9, 200, 64), given={"a": 0, "bias": bias, "d": None})
+    case = Case(
+        ops("cases")["cases_lse_fp16"], (9, 200, 64), given={"a": 0, "bias": bias, "d": None}
+    )
     assert_all(results(case, slot=4), expected, rtol=3e-7)
 
 
@@ -116,7 +124,9 @@ def test_results_repeat_bit_for_bit(ops):
     for slot in (D, 4):
         first = results(case, slot)
         for _ in range(5):
-            assert all(np.array_equal(first[name], again) for name, again in results(case, slot).items())
+            assert all(
+                np.array_equal(first[name], again) for name, again in results(case, slot).items()
+            )
 
 
 @pytest.mark.parametrize(("name", "slot", "algos"), [("invariant_wide", D, 3), ("lse_fp16", 4, 1)])

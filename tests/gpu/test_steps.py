@@ -33,7 +33,9 @@ def test_an_epilogue_on_both_back_ends(ops, name):
             if case.prepare(algo.id) is None:
                 continue
             case.launch(algo.id)
-            results = {operands[s].name: m.read() for s, m in case.matrices.items() if operands[s].output}
+            results = {
+                operands[s].name: m.read() for s, m in case.matrices.items() if operands[s].output
+            }
             dtypes = {operand.name: operand.dtype for operand in operands}
             independent.assert_close(independent.EPILOGUES[name], values, results, dtypes)
             assert case.faults() == [], (str(case), algo.name)

@@ -8,7 +8,7 @@ from cutlass import Boolean, Int8, Int32, Int64, Numeric
 from aotgemm.backends.cute import ptx
 from aotgemm.backends.cute.flow import divide
 from aotgemm.description import MAP_KINDS, Arg
-from aotgemm.plan.hopper import BUFFERS, Geometry
+from aotgemm.plan.hopper import Geometry
 
 
 class Block:
@@ -34,11 +34,9 @@ class Block:
         # ptxas would read a slow special register for this in each turn of the main loop.
         self.ring = ptx.pinned(Int32(cute.arch.get_dyn_smem(Int8, alignment=1024).toint()))
         self.buffers = self.ring + geometry.ring_bytes
-        buffer_bytes = geometry.group_buffer_bytes(geometry.sub_cols)
-        self.vectors = self.buffers + geometry.groups * buffer_bytes
+        self.vectors = self.buffers + geometry.groups * geometry.group_buffer_bytes
         self.ring_barriers = self.vectors + geometry.groups * geometry.group_vector_bytes
         self.buffer_barriers = self.ring_barriers + 2 * self.tile.stages * 8
-        self.buffer_barrier_count = geometry.groups * BUFFERS
 
     def arg(self, kind: str, value: int = 0) -> Numeric:
         return self._args[kind, value]  # type: ignore[index]

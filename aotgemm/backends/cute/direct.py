@@ -24,7 +24,9 @@ class DirectMatrices:
         pass
 
     def read(self, slot: int, sub: SubTile) -> list[Float32]:
-        bits = [self.early[slot, at] if self.early else self._request(slot, at) for at in sub.elements]
+        bits = [
+            self.early[slot, at] if self.early else self._request(slot, at) for at in sub.elements
+        ]
         return [ptx.from_bits(word, self.block.program.operands[slot].dtype) for word in bits]
 
     def write(self, sub: SubTile, outputs: dict[int, list[Float32]]) -> None:

@@ -44,7 +44,7 @@ def gemm(block: Block) -> None:
 def _set_up(block: Block, pipeline: Pipeline) -> None:
     with when((block.warp == 0) & ptx.elect()):
         pipeline.initialise()
-        for index in range(block.buffer_barrier_count):
+        for index in range(block.geometry.groups * block.geometry.input_buffers):
             ptx.mbarrier_init(block.buffer_barriers + index * 8, 1)
         cute.arch.mbarrier_init_fence()
     with when((block.warp == 1) & ptx.elect()):

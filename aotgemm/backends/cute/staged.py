@@ -1,4 +1,4 @@
-"""Matrix operands and outputs through TMA, by way of two shared buffers for each."""
+"""Matrix operands and outputs through TMA, by way of a few shared buffers for each."""
 
 from collections.abc import Iterator
 
@@ -18,19 +18,19 @@ class StagedMatrices:
         self.block, self.geometry = fragment.block, fragment.block.geometry
         self.operands = self.block.program.operands
         self.inputs = self.block.program.slots("matrix", output=False)
-        self.owns = owns
+        self.owns, self.depth = owns, self.geometry.input_buffers
 
     def request_inputs(self, now: Boolean) -> None:
         if self.inputs:
             with when(now & self.owns), when(self.block.leads_group()):
-                for sub in self.sub_tiles[:BUFFERS]:
+                for sub in self.sub_tiles[: self.depth]:
                     self._request(sub)
                 self._prefetch_the_rest()
 
     def begin(self, sub: SubTile) -> None:
         if self.inputs:
-            uses = len(self.sub_tiles[sub.number % BUFFERS :: BUFFERS])
-            lap = self.tiles_done * uses + sub.number // BUFFERS
+            uses = len(self.sub_tiles[sub.number % self.depth :: self.depth])
+            lap = self.tiles_done * uses + sub.number // self.depth
             ptx.mbarrier_wait(self._barrier(sub), lap & 1)
 
     def read(self, slot: int, sub: SubTile) -> list[Float32]:
@@ -61,8 +61,8 @@ class StagedMatrices:
                     for address, row, col in self._boxes(slot, sub):
                         ptx.tma_store(block.arg("map", slot), row, col, address)
             ptx.tma_commit_stores()
-            if self.inputs and sub.number + BUFFERS < len(self.sub_tiles):
-                self._request(self.sub_tiles[sub.number + BUFFERS])
+            if self.inputs and sub.number + self.depth < len(self.sub_tiles):
+                self._request(self.sub_tiles[sub.number + self.depth])
 
     def _fill(self, slot: int, sub: SubTile, values: list[Float32]) -> None:
         dtype = self.operands[slot].dtype
@@ -70,7 +70,7 @@ class StagedMatrices:
             for at, value in zip(sub.elements, values, strict=True):
                 ptx.store_shared(self._element(slot, sub, at), value)
             return
-        words = [ptx.pack(*values[i : i + 2], dtype) for i in range(0, len(values), 2)]
+        words = [ptx.pack(values[i], values[i + 1], dtype) for i in range(0, len(values), 2)]
         for col in range(0, sub.cols, 16):
             four = words[col // 4 : col // 4 + 4]
             ptx.store_matrices(self._matrices(slot, sub, col), four, self.block.tile.swap_ab)
@@ -90,9 +90,11 @@ class StagedMatrices:
     def _prefetch_the_rest(self) -> None:
         """Brings the sub-tiles that have no buffer yet as far as L2."""
         geometry = self.geometry
-        with loop(BUFFERS, len(self.sub_tiles)) as number:
+        with loop(self.depth, len(self.sub_tiles)) as number:
             block, step = divide(number, geometry.own_cols // geometry.sub_cols)
-            sub = SubTile(0, 0, block * 64 * geometry.sharing, step * geometry.sub_cols, geometry.sub_cols)
+            sub = SubTile(
+                0, 0, block * 64 * geometry.sharing, step * geometry.sub_cols, geometry.sub_cols
+            )
             for slot in self.inputs:
                 with when(self.block.present(slot)):
                     for _, row, col in self._boxes(slot, sub):
@@ -107,20 +109,25 @@ class StagedMatrices:
             yield self._buffer(slot, sub) + offset, row, col + first
 
     def _barrier(self, sub: SubTile) -> Int32:
-        return self.block.buffer_barriers + (self.block.group * BUFFERS + sub.number % BUFFERS) * 8
+        return (
+            self.block.buffer_barriers
+            + (self.block.group * self.depth + sub.number % self.depth) * 8
+        )
 
     def _buffer(self, slot: int, sub: SubTile) -> Int32:
         geometry = self.geometry
         earlier = geometry.staged[: geometry.staged.index(slot)]
-        offset = BUFFERS * sum(geometry.buffer_bytes(other, sub.cols) for other in earlier)
-        offset += sub.number % BUFFERS * geometry.buffer_bytes(slot, sub.cols)
-        return self.block.buffers + self.block.group * geometry.group_buffer_bytes(sub.cols) + offset
+        offset = sum(geometry.buffers(s) * geometry.buffer_bytes(s, sub.cols) for s in earlier)
+        offset += sub.number % geometry.buffers(slot) * geometry.buffer_bytes(slot, sub.cols)
+        return self.block.buffers + self.block.group * geometry.group_buffer_bytes + offset
 
     def _matrices(self, slot: int, sub: SubTile, col: int) -> Int32:
         """This lane's address for ldmatrix and stmatrix, in the 16 columns from `col`."""
         lane, warp_row = self.block.lane, (self.block.warp & 3) * 16
         if self.block.tile.swap_ab:
-            return self._swizzled(slot, sub, warp_row + (lane & 8), col + (lane >> 4) * 8 + (lane & 7))
+            return self._swizzled(
+                slot, sub, warp_row + (lane & 8), col + (lane >> 4) * 8 + (lane & 7)
+            )
         return self._swizzled(slot, sub, warp_row + (lane & 15), col + (lane >> 4) * 8)
 
     def _element(self, slot: int, sub: SubTile, at: Element) -> Int32:

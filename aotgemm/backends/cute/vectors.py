@@ -63,4 +63,6 @@ class Vectors:
         return ptx.from_bits(self.bits[slot, place], self.block.program.operands[slot].dtype)
 
     def _address(self, slot: int, col: Int32) -> Int32:
-        return self.base + (self.geometry.col_vectors.index(slot) * self.geometry.own_cols + col) * 4
+        return (
+            self.base + (self.geometry.col_vectors.index(slot) * self.geometry.own_cols + col) * 4
+        )

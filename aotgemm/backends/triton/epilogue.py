@@ -1,4 +1,4 @@
-"""Runs an op's program on a tile. NODES holds (op, inputs, slot, number), unrolled when compiled."""
+"""Runs an op's program on a tile. NODES holds (op, inputs, slot, number) for each node."""
 
 import triton
 import triton.language as tl
@@ -152,4 +152,5 @@ def run_program(
     place = (rows, cols, tile_n, m, n, k)
     values = ()
     for i in tl.static_range(len(NODES)):
-        values += (_run_node(operands, values, product, up, place, FACTS, NODES[i]),)
+        value = _run_node(operands, values, product, up, place, FACTS, NODES[i])
+        values += (value,)  # type: ignore[assignment]
