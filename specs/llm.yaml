@@ -3,6 +3,7 @@ name: llm
 archs: [sm_80, sm_90]
 dtypes: [bf16, fp16]
 tiles: auto
+tuning: llm.tuning.jsonl
 epilogues:
   linear: []
   bias: [bias]
@@ -13,9 +14,12 @@ epilogues:
   norm_swiglu: [rms_scale, swiglu]
   lse: [row_lse]
 shapes:
-  - {n: 6144, k: 4096, epilogues: [linear, bias]}             # q, k and v
-  - {n: 4096, k: 4096, epilogues: [linear, bias, residual, residual_norm]}   # attention output
-  - {n: 14336, k: 4096, epilogues: [swiglu, norm_swiglu]}   # gate and up, fused
-  - {n: 28672, k: 4096, epilogues: [linear]}                  # gate and up, as one matrix
-  - {n: 4096, k: 14336, epilogues: [linear, residual, residual_norm]}   # down
-  - {n: 128256, k: 4096, m: [1, 16, 64, 256, 2048], epilogues: [linear, lse]}   # head
+  # q, k and v; the attention's output
+  - {n: 6144, k: 4096, epilogues: [linear, bias]}
+  - {n: 4096, k: 4096, epilogues: [linear, bias, residual, residual_norm]}
+  # gate and up, fused or as one matrix; down
+  - {n: 14336, k: 4096, epilogues: [swiglu, norm_swiglu]}
+  - {n: 28672, k: 4096, epilogues: [linear]}
+  - {n: 4096, k: 14336, epilogues: [linear, residual, residual_norm]}
+  # the head
+  - {n: 128256, k: 4096, m: [1, 16, 64, 256, 2048], epilogues: [linear, lse]}

@@ -64,7 +64,7 @@ def choose_tiles(
     least = LEAST_GAIN * work_of(tiles[0], program, arch).operations ** 0.7  # a larger kernel
     chosen = list(range(len(given)))
     best = loss[chosen].min(axis=0, initial=_NO_TILE + 4 * _NO_TILE**2)
-    while len(chosen) < MOST_TILES:
+    while len(chosen) < len(given) + MOST_TILES:
         gains = ((best - np.minimum(best, loss)) * weights).sum(axis=1).round(6)
         if gains.max() < least:
             break
