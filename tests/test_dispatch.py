@@ -97,3 +97,11 @@ def test_a_tuning_file_decides_only_its_own_cases(driver, tmp_path):
     call.problem.flags = 0
     call.point("a", 4098)
     assert "fallback" in chosen(call, driver.stream())
+
+
+def test_auto_keeps_large_clusters_out_of_a_green_context(driver, tmp_path):
+    tiles = "[{backend: cute, m: 16, n: 64, swap_ab: true, split_k: 4}]"
+    build(write_spec(tmp_path, tiles=tiles), tmp_path / "out" / "split")
+    call = Call(driver.open(tmp_path / "out" / "split").ops["t_linear_bf16"], 1, 512, 8192)
+    assert "_k4" in chosen(call, driver.stream(H100))
+    assert "fallback" in chosen(call, driver.stream(GREEN))

@@ -69,7 +69,7 @@ def test_an_epilogues_buffers_cost_stages(tmp_path):
     path = write_spec(tmp_path, tiles="[{backend: cute, m: 128, n: 192}]", epilogues=epilogues)
     plain, crowded = (Geometry(v.tile, v.op.program) for v in plan(read_spec(path)) if v.work.tma)
     assert (plain.tile.stages, crowded.tile.stages) == (5, 4)
-    assert plain.shared_bytes == 5 * 320 * 128 + 2 * 2 * 64 * 32 * 2 + 2 * 5 * 8
+    assert plain.shared_bytes == 5 * 320 * 128 + 2 * 2 * 64 * 32 * 2 + (2 * 5 + 1) * 8
 
 
 def test_the_llm_spec_has_both_back_ends_and_ends_each_op_with_the_fallback():

@@ -126,12 +126,13 @@ LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{i}: &a{i} [{f'*a{i - 1}, ' * 9}]\n" fo
         (b"name: caf\xe9\n", "not UTF-8"),
         (b"name: a\n---\nname: b\n", "single document"),
         (b"archs:\n\t- sm_90\n", "2: "),
+        ("name:\u00a0a\narchs: [90]".encode(), "no-break space"),
         (b"#" * 70000, "at most 65536 bytes"),
         (b"a: " + b"[" * 60000, "nest deeper"),
         (b"a: &a [*a]", "nest deeper"),
         (LAUGHS.encode(), "aliases expand to more than 50000"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_file_that_is_no_spec(tmp_path, content, message):
     (tmp_path / "spec.yaml").write_bytes(content)

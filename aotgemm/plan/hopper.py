@@ -135,7 +135,7 @@ class Geometry:
 
     def _bytes(self, sub_cols: int, input_buffers: int = BUFFERS) -> int:
         group = self._buffers_bytes(sub_cols, input_buffers) + self.group_vector_bytes
-        barriers = 2 * self.tile.stages + self.groups * input_buffers
+        barriers = 2 * self.tile.stages + 1 + self.groups * input_buffers
         return self.ring_bytes + self.groups * group + barriers * 8
 
     @property
@@ -163,7 +163,17 @@ class Geometry:
 
     @property
     def threads(self) -> int:
-        return self.groups * 128 + (128 if self.moves_registers else 32)
+        helpers = 128 if self.moves_registers else 64 if self.keeps_prefetching else 32
+        return self.groups * 128 + helpers
+
+    @property
+    def keeps_prefetching(self) -> bool:
+        """Whether a second warp fetches weights for as long as the producer has to wait.
+
+        Larger tiles are not limited by DRAM, and blocks that share an SM start so early that they
+        would take it from the kernel before.
+        """
+        return self.tile.m <= 64 and self.resident == 1
 
     @property
     def persistent(self) -> bool:
@@ -229,8 +239,8 @@ def with_most_stages(tile: Tile, program: Program, resident: int = 1, most: int 
     shallow.check_shape()
     spare = shared_budget(resident) - shallow.least_shared_bytes
     deep = replace(tile, stages=min(most, 2 + max(0, spare // (shallow.stage_bytes + 16))))
-    if deep.stages < 6 or len(shallow.staged) < 2:
+    if deep.stages < 6 or len(shallow.staged) < 2 or tile.m * tile.n < 128 * 128:
         return deep
-    # An epilogue that moves several matrices gains more from wider sub-tiles than from a stage.
+    # A large epilogue with several matrices gains more from wider sub-tiles than from a stage.
     options = (deep, replace(deep, stages=deep.stages - 1))
     return max(options, key=lambda option: Geometry(option, program).sub_cols)

@@ -20,6 +20,20 @@ _NARROW = {
 }
 _NARROW_SWAPPED = {64: (48, 80, 96, 112), 128: (80, 96, 112, 144, 176, 208)}
 
+# Small tiles are limited by L2, and these read less of it: m, n, cluster, split_k.
+_LARGE_CLUSTERS = (
+    (64, 64, (2, 2), 1),
+    (64, 64, (4, 2), 1),
+    (64, 96, (4, 1), 1),
+    (64, 96, (4, 2), 1),
+    (64, 128, (4, 1), 1),
+    (64, 128, (4, 2), 1),
+    (96, 64, (2, 4), 1),
+    (112, 128, (2, 2), 2),
+    (128, 96, (2, 2), 1),
+    (128, 128, (2, 2), 2),
+)
+
 _PAIRS = ((2, 1), (1, 2))
 _SWIZZLE = 8
 
@@ -79,9 +93,10 @@ def _middle(program: Program) -> Iterator[Draft]:
         for n, heights in _NARROW_SWAPPED.items():
             if _swaps(program) and cluster != (1, 2):
                 yield from ((replace(_cute(m, n, cluster), swap_ab=True), 1) for m in heights)
-    for m, n in ((64, 64), (64, 128), (128, 64), (128, 96)):
-        yield _cute(m, n, (2, 2)), 1
-    yield _cute(128, 128, (1, 2), split_k=2), 1
+    for m, n, cluster, split in _LARGE_CLUSTERS:
+        swap = m % 64 != 0
+        if _swaps(program) or not swap:
+            yield replace(_cute(m, n, cluster, split), swap_ab=swap), 1
     splits = (((1, 1), 2), ((1, 1), 3), ((1, 1), 4), ((2, 1), 2))
     for m, n, (cluster, split) in product((64, 128), (32, 64, 96, 128), splits):
         yield _cute(m, n, cluster, split), 1

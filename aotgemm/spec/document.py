@@ -58,6 +58,8 @@ class Document:
         except MarkedYAMLError as error:
             mark = error.problem_mark or error.context_mark
             problem = ", ".join(filter(None, (error.context, error.problem)))
+            if "\u00a0".encode() in content:
+                problem += "; the file has a no-break space, which YAML does not count as a space"
             raise InputError(f"{self.path}:{mark.line + 1 if mark else 1}: {problem}") from None
         except YAMLError as error:
             raise self.error((), f"not UTF-8 text: {str(error).splitlines()[0]}") from None

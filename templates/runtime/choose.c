@@ -4,7 +4,7 @@
 enum { AOT_NOMINAL_M = 512 };
 
 static const aot_variant *aot_find_tuned(const aot_call *call, const aot_context *context) {
-    if (context->machine.sms != context->device->machine.sms) return NULL;
+    if (!aot_has_all_sms(context)) return NULL;
     for (int i = 0; i < call->op->tuned_count; i++) {
         const aot_tuned *tuned = &call->op->tuned[i];
         if (tuned->m == call->m && tuned->n == call->n && tuned->k == call->k
@@ -28,6 +28,8 @@ static bool aot_passes(const aot_search *search, const aot_variant *variant, aot
     const aot_call *call = search->call;
     if (!aot_runs_on(variant, search->arch, search->context->device)) return false;
     if (!aot_fits(call, variant, search->misfits)) return false;
+    /* A green context's SMs may lie too far apart for a large cluster. */
+    if (variant->launches[0].cluster > 2 && !aot_has_all_sms(search->context)) return false;
     switch (filter) {
     case AOT_FITS_WORKSPACE: return aot_workspace(call, variant) <= call->workspace_bytes;
     case AOT_UNSPLIT: return variant->work.split_k == 1;

@@ -18,6 +18,10 @@ typedef struct {
 
 static aot_device aot_devices[AOT_MAX_DEVICES];
 
+static bool aot_has_all_sms(const aot_context *context) {
+    return context->machine.sms == context->device->machine.sms;
+}
+
 static aotgemm_status aot_describe_device(aot_device *device, int ordinal) {
     int major, minor, khz, bus_bits;
     const struct { int *value, attribute; } wanted[] = {
@@ -61,7 +65,7 @@ static aotgemm_status aot_find_device(void *handle, aot_context *context) {
         && !aot_cuda.cuCtxGetDevResource(handle, &resource, AOT_CU_RESOURCE_SM)
         && resource.sm_count)
         context->machine.sms = (int)resource.sm_count;
-    if (context->machine.sms == device->machine.sms) device->whole_context = handle;
+    if (aot_has_all_sms(context)) device->whole_context = handle;
     return AOTGEMM_OK;
 }
 

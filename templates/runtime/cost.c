@@ -21,6 +21,8 @@ AOT_RATES_LINKAGE struct {
     float l2_activations;  /* one row of a slab, out of L2 */
     float l2_weights;
     float l2_pending;      /* more, for weights that another block's miss is still fetching */
+    float l2_cold;         /* more, for activations, by the share of L2 that A would take */
+    float l2_large_cluster; /* the factor for clusters of over two blocks, which lie close together */
     float dram_share;      /* of the peak rate */
     float dram_output;     /* what a byte of D counts, beside a byte of the weights */
     float few_blocks;      /* the share that DRAM time grows by with few SMs asking */
@@ -41,36 +43,38 @@ AOT_RATES_LINKAGE struct {
     float triton_launch;
     float triton_split;
 } aot_rates = {
-    .multiply = 0.0159f,
-    .hot_receive = 11.7f,
-    .hot_l2 = 22.7f,
-    .shallow_ring = 0.647f,
-    .receive = 0.484f,
-    .issue = 211.0f,
-    .latency = 1160.0f,
-    .crowding = 0.692f,
-    .l2_activations = 0.00921f,
-    .l2_weights = 0.00632f,
-    .l2_pending = 0.0721f,
-    .dram_share = 0.931f,
-    .dram_output = 0.894f,
-    .few_blocks = 0.181f,
-    .uneven_pairs = 0.192f,
-    .store = 0.0717f,
-    .store_direct = 0.108f,
-    .store_operation = 0.00255f,
-    .store_operand = 0.00662f,
-    .sub_tile = 95.1f,
-    .sub_tile_operand = 61.9f,
-    .pingpong_tail = 1.08f,
-    .split = 1060.0f,
-    .split_sum = 0.0879f,
-    .launch = 734.0f,
-    .multicast = 231.0f,
-    .prefetch = 0.058f,
-    .triton = 1.13f,
-    .triton_launch = 1450.0f,
-    .triton_split = 2230.0f,
+    .multiply = 0.018f,
+    .hot_receive = 4.27f,
+    .hot_l2 = 12.7f,
+    .shallow_ring = 0.698f,
+    .receive = 0.688f,
+    .issue = 219.0f,
+    .latency = 1090.0f,
+    .crowding = 0.691f,
+    .l2_activations = 0.00735f,
+    .l2_weights = 0.0123f,
+    .l2_pending = 0.0462f,
+    .l2_cold = 0.0156f,
+    .l2_large_cluster = 1.13f,
+    .dram_share = 0.939f,
+    .dram_output = 1.26f,
+    .few_blocks = 0.173f,
+    .uneven_pairs = 0.164f,
+    .store = 0.0596f,
+    .store_direct = 0.0849f,
+    .store_operation = 0.00303f,
+    .store_operand = 0.00278f,
+    .sub_tile = 73.7f,
+    .sub_tile_operand = 63.8f,
+    .pingpong_tail = 1.16f,
+    .split = 893.0f,
+    .split_sum = 0.136f,
+    .launch = 821.0f,
+    .multicast = 222.0f,
+    .prefetch = 0.0566f,
+    .triton = 1.2f,
+    .triton_launch = 1320.0f,
+    .triton_split = 2090.0f,
 };
 
 enum { AOT_SLAB_BYTES = 128, AOT_FALLBACK_FACTOR = 6 };
@@ -119,7 +123,10 @@ static aot_demand aot_main_loop(const aot_work *w, const aot_machine *gpu,
     float rows_a = s->m / (tiles_m * w->cluster_n);
     float rows_w = s->n * w->products / (tiles_n * w->cluster_m);
     float pending = aot_rates.l2_pending * (units_m - 1) / (units_m * units_m);
-    demand.l2 = slabs * (rows_a * aot_rates.l2_activations + rows_w * (aot_rates.l2_weights + pending));
+    float cold = aot_min((float)s->m * s->k * w->input_size / (gpu->l2_bytes + 1), 0.5f);
+    demand.l2 = slabs * (rows_a * (aot_rates.l2_activations + aot_rates.l2_cold * cold)
+                         + rows_w * (aot_rates.l2_weights + pending));
+    if (w->cluster_m * w->cluster_n > 2) demand.l2 *= aot_rates.l2_large_cluster;
 
     /* Weights that L2 cannot hold come again for each band of rows. */
     float weights = (float)s->n * w->products * s->k * w->input_size;

@@ -13,6 +13,7 @@ tiles:
   - {backend: cute, m: 64, n: 64, split_k: 2}
   - {backend: cute, m: 8, n: 128, swap_ab: true, split_k: 4}
   - {backend: cute, m: 32, n: 128, swap_ab: true}
+  - {backend: cute, m: 64, n: 32, k: 64, stages: 10}
   - 64x64x64
   - {m: 16, n: 64, split_k: 4}
 groups:

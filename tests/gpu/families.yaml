@@ -21,6 +21,9 @@ tiles:
   - {backend: cute, m: 64, n: 48, direct: true}
   - {backend: cute, m: 8, n: 64, k: 128, swap_ab: true, split_k: 3}
   - {backend: cute, m: 32, n: 128, swap_ab: true, split_k: 8}
+  - {backend: cute, m: 112, n: 128, swap_ab: true, cluster: [2, 2], split_k: 2}
+  - {backend: cute, m: 64, n: 96, k: 128, cluster: [4, 2]}
+  - {backend: cute, m: 16, n: 64, k: 128, swap_ab: true, stages: 9, split_k: 2}
   - {m: 128, n: 128, warps: 8}
   - {m: 16, n: 64, k: 128, split_k: 4}
 groups:

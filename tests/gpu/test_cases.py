@@ -72,7 +72,7 @@ def test_gate_and_up_in_each_packing(ops, packing):
 
 @pytest.mark.parametrize("flags", [0, STATIC_WEIGHTS])
 def test_nothing_is_read_before_the_kernel_ahead_has_ended(ops, flags):
-    case = Case(ops("cases")["cases_late_fp16"], (8, 256, 128), given={"w": 1})
+    case = Case(ops("cases")["cases_late_fp16"], (8, 256, 512), given={"w": 1})
     source = Path(__file__).with_name("late_writer.ptx").read_bytes()
     writer = gpu().new("cuModuleGetFunction", gpu().new("cuModuleLoadData", source), b"late_writer")
     written = [m for slot, m in case.matrices.items() if slot != D and not (flags and slot == W)]
@@ -89,7 +89,7 @@ def test_nothing_is_read_before_the_kernel_ahead_has_ended(ops, flags):
             value = 1 + turn % 2
             gpu().launch(writer, (1, 1), 1024, tables[value].address, len(written))
             case.launch(algo.id)
-            expected = 128 * value * (1 if flags else value) * value + 2 * value
+            expected = 512 * value * (1 if flags else value) * value + 2 * value
             assert (case.matrices[D].read() == expected).all(), (algo.name, turn)
 
 

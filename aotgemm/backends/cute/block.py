@@ -36,7 +36,8 @@ class Block:
         self.buffers = self.ring + geometry.ring_bytes
         self.vectors = self.buffers + geometry.groups * geometry.group_buffer_bytes
         self.ring_barriers = self.vectors + geometry.groups * geometry.group_vector_bytes
-        self.buffer_barriers = self.ring_barriers + 2 * self.tile.stages * 8
+        self.start_barrier = self.ring_barriers + 2 * self.tile.stages * 8
+        self.buffer_barriers = self.start_barrier + 8
 
     def arg(self, kind: str, value: int = 0) -> Numeric:
         return self._args[kind, value]  # type: ignore[index]

@@ -12,7 +12,7 @@ from aotgemm.backends.cute.epilogue import Epilogue
 from aotgemm.backends.cute.flow import when
 from aotgemm.backends.cute.mainloop import MainLoop
 from aotgemm.backends.cute.pipeline import Pipeline
-from aotgemm.backends.cute.producer import produce
+from aotgemm.backends.cute.producer import prefetch_while_waiting, produce
 from aotgemm.backends.cute.scheduler import Scheduler
 from aotgemm.backends.cute.split_k import Exchange
 
@@ -34,6 +34,9 @@ def gemm(block: Block) -> None:
             cute.arch.setmaxregister_decrease(for_producer)
         with when(block.leads_group()):
             produce(scheduler, pipeline)
+        if geometry.keeps_prefetching:
+            with when(((block.warp & 3) == 1) & ptx.elect()):
+                prefetch_while_waiting(scheduler, pipeline)
 
     with when(block.group != geometry.groups):
         if geometry.moves_registers:
@@ -44,6 +47,7 @@ def gemm(block: Block) -> None:
 def _set_up(block: Block, pipeline: Pipeline) -> None:
     with when((block.warp == 0) & ptx.elect()):
         pipeline.initialise()
+        ptx.mbarrier_init(block.start_barrier, 1)
         for index in range(block.geometry.groups * block.geometry.input_buffers):
             ptx.mbarrier_init(block.buffer_barriers + index * 8, 1)
         cute.arch.mbarrier_init_fence()

@@ -2,7 +2,7 @@
 
 import cutlass
 import cutlass.cute as cute
-from cutlass import Int32, Int64
+from cutlass import Boolean, Int32, Int64
 
 from aotgemm.backends.cute import ptx
 from aotgemm.backends.cute.block import Block
@@ -13,6 +13,10 @@ from aotgemm.epilogue.program import A
 from aotgemm.plan.hopper import SLAB_BYTES
 
 STATIC_WEIGHTS = 1
+
+# One SM's share of DRAM, and of the part of L2 that prefetched weights may take.
+_DRAM_BYTES_A_CYCLE = 13
+_PREFETCH_BYTES = 256 << 10
 
 
 class Feed:
@@ -77,6 +81,10 @@ class Feeds:
         for feed in self.weights:
             feed.copy(self.first_k_tile + k_tile, stage, self.pipeline.full(stage))
 
+    def prefetch_weights(self, k_tile: Int32) -> None:
+        for feed in self.weights:
+            feed.prefetch(self.first_k_tile + k_tile)
+
     def copy_activations(self, k_tile: Int32, stage: Int32) -> None:
         self.activations.copy(self.first_k_tile + k_tile, stage, self.pipeline.full(stage))
 
@@ -84,6 +92,8 @@ class Feeds:
 def produce(scheduler: Scheduler, pipeline: Pipeline) -> None:
     filled_early = _fetch_weights_early(scheduler, pipeline)
     cute.arch.griddepcontrol_wait()
+    if scheduler.block.geometry.keeps_prefetching:
+        ptx.mbarrier_arrive(scheduler.block.start_barrier, Boolean(True), remote=False)
     with scheduler.each_tile() as work:
         feeds = Feeds(scheduler, pipeline, work)
         with loop(0, scheduler.k_tiles) as k_tile:
@@ -103,14 +113,27 @@ def _fetch_weights_early(scheduler: Scheduler, pipeline: Pipeline) -> Int32:
     """Keeps DRAM busy while the kernel before this one ends. Returns the stages that it took.
 
     Only static weights may be read yet. Others are brought as far as L2, which stays coherent
-    with whatever that kernel still writes. More than half a ring of that slows the loads after it.
+    with whatever that kernel still writes. The first copies of A queue behind all of this, so
+    only a block that starts long before, beside another on its SM, fills its whole ring.
     """
+    geometry, half = scheduler.block.geometry, pipeline.stages // 2
+    most = pipeline.stages if geometry.resident > 1 else half if geometry.keeps_prefetching else 0
     static = (scheduler.block.arg("flags") & STATIC_WEIGHTS) != 0
-    stages = select(static, cutlass.min(scheduler.k_tiles, pipeline.stages), Int32(0))
+    stages = select(static, cutlass.min(scheduler.k_tiles, most), Int32(0))
     feeds = Feeds(scheduler, pipeline, scheduler.first)
     with loop(0, stages) as stage:
         feeds.copy_weights(stage, stage)
-    with loop(stages, cutlass.min(scheduler.k_tiles, pipeline.stages // 2)) as k_tile:
-        for feed in feeds.weights:
-            feed.prefetch(scheduler.first_k_tile + k_tile)
+    with loop(stages, cutlass.min(scheduler.k_tiles, half)) as k_tile:
+        feeds.prefetch_weights(k_tile)
     return stages
+
+
+def prefetch_while_waiting(scheduler: Scheduler, pipeline: Pipeline) -> None:
+    """Goes on from there into L2, at DRAM's own pace, until the producer's wait is over."""
+    block, feeds = scheduler.block, Feeds(scheduler, pipeline, scheduler.first)
+    own_bytes = block.geometry.w_stage_bytes // block.tile.cluster[0]
+    last = cutlass.min(scheduler.k_tiles, _PREFETCH_BYTES // own_bytes)
+    with loop(pipeline.stages // 2, last) as k_tile:
+        cycles = own_bytes // _DRAM_BYTES_A_CYCLE
+        ptx.exit_if(ptx.mbarrier_wait_at_most(block.start_barrier, cycles))
+        feeds.prefetch_weights(k_tile)

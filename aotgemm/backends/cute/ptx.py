@@ -94,6 +94,22 @@ def mbarrier_wait(barrier: Int32, parity: Int32) -> None:
     )
 
 
+def mbarrier_wait_at_most(barrier: Int32, cycles: Int32 | int) -> Boolean:
+    """Whether the barrier's first phase ended in time."""
+    return asm(
+        "{ .reg .pred stop; .reg .b32 start, now;\nmov.u32 start, %clock;\n"
+        "AGAIN: mbarrier.test_wait.parity.shared::cta.b64 $0, [$1], 0;\n"
+        "mov.u32 now, %clock; sub.u32 now, now, start; setp.ge.or.u32 stop, now, $2, $0;\n"
+        "@!stop bra AGAIN; }",
+        *(barrier, cycles),
+        out=[Boolean],
+    )
+
+
+def exit_if(condition: Boolean) -> None:
+    asm("@$0 exit;", condition)
+
+
 def prefetch_map(tensor_map: Int64) -> None:
     asm("prefetch.tensormap [$0];", tensor_map)
 
