@@ -51,7 +51,7 @@ def build(spec: Path, output: Path | None, jobs: int | None, dry_run: bool) -> N
 
     if dry_run:
         for variant in plan(read_spec(spec)):
-            click.echo(f"{variant.op.name} {variant.index} {variant.tile.name} sm_{variant.arch}")
+            click.echo(f"{variant.op.name} {variant.index} {variant.tile.name} {variant.target}")
         return
     built = builder.build(spec, output, jobs)
     if built.compiled is None:
@@ -71,6 +71,7 @@ def _on_gpu(command: Callable[..., None]) -> Callable[..., None]:
         ),
         click.option("-m", "m", type=_SIZE, multiple=True, help=f"An M. {sizes}"),
         click.option("--nk", type=(_SIZE, _SIZE), multiple=True, help=f"An N and a K. {sizes}"),
+        click.option("--batch", type=_SIZE, help="The matrices or groups of a batched op."),
     )
     for decorator in reversed(decorators):
         command = decorator(command)

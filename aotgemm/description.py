@@ -4,43 +4,37 @@ Back ends produce it, headers carry it, and the linker turns it into tables.
 """
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 ArgKind = Literal[
     "m",
     "n",
     "k",
+    "batch",
     "flags",
     "band",
     "null",
-    "float",  # these six read the operand in slot `value`
+    "float",  # from here to "ragged", these read the operand in slot `value`
     "pointer",
     "row_stride",
     "col_stride",
+    "batch_stride",
     "map",
-    "edge",  # a map whose box has only the rows that whole boxes leave over
+    "body",  # a map that is used only for whole boxes
+    "edge",  # and one whose box has only the rows that those leave over
+    "columns",  # a map of the transposed operand
+    "ragged",  # a map that a kernel can cut off after any row
     "region",  # these two read workspace region `value`: its address, and its pieces in a row
     "pieces",
 ]
 
-MAP_KINDS = ("map", "edge")
+MAP_KINDS = ("map", "body", "edge", "columns", "ragged")
+_NARROW_KINDS = ("m", "n", "k", "batch", "flags", "band", "float", "pieces")
 
 # Size and alignment in the kernel's parameter block.
 ARG_LAYOUTS: dict[ArgKind, tuple[int, int]] = {
-    "m": (4, 4),
-    "n": (4, 4),
-    "k": (4, 4),
-    "flags": (4, 4),
-    "band": (4, 4),
-    "null": (8, 8),
-    "float": (4, 4),
-    "pointer": (8, 8),
-    "row_stride": (8, 8),
-    "col_stride": (8, 8),
-    "map": (128, 64),
-    "edge": (128, 64),
-    "region": (8, 8),
-    "pieces": (4, 4),
+    kind: (128, 64) if kind in MAP_KINDS else (4, 4) if kind in _NARROW_KINDS else (8, 8)
+    for kind in get_args(ArgKind)
 }
 
 
@@ -53,7 +47,10 @@ class Arg:
 
 @dataclass(frozen=True)
 class Grid:
-    """`blocks` blocks for each `m` by `n` part of D; an `n` of 0 is all of N."""
+    """`blocks` blocks for each `m` by `n` part of D; an `n` of 0 is all of N.
+
+    A grouped op gets as many parts as the worst offsets could make.
+    """
 
     m: int
     n: int
@@ -85,30 +82,36 @@ class Needs:
 
     aligned: tuple[int, ...] = ()  # rows are contiguous, apart, and start at multiples of 16 bytes
     whole: tuple[int, ...] = ()  # and end at one
+    transposed: tuple[int, ...] = ()  # for these, both conditions speak of columns
 
 
 @dataclass(frozen=True)
 class Work:
     """What the cost model knows about a variant: `aot_work` in templates/runtime/cost.h."""
 
-    tma: int  # 1 for the CuTe kernel
-    m: int
-    n: int
-    k: int
-    stages: int
-    warps: int
-    split_k: int
-    cluster_m: int
-    cluster_n: int
-    band: int
-    sub_cols: int  # of a sub-tile that goes through TMA; 0 if none does
-    resident: int
-    persistent: int
-    pingpong: int
-    swap_ab: int
-    direct: int
-    fallback: int
-    products: int
-    input_size: int
-    matrix_bytes: int  # read and written by the epilogue for each element of D
-    operations: int  # likewise, in fp32 instructions
+    tma: int = 0  # 1 for the CuTe kernel
+    m: int = 0
+    n: int = 0
+    k: int = 0
+    stages: int = 0
+    warps: int = 0
+    split_k: int = 0
+    cluster_m: int = 0
+    cluster_n: int = 0
+    band: int = 0
+    sub_cols: int = 0  # of a sub-tile that goes through TMA; 0 if none does
+    resident: int = 0
+    persistent: int = 0
+    pingpong: int = 0
+    swap_ab: int = 0
+    direct: int = 0
+    fallback: int = 0
+    products: int = 0
+    input_size: int = 0  # of an element of W
+    copy_bytes: int = 0  # contiguous in a row of one of its copies
+    passes: int = 0  # the time that 128 bytes of K take to multiply, where bf16's is 1
+    promotes: int = 0  # how often a warpgroup waits for its sums in 128 bytes of K
+    scales: int = 0  # block scales that a thread reads in those
+    grouped: int = 0
+    matrix_bytes: int = 0  # read and written by the epilogue for each element of D
+    operations: int = 0  # likewise, in fp32 instructions

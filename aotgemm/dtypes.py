@@ -2,16 +2,34 @@
 
 from typing import Literal
 
-Dtype = Literal["fp16", "bf16", "fp32"]
+Dtype = Literal["fp16", "bf16", "fp32", "int8", "e4m3", "e5m2", "int32"]
 
-SIZES: dict[Dtype, int] = {"fp16": 2, "bf16": 2, "fp32": 4}
+SIZES: dict[Dtype, int] = {
+    "fp16": 2,
+    "bf16": 2,
+    "fp32": 4,
+    "int8": 1,
+    "e4m3": 1,
+    "e5m2": 1,
+    "int32": 4,
+}
+FLOATS: tuple[Dtype, ...] = ("fp16", "bf16", "fp32")
+FP8: tuple[Dtype, ...] = ("e4m3", "e5m2")
+
+# The types that a runtime quantizes its activations to.
+LARGEST: dict[Dtype, float] = {"int8": 127, "e4m3": 448, "e5m2": 57344}
 
 ALIASES = {
-    "float16": "fp16",
-    "f16": "fp16",
-    "half": "fp16",
+    **dict.fromkeys(("float16", "f16", "half"), "fp16"),
     "bfloat16": "bf16",
-    "float32": "fp32",
-    "f32": "fp32",
-    "float": "fp32",
+    **dict.fromkeys(("float32", "f32", "float"), "fp32"),
+    **dict.fromkeys(("i8", "s8"), "int8"),
+    **dict.fromkeys(("i32", "s32"), "int32"),
+    **dict.fromkeys(("float8_e4m3fn", "fp8_e4m3", "f8_e4m3", "e4m3fn"), "e4m3"),
+    **dict.fromkeys(("float8_e5m2", "fp8_e5m2", "f8_e5m2"), "e5m2"),
 }
+
+
+def promoted(a: Dtype, w: Dtype) -> Dtype:
+    order: tuple[Dtype, ...] = ("int8", "fp16", "bf16", "fp32")
+    return order[max(order.index("fp16" if dtype in FP8 else dtype) for dtype in (a, w))]

@@ -7,11 +7,12 @@ line. Where a case stands twice, as after `cat old new`, the later line holds.
 import json
 import re
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import MISSING, asdict, dataclass, field, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
-from aotgemm.errors import InputError
+from aotgemm.epilogue.program import Layout
+from aotgemm.errors import InputError, unknown
 from aotgemm.plan.tile import TileError, parse_name
 
 FORMAT = 1
@@ -30,11 +31,18 @@ class Entry:
     static_weights: bool
     algo: str
     us: float
+    batch: int = 1
+    layout: Layout = "mk_nk"
     where: str = field(default="", repr=False, compare=False)
 
     @property
-    def case(self) -> tuple[str, str, int, int, int, bool]:
-        return self.gpu, self.op, self.n, self.k, self.m, self.static_weights
+    def case(self) -> tuple[str, str, str, int, int, int, int, bool]:
+        shape = self.batch, self.n, self.k, self.m
+        return self.gpu, self.op, self.layout, *shape, self.static_weights
+
+
+# A line leaves out the keys that have these values.
+_DEFAULTS = {each.name: each.default for each in fields(Entry) if each.default is not MISSING}
 
 
 def read_tuning(path: Path) -> list[Entry]:
@@ -63,15 +71,18 @@ def read_tuning(path: Path) -> list[Entry]:
 def _entry(record: Any, where: str) -> Entry:
     if not isinstance(record, dict):
         raise InputError(f"{where}: expected one JSON object on this line")
+    record = _DEFAULTS | record
     types = {each.name: each.type for each in fields(Entry) if each.name != "where"}
-    for key, kind in types.items():
+    for key, kind in (types | {"layout": str}).items():
         if type(record.get(key)) not in ((int, float) if kind is float else (kind,)):
             raise InputError(f"{where}: '{key}' is missing, or is no {kind.__name__}")  # type: ignore[union-attr]
     entry = Entry(**{key: record[key] for key in types}, where=where)
     if not re.fullmatch(GPU_NAME, entry.gpu):
         raise InputError(f"{where}: {entry.gpu[:100]!r} is not a GPU's name")
-    if not all(0 < size < 2**31 for size in (entry.m, entry.n, entry.k)):
-        raise InputError(f"{where}: m, n and k must be from 1 to 2^31 - 1")
+    if not all(0 < size < 2**31 for size in (entry.m, entry.n, entry.k, entry.batch)):
+        raise InputError(f"{where}: m, n, k and batch must be from 1 to 2^31 - 1")
+    if entry.layout not in get_args(Layout):
+        raise InputError(f"{where}: {unknown('layout', entry.layout, get_args(Layout))}")
     try:
         parse_name(entry.algo)
     except TileError as error:
@@ -86,7 +97,10 @@ def merged(entries: Iterable[Entry]) -> list[Entry]:
 def write_tuning(path: Path, entries: Iterable[Entry]) -> None:
     """Replaces the file in one step, so that an interrupted run keeps what it had."""
     records: list[dict[str, Any]] = [{"aotgemm_tuning": FORMAT}]
-    records += [{k: v for k, v in asdict(e).items() if k != "where"} for e in merged(entries)]
+    records += [
+        {k: v for k, v in asdict(entry).items() if k != "where" and v != _DEFAULTS.get(k)}
+        for entry in merged(entries)
+    ]
     draft = path.with_name(f".{path.name}.new")
     draft.write_text("".join(json.dumps(record) + "\n" for record in records))
     draft.replace(path)

@@ -62,6 +62,18 @@ GATE_FORMULAS = {
 SPANS_N = {"bias", "residual", "c", "col_scale", "aux", "v", "min"}
 
 
+# A store's relative and absolute rounding, and where it saturates.
+OUTPUT_TYPES = {
+    "fp16": (2.0**-11, 0, math.inf),
+    "bf16": (2.0**-8, 0, math.inf),
+    "fp32": (0, 0, math.inf),
+    "e4m3": (2.0**-4, 2.0**-10, 448),
+    "e5m2": (2.0**-3, 2.0**-17, 57344),
+    "int8": (0, 0.5, 127),
+    "int32": (0, 0.5, 2**31 - 1),
+}
+
+
 def is_gate(step):
     return "gate" in step or step.get("step") in GATES
 
@@ -81,6 +93,20 @@ def field_names(step, twin):
     if "as" in step:
         names = [step["as"]] if len(fields) == 1 else [f"{step['as']}_{f}" for f in fields]
     return [f"up_{n}" if twin and f in SPANS_N else n for f, n in zip(fields, names, strict=True)]
+
+
+def apply_scales(values, a_scaling, w_scaling):
+    """Multiplies each matrix in `values` by its scale. One for each row of W comes as [1, N]."""
+    for name, scale, scaling in (
+        ("a", "a_scale", a_scaling),
+        ("w", "w_scale", w_scaling),
+        ("up", "up_w_scale", w_scaling),
+    ):
+        if scale in values:
+            (rows, cols), factors = values[name].shape, values[scale]
+            if scaling == "block":
+                factors = np.kron(factors, np.ones((1 if name == "a" else 128, 128)))[:rows, :cols]
+            values[name] = values[name] * (factors.reshape(-1, 1) if scaling == "row" else factors)
 
 
 def run(steps, values, nudges=(0, 0)):
@@ -114,9 +140,10 @@ def assert_close(steps, values, results, dtypes):
     for name, got in results.items():
         want = expected[name]
         spread = np.max([np.abs(other[name] - want) for other in moved], axis=0)
-        rounding = {"fp16": 2.0**-11, "bf16": 2.0**-8, "fp32": 0}[dtypes[name]] + 1e-5
+        rounding, step, largest = OUTPUT_TYPES[dtypes[name]]
+        want = np.clip(want, -largest - dtypes[name].startswith("int"), largest)
         slack = 1e-5 * (math.sqrt(expected["d"].shape[1]) if want.shape[1] == 1 else 1)
-        wrong = ~(np.abs(got - want) <= rounding * np.abs(want) + spread + slack)
+        wrong = ~(np.abs(got - want) <= (rounding + 1e-5) * np.abs(want) + spread + slack + step)
         assert not wrong.any(), (name, np.argwhere(wrong)[0], got[wrong][0], want[wrong][0])
 
 

@@ -1,23 +1,29 @@
 """Launches the Triton kernels on the CPU as their launch descriptions say. test_interpreter.py
-runs this file. The interpreter gets bf16 wrong, so everything here is fp16 or fp32."""
+runs this file. The interpreter gets bf16 wrong, so fp16 or fp32 stands in for it."""
 
 import json
+from dataclasses import replace
+from itertools import pairwise
 
+import combinations
 import independent
 import numpy as np
 import pytest
+import triton
 import triton.language as tl
 from support import write_spec
 from triton.runtime.interpreter import GridExecutor
 
-from aotgemm.backends.triton import kernels
+from aotgemm.backends.triton import kernels, quantize
 from aotgemm.backends.triton.arguments import arguments, constants
-from aotgemm.backends.triton.launches import recipe
-from aotgemm.device.case import extent
+from aotgemm.backends.triton.elements import narrow, widen
+from aotgemm.backends.triton.launches import quantizer_recipe, quantizer_tiles, recipe
+from aotgemm.device.bounds import NUMPY_TYPES, stored
+from aotgemm.device.patterns import extent
 from aotgemm.plan.tile import parse_name
 from aotgemm.spec.resolve import read_spec
 
-TYPES = {"fp16": (np.float16, tl.float16), "fp32": (np.float32, tl.float32)}
+TYPES = {"fp16": tl.float16, "fp32": tl.float32, "int8": tl.int8, "int32": tl.int32}
 GUARD = 64
 
 
@@ -28,79 +34,130 @@ def _without_torch(monkeypatch):
 
 
 class Buffer:
-    """A strided matrix among NaNs."""
+    """A batch of strided matrices among 0xFF bytes. As on sm_80, fp8 is passed as bytes."""
 
-    def __init__(self, shape, dtype, strides, present=True):
-        numpy_type, self.dtype = TYPES[dtype]
-        span = shape[0] * strides[0] + shape[1] * strides[1]
-        self.all = np.full(span + 2 * GUARD, np.nan, numpy_type)
-        self.strides, self.present = strides, present
-        in_bytes = [stride * self.all.itemsize for stride in strides]
-        self.matrix = np.lib.stride_tricks.as_strided(self.all[GUARD:], shape, in_bytes)
+    def __init__(self, shape, dtype, strides, present=True, count=1):
+        self.dtype, self.name, self.present = TYPES.get(dtype, tl.uint8), dtype, present
+        span = -(-(shape[0] * strides[0] + shape[1] * strides[1]) // 16) * 16
+        size = np.dtype(NUMPY_TYPES[dtype]).itemsize
+        self.all = np.full(span * count + 2 * GUARD, -1, f"i{size}")
+        self.strides = {"row_stride": strides[0], "col_stride": strides[1], "batch_stride": span}
+        in_bytes = [stride * size for stride in (span, *strides)]
+        self.bits = np.lib.stride_tricks.as_strided(self.all[GUARD:], (count, *shape), in_bytes)
 
     def data_ptr(self):
         return self.all[GUARD:].ctypes.data if self.present else 0
 
-    def take(self):
-        """Its elements, having checked that nothing around them was written."""
-        values = self.matrix.astype(np.float64)
-        self.matrix[...] = np.nan
-        assert np.isnan(self.all).all()
+    def put(self, values):
+        self.bits[...] = stored(values, self.name).view(self.bits.dtype)
+        return self
+
+    def get(self, part=...):
+        return self.bits[part].copy().view(NUMPY_TYPES[self.name]).astype(np.float64)
+
+    def take(self, part=...):
+        values = self.get(part)
+        self.bits[part] = -1
         return values
 
+    def is_poison(self):
+        return (self.all == -1).all()
 
-def launch(tile, program, shape, buffers):
-    (m, n, k), plan = shape, recipe(tile, program, 80)
+
+def launch(plan, shape, buffers, band=1):
+    m, n, k, batch = shape
+    program = plan.steps[0][0].program
     pieces = [-(-n // region.width) for region in plan.regions]
     regions = [
         Buffer(
-            (1, m * count * r.piece_bytes // 4),
-            "fp32",
+            (1, m * (1 if program.grouped else batch) * count * region.piece_bytes // 4),
+            "int32" if sums and program.product.acc == "int32" else "fp32",
             (0, 1),
-            not r.only_with or buffers[r.only_with].present,
+            not region.only_with or buffers[region.only_with].present,
         )
-        for r, count in zip(plan.regions, pieces, strict=True)
+        for region, count in zip(plan.regions, pieces, strict=True)
+        for sums in [not region.only_with and not program.block_scales]
     ]
+    sizes = {"m": m, "n": n, "k": k, "batch": batch, "band": band, "null": 0}
 
     def value(arg):
         if arg.kind in ("region", "pieces"):
             return (regions if arg.kind == "region" else pieces)[arg.value]
         if arg.kind.endswith("stride"):
-            return buffers[arg.value].strides[arg.kind == "col_stride"]
-        return {"m": m, "n": n, "k": k, "band": tile.band, "null": 0}.get(
-            arg.kind, buffers[arg.value]
-        )
+            return buffers[arg.value].strides[arg.kind]
+        return sizes.get(arg.kind, buffers[arg.value])
 
     for job, step in plan.steps:
         if not step.only_with or buffers[step.only_with].present:
-            grid = step.grid
-            blocks = -(-m // grid.m) * -(-n // (grid.n or n)) * grid.blocks
-            getattr(kernels, job.kernel)[(blocks,)](**arguments(job, value), **constants(job))
+            grid, groups = step.grid, min(batch, m)
+            rows = groups + (m - groups) // grid.m if program.grouped else -(-m // grid.m) * batch
+            blocks = rows * -(-n // (grid.n or n)) * grid.blocks
+            kernel = getattr(quantize if "quantize" in job.kernel else kernels, job.kernel)
+            kernel[(blocks,)](**arguments(job, value), **constants(job))
     for region in regions:
         region.take()
+        assert region.is_poison()
 
 
-def check(tmp_path, steps, algo, shape, transposed=False, absent=()):
-    steps = json.loads(json.dumps(steps).replace("bf16", "fp32"))
-    spec = write_spec(tmp_path, dtypes="[fp16]", epilogues=json.dumps({"e": steps}))
-    program, random = read_spec(spec).ops[0].program, np.random.default_rng(0)
-    values, buffers = {}, []
+def read_ops(tmp_path, steps, dtype, batching="none"):
+    keys = {"dtypes": [dtype], "epilogues": {"e": steps}, "batching": batching}
+    texts = {key: json.dumps(value).replace("bf16", "fp32") for key, value in keys.items()}
+    return read_spec(write_spec(tmp_path, **texts)).ops
+
+
+def random_input(operand, size, k, random):
+    if operand.kind in ("activation", "weight"):
+        return random.standard_normal(size) * (
+            2 if operand.size == 1 else max(1, k) ** (-0.5 * (operand.kind == "weight"))
+        )
+    if operand.kind in ("matrix", "per_col") and not operand.scales:
+        return random.standard_normal(size)
+    return random.uniform(0.5, 1.5, size) * (0.1 if operand.scales else 1)
+
+
+def check(tmp_path, steps, algo, shape, transposed=False, absent=(), dtype="fp16", **options):
+    """`options` may have a layout, and a batch or offsets."""
+    offsets, random = options.get("offsets"), np.random.default_rng(0)
+    batching = "grouped" if offsets else "strided" if "batch" in options else "none"
+    shape = (*shape, len(offsets) - 1 if offsets else options.get("batch", 1))
+    program = read_ops(tmp_path, steps, dtype, batching)[0].program
+    program, buffers = replace(program, layout=options.get("layout", "mk_nk")), []
     optional = [operand.name for operand in program.operands if operand.optional]
-    for operand in program.operands:
+    for slot, operand in enumerate(program.operands):
         rows, cols = size = extent(operand, *shape)
-        strides = (2, 2 * rows + 1) if transposed else (cols + 8, 1)
+        strides = (2, 2 * rows + 1) if transposed else (cols + 16, 1)
+        strides = (1, rows + 16) if program.transposed(slot) else strides
         present = operand.name not in [optional[i] for i in absent if i < len(optional)]
-        buffer = Buffer(size, operand.dtype, strides, present)
-        if present and not operand.output:
-            signed = operand.kind in ("activation", "weight", "matrix", "per_col")
-            data = random.standard_normal(size) if signed else random.uniform(0.5, 1.5, size)
-            buffer.matrix[...] = data / max(1, shape[2]) ** (0.5 * (operand.kind == "weight"))
-            values[operand.name] = buffer.matrix.astype(np.float64)
-        buffers.append(float(buffer.matrix[0, 0]) if operand.kind == "scalar" else buffer)
-    launch(parse_name(algo), program, shape, buffers)
-    outputs = [pair for pair in zip(program.operands, buffers, strict=True) if pair[0].output]
-    results = {operand.name: buffer.take() for operand, buffer in outputs if buffer.present}
-    independent.assert_close(steps, values, results, {o.name: o.dtype for o, _ in outputs})
+        count = shape[3] if program.steps_by_batch(slot) else 1
+        buffer = Buffer(size, operand.dtype, strides, present, count)
+        if operand.kind == "offsets":
+            buffer.put(offsets)
+        elif not operand.output:
+            buffer.put(random_input(operand, buffer.bits.shape, shape[2], random))
+        buffers.append(buffer)
+    passed = [
+        buffer.get().item() if operand.kind == "scalar" else buffer
+        for operand, buffer in zip(program.operands, buffers, strict=True)
+    ]
+    tile = parse_name(algo)
+    launch(recipe(tile, program, 80), shape, passed, tile.band)
+    for index, ends in enumerate(pairwise(offsets) if offsets else [(0, shape[0])] * shape[3]):
+        if ends[0] < ends[1]:
+            compare(steps, program, buffers, index, slice(*ends))
+    assert all(b.is_poison() for o, b in zip(program.operands, buffers, strict=True) if o.output)
+
+
+def compare(steps, program, buffers, index, rows):
+    values, results = {}, {}
+    for operand, buffer in zip(program.operands, buffers, strict=True):
+        over_m = operand.kind in ("activation", "matrix", "per_row", "a_blocks")
+        part = (index % len(buffer.bits), rows if over_m else slice(None))
+        if buffer.present and operand.output:
+            results[operand.name] = buffer.take(part)
+        elif buffer.present:
+            values[operand.name] = buffer.get(part)
+    independent.apply_scales(values, program.product.a_scaling, program.product.w_scaling)
+    independent.assert_close(steps, values, results, {o.name: o.dtype for o in program.operands})
 
 
 ALGOS = (
@@ -130,3 +187,77 @@ def test_more_pieces_than_one_pass_of_the_second_launch_takes(tmp_path):
 def test_epilogues(tmp_path, index, name):
     absent = (index % 3,) if name.startswith("mix") else ()
     check(tmp_path, independent.EPILOGUES[name], ALGOS[index % 3], (9, 40, 24), absent=absent)
+
+
+@pytest.mark.parametrize(("index", "dtype"), list(enumerate(combinations.DTYPES)))
+def test_dtypes(tmp_path, index, dtype):
+    dtype = {key: value for key, value in dtype.items() if value != "fp16" or key != "acc"}
+    algo = ("16x128x256_s2_w4", "16x64x64_s2_w4_k2_direct", "16x64x32_s2_w4_fallback")[index % 3]
+    steps = [{"step": "swiglu"}] * (index % 2)
+    check(tmp_path, steps, f"triton_{algo}", (5, 144, 400), dtype=dtype)
+
+
+@pytest.mark.parametrize("algo", ALGOS)
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"batch": 3, "layout": "km_kn"},
+        {"batch": 2, "layout": "mk_kn"},
+        {"offsets": [0, 0, 3, 3, 40], "layout": "km_nk"},
+        {"offsets": [5, 22, 23, 33]},
+        {"offsets": [1] * 127 + [2, 4, 4, 39]},
+    ],
+)
+def test_batches_and_layouts(tmp_path, algo, options):
+    steps = [{"step": step} for step in ("bias", "swiglu", "residual", "row_scale", "row_sumsq")]
+    scaling = {"a": "block", "w": "tensor"} if "layout" in options else {"a": "tensor", "w": "row"}
+    dtype = combinations.dtype("scaled", "fp16", "fp16", scaling=scaling)
+    check(tmp_path, steps, algo, (40, 24, 24), dtype=dtype, **options)
+
+
+@pytest.mark.parametrize("scaling", ["row", "block"])
+@pytest.mark.parametrize(("to", "largest"), [("e4m3", 448), ("e5m2", 57344), ("int8", 127)])
+@pytest.mark.parametrize(("algo", "k"), [(0, 4240), (1, 131), (1, 0)])
+def test_quantizers(tmp_path, scaling, to, largest, algo, k):
+    dtype = combinations.dtype("q", to, to, d="fp16", scaling=scaling)
+    program, m = read_ops(tmp_path, [], dtype)[1].program, 9
+    sizes = [extent(operand, m, 1, k) for operand in program.operands]
+    x, scales, a = buffers = [
+        Buffer(size, operand.dtype, (size[1] + 16, 1) if algo == 0 else (1, m + 1))
+        for operand, size in zip(program.operands, sizes, strict=True)
+    ]
+    x.put(np.random.default_rng(0).standard_normal((m, k)) * np.arange(m)[:, None])
+    plan = quantizer_recipe(quantizer_tiles(program)[algo], program, 80)
+    launch(plan, (m, max(k, 1), k, 1), buffers)
+    for index in range(sizes[1][1]):
+        cols = slice(None) if scaling == "row" else slice(128 * index, 128 * index + 128)
+        values = x.get((0, slice(None), cols)).astype(np.float32)
+        most = np.abs(values).max(axis=1, initial=0)
+        expected = np.where(most == 0, 1, most / np.float32(largest))
+        assert np.array_equal(scales.take((0, slice(None), index)), expected)
+        # The interpreter's fma rounds twice, so a tie may go either way.
+        ends = [stored(values / expected[:, None] * (1 + e), to) for e in (-3e-7, 3e-7)]
+        got = a.take((0, slice(None), cols))
+        assert ((got == ends[0].astype(float)) | (got == ends[1].astype(float))).all()
+    assert scales.is_poison()
+    assert a.is_poison()
+
+
+@triton.jit
+def convert(source, target, FROM: tl.constexpr, TO: tl.constexpr):
+    at = tl.arange(0, 65536)
+    values = widen(tl.load(source + at), FROM).to(tl.float32)
+    tl.store(target + at, narrow(values, target + at, TO))
+
+
+@pytest.mark.parametrize("dtype", ["e4m3", "e5m2", "int8", "int32"])
+def test_conversions_by_hand(dtype):
+    """From every fp16 value and their neighbours in fp32, and back from every byte."""
+    halves = np.arange(65536).astype(np.uint16).view(np.float16).astype(np.float32)
+    wide, own = (Buffer((1, 65536), name, (0, 1)) for name in ("fp32", dtype))
+    for values in (halves, np.nextafter(halves, 0), np.nextafter(halves, np.inf), halves * 1e5):
+        convert[(1,)](wide.put(values), own, "fp32", dtype)
+        assert np.array_equal(own.get()[0, 0], stored(values, dtype).astype(float), equal_nan=True)
+    own.bits[...] = np.arange(65536).astype(own.bits.dtype)
+    convert[(1,)](own, wide, dtype, "fp32")
+    assert np.array_equal(wide.get(), own.get(), equal_nan=True)

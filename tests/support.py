@@ -14,7 +14,7 @@ C_SOURCES = ROOT / "tests" / "c"
 STRICT = ("-Wall", "-Wextra", "-Werror")
 
 OK, INVALID_ARGUMENT, NOT_SUPPORTED, WORKSPACE_TOO_SMALL, NO_DRIVER, CUDA_ERROR = range(6)
-H100, A100, SM_86, SM_75, H100_PCIE, GREEN = range(6)  # the stand-in's contexts
+H100, A100, SM_86, SM_75, H100_PCIE, GREEN, B200, RTX_5090 = range(8)  # the stand-in's contexts
 
 MINIMAL = {
     "name": "t",

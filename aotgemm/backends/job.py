@@ -13,7 +13,7 @@ class Job:
     """All that decides a cubin, apart from the kernels' source and the compilers."""
 
     backend: Backend
-    kernel: Literal["gemm", "sum_splits", "finish_rows"]
+    kernel: Literal["gemm", "sum_splits", "finish_rows", "quantize_rows", "quantize_blocks"]
     arch: int
     args: tuple[Arg, ...]
     tile: Tile | None = None
@@ -37,3 +37,4 @@ class Compiled:
     threads: int
     shared_bytes: int
     toolchain: str
+    ptx: str = ""  # kept only for sm_80

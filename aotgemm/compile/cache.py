@@ -18,7 +18,10 @@ PACKAGE = Path(__file__).parent.parent
 
 # Beside its own folder, a back end's output depends on these.
 _SHARED_SOURCES = ("description.py", "dtypes.py", "epilogue/program.py", "plan/tile.py")
-_SOURCES = {"triton": _SHARED_SOURCES, "cute": (*_SHARED_SOURCES, "plan/hopper.py")}
+_SOURCES = {
+    "triton": (*_SHARED_SOURCES, "archs.py", "plan/portable.py"),
+    "cute": (*_SHARED_SOURCES, "plan/hopper.py"),
+}
 
 
 def digest_of(files: Iterable[Path]) -> str:

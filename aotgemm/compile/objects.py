@@ -7,7 +7,7 @@ from pathlib import Path
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from aotgemm.archs import ARCHS
+from aotgemm.archs import ARCHS, PTX
 from aotgemm.backends.job import Compiled, Job
 from aotgemm.compile.cache import Cache
 from aotgemm.compile.cubin import parameter_layout, read_cubin
@@ -21,23 +21,31 @@ from aotgemm.plan.variants import Variant
 def write_objects(library: str, variants: Sequence[Variant], folder: Path, processes: int) -> int:
     """Returns the number of kernels that were not in the cache."""
     folder.mkdir()
-    owners: dict[Job, Variant] = {}
+    # The first variant that needs a job's cubin, or its PTX, gives the file its name.
+    owners: dict[Job, dict[bool, Variant]] = {}
     for variant in variants:
         for job, _ in variant.recipe.steps:
-            owners.setdefault(job, variant)
+            owners.setdefault(job, {}).setdefault(variant.target.arch == PTX, variant)
 
-    cache, kernels = Cache(), {}
-    for job, variant in owners.items():
+    cache, missing = Cache(), {}
+    kernels: dict[tuple[Job, bool], Kernel] = {}
+
+    def write(job: Job, compiled: Compiled) -> None:
+        for ptx, variant in owners[job].items():
+            kernels[job, ptx] = _write_image(folder, variant, job, compiled)
+
+    for job, own in owners.items():
         if compiled := cache.get(job):
-            kernels[job] = _write_cubin(folder, variant, job, compiled)
-    missing = {job: str(variant) for job, variant in owners.items() if job not in kernels}
+            write(job, compiled)
+        else:
+            missing[job] = str(next(iter(own.values())))
     console = Console(stderr=True)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     with Progress(*columns, console=console, disable=not missing) as progress:
         task = progress.add_task("Compiling", total=len(missing))
         for job, compiled in compile_all(missing, processes):
             cache.put(job, compiled)
-            kernels[job] = _write_cubin(folder, owners[job], job, compiled)
+            write(job, compiled)
             progress.advance(task)
 
     for variant in variants:
@@ -47,7 +55,7 @@ def write_objects(library: str, variants: Sequence[Variant], folder: Path, proce
     return len(missing)
 
 
-def _write_cubin(folder: Path, variant: Variant, job: Job, compiled: Compiled) -> Kernel:
+def _write_image(folder: Path, variant: Variant, job: Job, compiled: Compiled) -> Kernel:
     limit = ARCHS[job.arch].shared_bytes
     if compiled.shared_bytes > limit:
         raise AotgemmError(
@@ -60,8 +68,9 @@ def _write_cubin(folder: Path, variant: Variant, job: Job, compiled: Compiled) -
             f"launch would pass {parameter_layout(job.args)}"
         )
     step = [own for own, _ in variant.recipe.steps].index(job)
-    name = f"{variant.stem}.{step}.cubin" if step else f"{variant.stem}.cubin"
-    (folder / name).write_bytes(compiled.cubin)
+    ptx = variant.target.arch == PTX
+    name = variant.stem + (f".{step}" if step else "") + (".ptx" if ptx else ".cubin")
+    (folder / name).write_bytes(compiled.ptx.encode() if ptx else compiled.cubin)
     return Kernel(
         name,
         compiled.symbol,
@@ -73,18 +82,18 @@ def _write_cubin(folder: Path, variant: Variant, job: Job, compiled: Compiled) -
     )
 
 
-def _header(library: str, variant: Variant, kernels: dict[Job, Kernel]) -> Header:
-    op, recipe = variant.op, variant.recipe
+def _header(library: str, variant: Variant, kernels: dict[tuple[Job, bool], Kernel]) -> Header:
+    op, recipe, ptx = variant.op, variant.recipe, variant.target.arch == PTX
     return Header(
-        OpRecord(library, op.name, op.index, op.program, op.shapes),
+        OpRecord(library, op.name, op.index, op.program, op.shapes, op.layouts, op.quantizes),
         VariantRecord(
             variant.tile.name,
             variant.index,
-            variant.arch,
+            *variant.target,
             recipe.needs,
             variant.work,
             recipe.regions,
-            tuple((kernels[job], launch) for job, launch in recipe.steps),
+            tuple((kernels[job, ptx], launch) for job, launch in recipe.steps),
             variant.tuned,
             variant.promising,
         ),

@@ -1,109 +1,126 @@
-"""One problem for one op: its operands on the GPU, its C structs, and its float64 answer.
+"""One problem for one op: its operands on the GPU, its C structs, and the check of its result."""
 
-Operands repeat with two prime periods, so the answer does too. That makes the reference cheap at
-any size, while every element is still compared and no slip by whole tiles can go unseen.
-"""
-
-from collections.abc import Mapping
-from functools import cached_property, lru_cache
+from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property
+from itertools import pairwise
 from typing import Any, Literal
 
 import numpy as np
 
 from aotgemm.device.cuda import gpu
-from aotgemm.device.library import AUTO, NOT_SUPPORTED, Op, Shape
-from aotgemm.device.matrix import POISON, Expectation, Matrix, rounded
+from aotgemm.device.library import AUTO, NOT_SUPPORTED, Op
+from aotgemm.device.matrix import POISON, Expectation, Matrix, View
+from aotgemm.device.patterns import Patterns, extent
 from aotgemm.dtypes import Dtype
-from aotgemm.epilogue import reference
-from aotgemm.epilogue.program import FIRST_FIELD, A, Operand
-from aotgemm.epilogue.reference import Array, Bounded
+from aotgemm.epilogue.program import FIRST_FIELD, Layout, Operand, Shape
+from aotgemm.epilogue.reference import Array
 
-PERIOD_M, PERIOD_N = 131, 257
+VARIETIES = 3  # of patterns, which the matrices of a batch take in turn
 
 # padded: rows start 16-byte aligned, with gaps. unaligned: nothing is. transposed: column-major.
-Layout = Literal["packed", "padded", "unaligned", "transposed"]
+Placement = Literal["packed", "padded", "unaligned", "transposed"]
+
+_OVER_M = ("activation", "matrix", "per_row", "a_blocks")
 
 
-@lru_cache(maxsize=32)
-def _factor(rows: int, k: int, dtype: Dtype, slot: int) -> Array:
-    values = np.random.default_rng([slot, k]).standard_normal((rows, k), np.float32)
-    return rounded(values if slot == A else values / max(k, 1) ** 0.5, dtype)
+def place(
+    shape: tuple[int, int], dtype: Dtype, placement: Placement, turned: bool = False, count: int = 1
+) -> Matrix:
+    """A `turned` matrix is placed as its transpose would be."""
+    rows, cols = shape[::-1] if turned else shape
+    strides = {
+        "packed": (cols, 1),
+        "padded": (cols + 16 + -cols % 16, 1),
+        "unaligned": (cols + 1 + cols % 2, 1),
+        "transposed": (1, rows + 1),
+    }[placement]
+    gap = {"packed": 0, "padded": 48}.get(placement, 1)
+    shift = int(placement == "unaligned")
+    return Matrix(shape, dtype, strides[::-1] if turned else strides, shift, count, gap)
 
 
-@lru_cache(maxsize=32)
-def _product(k: int, a: Dtype, w: Dtype, slot: int) -> Bounded:
-    return reference.multiply(_factor(PERIOD_M, k, a, A), _factor(PERIOD_N, k, w, slot))
-
-
-def extent(operand: Operand, m: int, n: int, k: int) -> tuple[int, int]:
-    return {
-        "activation": (m, k),
-        "weight": (n, k),
-        "matrix": (m, n),
-        "per_row": (m, 1),
-        "per_col": (1, n),
-    }.get(operand.kind, (1, 1))
-
-
-def place(shape: tuple[int, int], dtype: Dtype, layout: Layout) -> Matrix:
-    rows, cols = shape
-    if layout == "padded":
-        return Matrix(shape, dtype, (cols + 8 + -cols % 8, 1))
-    if layout == "unaligned":
-        return Matrix(shape, dtype, (cols + 1 + cols % 2, 1), shift=1)
-    return Matrix(shape, dtype, (1, rows + 1) if layout == "transposed" else None)
+def skewed_offsets(rows: int, groups: int) -> list[int]:
+    """Rows choose among the groups by Zipf's law."""
+    random = np.random.default_rng([rows, groups])
+    weights = 1 / (1 + random.permutation(groups))
+    return [0, *np.cumsum(random.multinomial(rows, weights / weights.sum())).tolist()]
 
 
 class Case:
     def __init__(
         self,
         op: Op,
-        shape: Shape,
-        layout: Layout = "packed",
+        shape: Sequence[int],
+        placement: Placement = "packed",
         given: Mapping[str, Any] | None = None,
+        layout: Layout = "mk_nk",
+        turned: Collection[str] = (),
+        broadcast: Collection[str] = (),
     ) -> None:
-        """`given` replaces operands by name: with a number, a 2-D pattern, or None for null."""
-        self.op, self.shape, self.layout, self._given = op, shape, layout, given or {}
-        ffi, (m, n, k) = op.library.ffi, shape
-        self.period = (min(m, PERIOD_M), min(n, PERIOD_N), k)
-        self.problem = ffi.new("aotgemm_problem *", {"m": m, "n": n, "k": k})
+        """`given` replaces operands by name: with a number, a 2-D pattern, or None for null. The
+        operands in `turned` are column-major, and those in `broadcast` have no batch stride."""
+        self.op, self.shape, self.placement, self.layout = op, Shape(*shape), placement, layout
+        self._given, self._turned, self._broadcast = given or {}, turned, broadcast
+        ffi, program = op.library.ffi, op.program
+        self.problem = ffi.new("aotgemm_problem *", self.shape._asdict())
         self.problem.size = ffi.sizeof("aotgemm_problem")
-        has_fields = len(op.program.operands) > FIRST_FIELD
+        has_fields = len(program.operands) > FIRST_FIELD
         self.params = ffi.new(f"{op.name}_params *") if has_fields else ffi.NULL
-        self.patterns: dict[int, Array] = {}
+        self.rows = self._rows_by_batch()
+        self._maker = Patterns(program, self.shape, self._given)
+        self.varieties: list[dict[int, Array]] = [{} for _ in self.rows[:VARIETIES]]
+        self.patterns = self.varieties[0]
         self.matrices: dict[int, Matrix] = {}
         self.workspace = Matrix((1, 0), "fp32")
-        for slot, operand in enumerate(op.program.operands):
+        for slot, operand in enumerate(program.operands):
             if self._given.get(operand.name, 0) is not None:
                 self._add_operand(slot, operand)
 
+    def _rows_by_batch(self) -> list[range]:
+        m, _, _, batch = self.shape
+        if not self.op.program.grouped:
+            return [range(m)] * (batch if self.op.program.batching == "strided" else 1)
+        outside = 0 if self.placement == "packed" else m // 10  # rows in no group, at either end
+        offsets = [outside + offset for offset in skewed_offsets(m - 2 * outside, batch)]
+        return [range(*ends) for ends in pairwise(self._given.get("offsets", offsets))]
+
     def _add_operand(self, slot: int, operand: Operand) -> None:
-        if not operand.output:
-            self.patterns[slot] = self._pattern(slot, operand)
+        if operand.kind == "offsets":
+            offsets = np.array([[self.rows[0].start, *(rows.stop for rows in self.rows)]], float)
+            self.matrices[slot] = Matrix(extent(operand, *self.shape), "int32").fill(offsets)
+            self.params.offsets = self.op.library.ffi.cast("int32_t *", self.matrices[slot].address)
+            return
+        varies = self._steps(slot) or self._follows_groups(slot)
+        for variety, patterns in enumerate([] if operand.output else self.varieties):
+            patterns[slot] = self._maker.make(slot, variety if varies else 0)
         if operand.kind == "scalar":
             setattr(self.params, operand.name, self.patterns[slot].item())
             return
-        size = extent(operand, *self.shape)
-        if operand.kind in ("activation", "weight", "matrix") or self.layout != "padded":
-            matrix = place(size, operand.dtype, self.layout)
-        else:  # the fast path has to take a vector that is only 4-byte aligned
-            matrix = Matrix(size, operand.dtype, shift=4 // operand.size)
-        self.bind(slot, matrix if operand.output else matrix.fill(self.patterns[slot]))
+        self.bind(slot, self._allocate(slot, operand))
+        if not operand.output:
+            parts = self.parts(slot) if varies else [self.matrices[slot]]
+            for variety, patterns in enumerate(self.varieties[: len(parts)]):
+                parts[variety].fill(patterns[slot], *parts[variety + VARIETIES :: VARIETIES])
 
-    def _pattern(self, slot: int, operand: Operand) -> Array:
-        size, k = extent(operand, *self.period), self.shape[2]
-        if operand.name in self._given:
-            return rounded(np.broadcast_to(self._given[operand.name], size), operand.dtype)
-        if operand.kind in ("activation", "weight"):
-            return _factor(PERIOD_M if slot == A else PERIOD_N, k, operand.dtype, slot)[: size[0]]
-        random, nodes = np.random.default_rng(slot), self.op.program.nodes
-        if operand.kind in ("matrix", "per_col"):
-            return rounded(random.standard_normal(size), operand.dtype)
-        divided_by_k = any(
-            [(nodes[i].op, nodes[i].slot) for i in node.inputs] == [("load", slot), ("k", 0)]
-            for node in nodes
-        )
-        return rounded(random.uniform(0.5, 1.5, size) * (max(k, 1) if divided_by_k else 1), "fp32")
+    def _steps(self, slot: int) -> bool:
+        program = self.op.program
+        return program.steps_by_batch(slot) and program.operands[slot].name not in self._broadcast
+
+    def _follows_groups(self, slot: int) -> bool:
+        return self.op.program.grouped and self.op.program.operands[slot].kind in _OVER_M
+
+    def _allocate(self, slot: int, operand: Operand) -> Matrix:
+        size, count = extent(operand, *self.shape), len(self.rows) if self._steps(slot) else 1
+        if self.placement == "padded" and operand.kind in ("per_row", "per_col", "device_scalar"):
+            # The fast path has to take a vector that is only 4-byte aligned.
+            return Matrix(size, operand.dtype, shift=4 // operand.size, count=count)
+        turned = operand.name in self._turned or self.op.in_layout(self.layout).transposed(slot)
+        return place(size, operand.dtype, self.placement, turned, count)
+
+    def parts(self, slot: int) -> list[View]:
+        """An operand's share for each matrix of the batch, or each group."""
+        matrix, by_rows = self.matrices[slot], self._follows_groups(slot)
+        return [matrix.part(i, rows if by_rows else None) for i, rows in enumerate(self.rows)]
 
     def field(self, slot: int) -> Any:
         holder = self.problem if slot < FIRST_FIELD else self.params
@@ -113,7 +130,9 @@ class Case:
         self.matrices[slot] = matrix
         field = self.field(slot)
         field.data = self.op.library.ffi.cast("void *", matrix.address)
-        field.row_stride, field.col_stride = matrix.strides
+        by_rows = self.op.program.operands[slot].by_row_stride
+        field.row_stride, field.col_stride = (matrix.strides[1], 0) if by_rows else matrix.strides
+        field.batch_stride = matrix.batch_stride
 
     def prepare(self, algo: int = AUTO, flags: int = 0) -> int | None:
         """Sets the flags and a workspace. Returns the algo that will run, or None if none fits."""
@@ -136,36 +155,27 @@ class Case:
         self.op.library.require(status)
 
     @cached_property
-    def expectations(self) -> dict[int, Expectation]:
-        program, (rows, cols, k) = self.op.program, self.period
-        products = [self._product(slot, rows, cols) for slot in program.weights]
-        present = {
-            slot: pattern
-            for slot, pattern in self.patterns.items()
-            if (switch := program.operands[slot].unread_if_zero) is None
-            or self.patterns[switch].any()
-        }
-        counts = np.bincount(np.arange(self.shape[1]) % PERIOD_N).astype(np.float64)
-        return {
-            slot: Expectation(expected, program.operands[slot].dtype)
-            for slot, expected in reference.evaluate(program, products, present, k, counts).items()
-            if slot in self.matrices
-        }
-
-    def _product(self, slot: int, rows: int, cols: int) -> Bounded:
-        a, w = self.op.program.operands[A], self.op.program.operands[slot]
-        if a.name in self._given or w.name in self._given:
-            return reference.multiply(self.patterns[A], self.patterns[slot])
-        whole = _product(self.shape[2], a.dtype, w.dtype, slot)
-        return Bounded(whole.value[:rows, :cols], whole.error[:rows, :cols])
+    def expectations(self) -> list[dict[int, Expectation]]:
+        """For each variety, by slot."""
+        return [
+            {
+                slot: Expectation(expected, self.op.program.operands[slot].dtype)
+                for slot, expected in self._maker.answer(patterns).items()
+                if slot in self.matrices
+            }
+            for patterns in self.varieties
+        ]
 
     def faults(self) -> list[str]:
         """What the last launch got wrong. Leaves the outputs and the workspace poisoned again."""
-        faults = [
-            f"{self.op.program.operands[slot].name} {fault}"
-            for slot, expectation in self.expectations.items()
-            if (fault := self.matrices[slot].check(expectation))
-        ]
+        faults = []
+        for slot in self.expectations[0]:
+            parts = [
+                (view, self.expectations[index % VARIETIES][slot])
+                for index, view in enumerate(self.parts(slot))
+            ]
+            if fault := self.matrices[slot].check(parts):
+                faults.append(f"{self.op.program.operands[slot].name} {fault}")
         workspace = self.workspace
         if workspace.span:
             gpu().call("cuMemsetD8Async", workspace.address, POISON, workspace.span, gpu().stream)
@@ -181,4 +191,6 @@ class Case:
         return self.faults()
 
     def __str__(self) -> str:
-        return "{} M={} N={} K={} {}".format(self.op.name, *self.shape, self.layout)
+        m, n, k, batch = self.shape
+        batched = f" batch={batch}" if self.op.program.batching != "none" else ""
+        return f"{self.op.name} M={m} N={n} K={k}{batched} {self.layout} {self.placement}"

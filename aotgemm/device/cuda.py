@@ -56,6 +56,7 @@ class Gpu:
         self.context = self.new("cuDevicePrimaryCtxRetain", 0)
         self.call("cuCtxSetCurrent", self.context)
         self.stream = self.new("cuStreamCreate", 1)
+        self.stream_address = int(ffi.cast("uintptr_t", self.stream))
         name = ffi.new("char[96]")
         self.call("cuDeviceGetName", name, len(name), 0)
         self.name: str = ffi.string(name).decode()
@@ -90,7 +91,7 @@ class Gpu:
         shape = (*grid, 1, threads, 1, 1)
         self.call("cuLaunchKernel", kernel, *shape, 0, self.stream, pointers, ffi.NULL)
 
-    def capture(self, enqueue: Callable[[], None]) -> Any:
+    def capture(self, enqueue: Callable[[], object]) -> Any:
         """An executable graph of what `enqueue` puts on the stream."""
         graph = ffi.new("void **")
         self.call("cuStreamBeginCapture_v2", self.stream, 2)

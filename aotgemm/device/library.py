@@ -1,20 +1,20 @@
 """A built library, called through cffi from its own header and manifest."""
 
 import json
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from cffi import FFI
 
-from aotgemm.epilogue.program import Node, Operand, Program
+from aotgemm.archs import PTX, parse_arch
+from aotgemm.epilogue.program import Layout, Node, Operand, Product, Program, Shape
 from aotgemm.errors import AotgemmError, InputError
 
 MANIFEST_FORMAT = 1
 AUTO, NOT_SUPPORTED = -1, 2
 STATIC_WEIGHTS, BATCH_INVARIANT = 1, 2
-
-Shape = tuple[int, int, int]
 
 
 def declarations(header: Path) -> str:
@@ -36,6 +36,10 @@ class Library:
         self.ffi.cdef(declarations(folder / "include" / f"{self.name}.h"))
         self.c = self.ffi.dlopen(str((folder / "lib" / f"lib{self.name}.so").resolve()))
         self.ops = {entry["name"]: Op(self, entry) for entry in manifest["ops"]}
+        self.quantizers = {each["name"]: Quantizer(self, each) for each in manifest["quantizers"]}
+
+    def quantizers_for(self, device_arch: int) -> list["Quantizer"]:
+        return [q for q in self.quantizers.values() if _best_arch(q.archs, device_arch) is not None]
 
     def last_error(self) -> str:
         return str(self.ffi.string(getattr(self.c, f"{self.name}_last_error")()).decode())
@@ -45,11 +49,24 @@ class Library:
             raise AotgemmError(self.last_error())
 
 
+def _best_arch(built: Collection[int], device: int) -> int | None:
+    """As the runtime chooses: the device's own, before sm_90 the closest older sibling, or PTX."""
+    siblings = {
+        a for a in built if a == device or (a < min(90, device) and a // 10 == device // 10)
+    }
+    return max(siblings, default=PTX if PTX in built and device >= 80 else None)
+
+
+def _operands(entries: list[dict[str, Any]]) -> tuple[Operand, ...]:
+    keys = Operand.__dataclass_fields__
+    return tuple(Operand(**{key: entry[key] for key in keys}) for entry in entries)
+
+
 @dataclass(frozen=True)
 class Algo:
     id: int
     name: str
-    promising: dict[int, list[int]]  # for each arch that it was built for, indexes into Op.shapes
+    promising: dict[tuple[int, Layout], list[int]]  # for each variant, indexes into Op.shapes
 
 
 class Op:
@@ -58,23 +75,37 @@ class Op:
         self.run = getattr(library.c, self.name)
         self.default = getattr(library.c, f"{self.name}_default")
         self.query = getattr(library.c, f"{self.name}_query")
-        self.shapes: list[Shape] = [(m, n, k) for m, n, k in entry["shapes"]]
-        keys = Operand.__dataclass_fields__
+        self.shapes = [Shape(*shape) for shape in entry["shapes"]]
+        self.layouts: list[Layout] = entry["layouts"]
         self.program = Program(
-            tuple(Operand(**{k: o[k] for k in keys}) for o in entry["problem"] + entry["params"]),
+            _operands(entry["problem"] + entry["params"]),
             tuple(Node(**node | {"inputs": tuple(node["inputs"])}) for node in entry["nodes"]),
+            Product(**entry["product"]),
+            entry["batching"],
         )
         self.algos = [
-            Algo(a["id"], a["name"], {int(v["arch"][3:]): v["promising"] for v in a["variants"]})
-            for a in entry["algos"]
+            Algo(
+                algo["id"],
+                algo["name"],
+                {(parse_arch(v["arch"]), v["layout"]): v["promising"] for v in algo["variants"]},
+            )
+            for algo in entry["algos"]
         ]
 
+    def in_layout(self, layout: Layout) -> Program:
+        return replace(self.program, layout=layout)
+
     def arch_for(self, device_arch: int) -> int | None:
-        """As the runtime chooses: the device's own, or before sm_90 the closest older sibling."""
-        built = {arch for algo in self.algos for arch in algo.promising}
-        older = {a for a in built if a < min(90, device_arch) and a // 10 == device_arch // 10}
-        return device_arch if device_arch in built else max(older, default=None)
+        return _best_arch({arch for a in self.algos for arch, _ in a.promising}, device_arch)
 
     def algos_for(self, device_arch: int) -> list[Algo]:
-        arch = self.arch_for(device_arch)
-        return [algo for algo in self.algos if arch in algo.promising]
+        best = self.arch_for(device_arch)
+        return [algo for algo in self.algos if any(arch == best for arch, _ in algo.promising)]
+
+
+class Quantizer:
+    def __init__(self, library: Library, entry: dict[str, Any]) -> None:
+        self.library, self.name = library, str(entry["name"])
+        self.run = getattr(library.c, self.name)
+        self.operands = _operands(entry["operands"])
+        self.archs = {parse_arch(variant["arch"]) for variant in entry["variants"]}

@@ -1,19 +1,17 @@
-"""A strided matrix on the GPU, in the middle of poison, filled and checked from a small pattern."""
+"""Strided matrices on the GPU, in the middle of poison, filled and checked from small patterns."""
 
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-import ml_dtypes
 import numpy as np
-from numpy.typing import NDArray
 
+from aotgemm.device.bounds import NUMPY_TYPES, bits, is_integer, ordered_bounds
 from aotgemm.device.cuda import Memory, gpu
 from aotgemm.dtypes import SIZES, Dtype
 from aotgemm.epilogue.reference import Array, Bounded
 
-NUMPY_TYPES: dict[Dtype, Any] = {"fp16": np.float16, "bf16": ml_dtypes.bfloat16, "fp32": np.float32}
-POISON = 0xFF  # a NaN in every type
+POISON = 0xFF  # a NaN in every floating type
 GUARD_BYTES = 4096
 
 
@@ -32,29 +30,6 @@ def _tally() -> Memory:
     return Memory(16)
 
 
-def rounded(values: Any, dtype: Dtype) -> Array:
-    return np.asarray(values).astype(NUMPY_TYPES[dtype]).astype(np.float64)
-
-
-def _bits(values: Array, dtype: Dtype) -> NDArray[np.int32]:
-    with np.errstate(all="ignore"):
-        return values.astype(NUMPY_TYPES[dtype]).view(f"i{SIZES[dtype]}").astype(np.int32)
-
-
-def ordered_bounds(expected: Bounded, dtype: Dtype) -> NDArray[np.int32]:
-    """What each element may round to, as integers that are ordered like the floats."""
-    largest = 2 ** (SIZES[dtype] * 8 - 1) - 1
-    with np.errstate(invalid="ignore"):
-        ends = np.stack([expected.value - expected.error, expected.value + expected.error], -1)
-    bits = _bits(ends, dtype)
-    bounds = np.where(bits < 0, -(bits & largest), bits)
-    # Near the edge of a function's domain anything but poison is right; past it, only NaN.
-    bounds[np.isnan(ends).any(axis=-1)] = (1 - largest, largest)
-    infinity = int(_bits(np.array([np.inf]), dtype)[0])
-    bounds[np.isnan(expected.value) & np.isfinite(expected.error)] = (infinity + 1, largest)
-    return bounds.astype(np.int32)
-
-
 class Expectation:
     """The bounds of a pattern, on the GPU."""
 
@@ -63,50 +38,98 @@ class Expectation:
         self.bounds = Memory.holding(ordered_bounds(expected, dtype))
 
 
-class Matrix:
+def _elements_spanned(shape: tuple[int, ...], strides: tuple[int, ...]) -> int:
+    last = sum((count - 1) * stride for count, stride in zip(shape, strides, strict=True))
+    return last + 1 if min(shape) else 0
+
+
+class View:
+    """A matrix that starts `start` bytes into some memory."""
+
     def __init__(
         self,
+        memory: Memory,
+        start: int,
         shape: tuple[int, int],
+        strides: tuple[int, int],
         dtype: Dtype,
-        strides: tuple[int, int] | None = None,
-        shift: int = 0,
     ) -> None:
-        """`strides`, and the `shift` from an aligned address, count elements."""
-        self.shape, self.dtype, self.size = shape, dtype, SIZES[dtype]
-        self.strides = strides or (shape[1], 1)
-        last = sum((count - 1) * stride for count, stride in zip(shape, self.strides, strict=True))
-        self.span = (last + 1) * self.size if min(shape) else 0
-        self.start = GUARD_BYTES + shift * self.size
-        self.memory = Memory((self.start + self.span + GUARD_BYTES + 15) // 16 * 16)
-        self.memory.fill(POISON)
-        self.address = self.memory.address + self.start
+        self.memory, self.start, self.address = memory, start, memory.address + start
+        self.shape, self.strides, self.dtype, self.size = shape, strides, dtype, SIZES[dtype]
+        self.span = _elements_spanned(shape, strides) * self.size
 
-    def fill(self, pattern: Array) -> "Matrix":
-        """Repeats `pattern` over the matrix."""
+    def fill(self, pattern: Array, *others: "View") -> Self:
+        """Repeats `pattern` over this matrix, and over each of the others."""
         if pattern.size:
-            words = Memory.holding(_bits(pattern, self.dtype))
-            self._visit(words, pattern.shape, 0)
+            words = Memory.holding(bits(pattern, self.dtype))
+            for view in list[View]((self, *others)):
+                view._visit(words, pattern.shape, 0)
             gpu().synchronise()
         return self
 
     def read(self) -> Array:
         data = self.memory.download(self.start, self.span).view(NUMPY_TYPES[self.dtype])
         strides = [stride * self.size for stride in self.strides]
-        return np.lib.stride_tricks.as_strided(data, self.shape, strides).astype(np.float64)
+        raw = np.lib.stride_tricks.as_strided(data.view(f"u{self.size}"), self.shape, strides)
+        return np.asarray(raw.copy().view(data.dtype), np.float64)
 
-    def check(self, expectation: Expectation) -> str | None:
-        """Says what is wrong, if anything. Leaves the matrix poisoned again."""
+    def compare(self, expectation: Expectation) -> str | None:
+        """Says which elements are wrong, if any. Poisons the right ones."""
         tally, expected = _tally(), expectation.expected
         tally.upload(np.array([0, -1], np.int64))
         self._visit(expectation.bounds, expected.value.shape, tally.address)
         wrong, first = map(int, tally.download(0, 16).view(np.uint64))
-        if wrong:
-            row, col = divmod(first, self.shape[1])
-            offset = self.start + (row * self.strides[0] + col * self.strides[1]) * self.size
-            got = self.memory.download(offset, self.size).view(NUMPY_TYPES[self.dtype])[0]
-            want = expected.value[row % expected.value.shape[0], col % expected.value.shape[1]]
-            self.memory.fill(POISON)
-            return f"has {wrong} wrong elements; [{row}, {col}] is {float(got):g}, not {want:g}"
+        if not wrong:
+            return None
+        row, col = divmod(first, self.shape[1])
+        offset = self.start + (row * self.strides[0] + col * self.strides[1]) * self.size
+        got = self.memory.download(offset, self.size).view(NUMPY_TYPES[self.dtype])[0]
+        want = expected.value[row % expected.value.shape[0], col % expected.value.shape[1]]
+        return f"has {wrong} wrong elements; [{row}, {col}] is {float(got):g}, not {want:g}"
+
+    def _visit(self, pattern: Memory, period: tuple[int, ...], tally: int) -> None:
+        (rows, cols), strides = self.shape, [stride * self.size for stride in self.strides]
+        magnitude = 0 if is_integer(self.dtype) else 2 ** (8 * self.size - 1) - 1
+        matrix = (self.address, rows, cols, *strides, self.size, magnitude)
+        if self.span:
+            grid = (-(-cols // 256), min(rows, 1024))
+            gpu().launch(helper("visit"), grid, 256, *matrix, pattern.address, *period, tally)
+
+
+class Matrix(View):
+    """An allocation with `count` matrices. As a view, it is the first."""
+
+    def __init__(
+        self,
+        shape: tuple[int, int],
+        dtype: Dtype,
+        strides: tuple[int, int] | None = None,
+        shift: int = 0,
+        count: int = 1,
+        gap: int = 0,
+    ) -> None:
+        """`strides`, the `shift` from an aligned address and the `gap` between matrices count
+        elements."""
+        strides, size = strides or (shape[1], 1), SIZES[dtype]
+        pitch = max(length * stride for length, stride in zip(shape, strides, strict=True))
+        self.batch_stride = pitch + gap if count > 1 else 0
+        self.all_bytes = _elements_spanned((count, *shape), (self.batch_stride, *strides)) * size
+        start = GUARD_BYTES + shift * size
+        memory = Memory((start + self.all_bytes + GUARD_BYTES + 15) // 16 * 16)
+        memory.fill(POISON)
+        super().__init__(memory, start, shape, strides, dtype)
+
+    def part(self, index: int, rows: range | None = None) -> View:
+        rows = range(self.shape[0]) if rows is None else rows
+        start = self.start + (index * self.batch_stride + rows.start * self.strides[0]) * self.size
+        return View(self.memory, start, (len(rows), self.shape[1]), self.strides, self.dtype)
+
+    def check(self, parts: list[tuple[View, Expectation]]) -> str | None:
+        """Says what is wrong in these parts or around them. Leaves everything poisoned again."""
+        for index, (view, expectation) in enumerate(parts):
+            if fault := view.compare(expectation):
+                self.memory.fill(POISON)
+                return fault + (f" (in part {index} of the batch)" if len(parts) > 1 else "")
         return None if self.is_poison() else "has bytes written outside its elements"
 
     def is_poison(self) -> bool:
@@ -119,9 +142,3 @@ class Matrix:
         if touched:
             self.memory.fill(POISON)
         return not touched
-
-    def _visit(self, pattern: Memory, period: tuple[int, ...], tally: int) -> None:
-        (rows, cols), strides = self.shape, [stride * self.size for stride in self.strides]
-        grid = (-(-cols // 256), min(rows, 1024))
-        arguments = (self.address, rows, cols, *strides, self.size, pattern.address, *period, tally)
-        gpu().launch(helper("visit"), grid, 256, *arguments)

@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import math
 from dataclasses import asdict
 from itertools import groupby
 from pathlib import Path
@@ -31,7 +32,7 @@ def check_destinations(json_file: Path | None, plot: Path | None) -> None:
 def publish(results: Results, json_file: Path | None, plot: Path | None) -> None:
     console = Console(width=160, highlight=False, markup=False)
     console.print(f"{results.gpu}, cuBLASLt {results.cublaslt}. Ratios above 1 are in our favour.")
-    for _, rows in groupby(results.rows, lambda row: row.op):
+    for _, rows in groupby(results.rows, lambda row: (row.op, row.layout)):
         _print_op(console, list(rows))
     if json_file:
         json_file.write_text(json.dumps({"format": FORMAT, **asdict(results)}, indent=1) + "\n")
@@ -40,24 +41,26 @@ def publish(results: Results, json_file: Path | None, plot: Path | None) -> None
 
 
 def _print_op(console: Console, rows: list[Row]) -> None:
-    numbers = ("M", "N", "K", "us", "cuBLASLt us", "ratio", "to its best", "roofline")
+    numbers = ("M", "N", "K", "batch", "us", "cuBLASLt us", "ratio", "to its best", "roofline")
     columns = [Column(title, justify="right") for title in numbers]
-    title = f"{rows[0].op} against cuBLASLt's {rows[0].peer}"
+    title = f"{rows[0].op} in {rows[0].layout} against cuBLASLt's {rows[0].peer}"
     table = Table(*columns, "algo", title=title, box=SIMPLE_HEAD)
     for row in rows:
+        peers = (row.peer_us, row.peer_best_us)
         table.add_row(
-            *map(str, (row.m, row.n, row.k)),
-            *(f"{us:.1f}" for us in (row.us, row.peer_us)),
-            *(f"{us / row.us:.2f}" for us in (row.peer_us, row.peer_best_us)),
+            *map(str, (row.m, row.n, row.k, row.batch)),
+            *(f"{us:.1f}" if us else "-" for us in (row.us, row.peer_us)),
+            *(f"{us / row.us:.2f}" if us else "-" for us in peers),
             f"{row.roofline_us / row.us:.0%}",
             row.algo,
         )
     console.print(table)
-    ratios = [row.peer_us / row.us for row in rows]
-    console.print(
-        f"geometric mean {geometric_mean(ratios):.3f} (least {min(ratios):.3f}); "
-        f"{geometric_mean(row.peer_best_us / row.us for row in rows):.3f} to cuBLASLt's best"
-    )
+    if ratios := [row.peer_us / row.us for row in rows if row.peer_us]:
+        to_best = [row.peer_best_us / row.us for row in rows if row.peer_best_us]
+        console.print(
+            f"geometric mean {geometric_mean(ratios):.3f} (least {min(ratios):.3f}); "
+            f"{geometric_mean(to_best):.3f} to cuBLASLt's best"
+        )
     if losses := [row.us / row.best_algo_us for row in rows if row.best_algo_us]:
         console.print(
             f"the default call takes {geometric_mean(losses):.3f} of our best algo's time"
@@ -71,7 +74,7 @@ def draw(results: Results, path: Path) -> None:
     axes = figure.subplots()
     for (op, n, k), group in groupby(results.rows, lambda row: (row.op, row.n, row.k)):
         rows = list(group)
-        ratios = [row.peer_us / row.us for row in rows]
+        ratios = [(row.peer_us or math.nan) / row.us for row in rows]
         axes.plot([row.m for row in rows], ratios, marker="o", label=f"{op} {n}x{k}")
     axes.axhline(1, color="black", linewidth=1)
     axes.set_xscale("log", base=2)

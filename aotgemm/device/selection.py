@@ -1,11 +1,15 @@
 """Which ops and shapes a GPU command runs."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from itertools import product
 from pathlib import Path
 
+from aotgemm.device.case import Case
 from aotgemm.device.cuda import gpu
-from aotgemm.device.library import Library, Op, Shape
+from aotgemm.device.library import Library, Op
+from aotgemm.epilogue.program import Shape
 from aotgemm.errors import AotgemmError, InputError, unknown
 
 
@@ -15,6 +19,7 @@ class Selection:
     ops: tuple[str, ...] = ()
     m: tuple[int, ...] = ()
     nk: tuple[tuple[int, int], ...] = ()
+    batch: int | None = None
 
     def load(self) -> list[Op]:
         built = Library(self.folder).ops
@@ -30,8 +35,17 @@ class Selection:
         return usable
 
     def shapes(self, op: Op) -> list[Shape]:
-        if not self.m and not self.nk:
-            return op.shapes
-        weights = self.nk or dict.fromkeys((n, k) for _, n, k in op.shapes)
-        rows = self.m or sorted({m for m, _, _ in op.shapes})
-        return [(m, n, k) for n, k in weights for m in rows]
+        shapes = op.shapes
+        if self.m or self.nk:
+            own = dict.fromkeys(shape[1:] for shape in shapes)
+            weights = [(n, k, shapes[0].batch) for n, k in self.nk] or own
+            rows = self.m or sorted({shape.m for shape in shapes})
+            shapes = [Shape(m, *rest) for rest in weights for m in rows]
+        if self.batch and op.program.batching != "none":
+            shapes = [shape._replace(batch=self.batch) for shape in shapes]
+        return list(dict.fromkeys(shapes))
+
+    def cases(self, op: Op) -> Iterator[Case]:
+        """Packed, in each of the op's layouts. A's block scales are column-major, as is usual."""
+        for layout, shape in product(op.layouts, self.shapes(op)):
+            yield Case(op, shape, layout=layout, turned=["a_scale"])

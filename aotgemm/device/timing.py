@@ -11,9 +11,10 @@ import numpy as np
 from aotgemm.device.case import Case
 from aotgemm.device.cuda import gpu
 from aotgemm.device.library import AUTO
-from aotgemm.device.matrix import Matrix, rounded
-from aotgemm.dtypes import Dtype
-from aotgemm.epilogue.program import A, W
+from aotgemm.device.matrix import Matrix
+from aotgemm.device.patterns import spread
+from aotgemm.dtypes import SIZES
+from aotgemm.epilogue.program import W
 from aotgemm.epilogue.reference import Array
 from aotgemm.errors import AotgemmError
 
@@ -25,20 +26,48 @@ GRAPH_US = 2000  # what a graph should take at the least, by the roofline
 # Dense 16-bit operations in one cycle of an SM, and the share of the reported clock that the
 # tensor cores' peak is quoted at.
 _TENSOR_RATES = {80: 2048.0, 86: 512.0, 89: 512.0, 90: 4096 * 1830 / 1980}
+_TENSOR_RATES |= {100: 8192, 103: 8192, 120: 512, 121: 512}
 
 
 def roofline_us(case: Case) -> float:
     """The time that the card's peak rates allow."""
-    m, n, k = case.shape
-    traffic = sum(matrix.span for matrix in case.matrices.values())
+    (_, n, k, _), program = case.shape, case.op.program
+    m, used = sum(map(len, case.rows)), sum(map(bool, case.rows)) / len(case.rows)
+    traffic = sum(
+        matrix.all_bytes * (used if program.steps_by_batch(slot) else 1)
+        for slot, matrix in case.matrices.items()
+    )
     rate = _TENSOR_RATES.get(gpu().arch, 4096) * gpu().sms * gpu().hertz
-    operations = 2 * m * n * k * len(case.op.program.weights)
+    operations = (
+        m * n * k * len(program.weights) * (1 if program.fp8 else SIZES[program.multiplied_as])
+    )
     return 1e6 * max(traffic / gpu().dram_bytes_per_s, operations / rate)
 
 
+def race(graphs: Mapping[K, Any], rounds: int, launches: int) -> dict[K, float]:
+    """Median microseconds a launch. A power-limited card makes a fixed order unfair."""
+    device, runs = gpu(), []
+    for lap in range(rounds + 1):
+        for key in random.sample(list(graphs), len(graphs)):
+            start, end = device.new("cuEventCreate", 0), device.new("cuEventCreate", 0)
+            device.call("cuEventRecord", start, device.stream)
+            device.call("cuGraphLaunch", graphs[key], device.stream)
+            device.call("cuEventRecord", end, device.stream)
+            runs.append((lap, key, start, end))
+    device.synchronise()
+    times: dict[K, list[float]] = {key: [] for key in graphs}
+    for lap, key, start, end in runs:
+        if lap:  # the first is a warm-up
+            milliseconds = device.new("cuEventElapsedTime", start, end, kind="float")
+            times[key].append(1e3 * milliseconds / launches)
+        device.call("cuEventDestroy_v2", start)
+        device.call("cuEventDestroy_v2", end)
+    return {key: statistics.median(own) for key, own in times.items()}
+
+
 @cache
-def _noise(dtype: Dtype) -> Array:
-    return rounded(np.random.default_rng(0).standard_normal((1021, 1031), np.float32), dtype)
+def _noise() -> Array:
+    return np.random.default_rng(0).standard_normal((1021, 1031))
 
 
 class Contest:
@@ -46,20 +75,18 @@ class Contest:
 
     def __init__(self, case: Case) -> None:
         self.case, program = case, case.op.program
-        _, n, k = case.shape
-        dtype, rows = program.operands[W].dtype, n * len(program.weights)
-        self.copy_bytes = -(-rows * k * program.operands[W].size // 1024) * 1024
+        own, noise = case.matrices[W], _noise() * spread(program, W, case.shape.k)
+        self.copy_bytes = -(-own.all_bytes * len(program.weights) // 1024) * 1024
         self.copies = min(512, -(-L2_MULTIPLE * gpu().l2_bytes // self.copy_bytes))
-        elements = self.copies * self.copy_bytes // program.operands[W].size
-        self.weights = Matrix((-(-elements // 8192), 8192), dtype).fill(_noise(dtype) / k**0.5)
+        elements = self.copies * self.copy_bytes // own.size
+        self.weights = Matrix((-(-elements // 8192), 8192), own.dtype).fill(noise)
         self.launches = max(4, self.copies, min(96, int(GRAPH_US / roofline_us(case))))
-        self.activations = case.matrices[A]
         self._kept: list[Any] = []
 
     def weights_at(self, launch: int) -> int:
         return self.weights.address + launch % self.copies * self.copy_bytes
 
-    def graph(self, enqueue: Callable[[int], None]) -> Any:
+    def graph(self, enqueue: Callable[[int], object]) -> Any:
         """`enqueue` gets the address of the weights to use."""
         enqueue(self.weights_at(0))  # loads the kernels
 
@@ -74,9 +101,9 @@ class Contest:
         own = case or self.case
         if own.prepare(algo, flags) is None:
             raise AotgemmError(own.op.library.last_error())
-        self._kept.append(own.workspace)
+        self.keep(own.workspace)
         cast, slots = own.op.library.ffi.cast, own.op.program.weights
-        fields, half = [own.field(slot) for slot in slots], own.matrices[W].span
+        fields, half = [own.field(slot) for slot in slots], own.matrices[W].all_bytes
 
         def enqueue(weights: int) -> None:
             for index, field in enumerate(fields):
@@ -88,25 +115,12 @@ class Contest:
             own.bind(slot, own.matrices[slot])
         return graph
 
+    def keep(self, thing: object) -> None:
+        """Keeps alive what a graph points into."""
+        self._kept.append(thing)
+
     def race(self, graphs: Mapping[K, Any], rounds: int) -> dict[K, float]:
-        """Median microseconds a launch. A power-limited card makes a fixed order unfair."""
-        device, runs = gpu(), []
-        for lap in range(rounds + 1):
-            for key in random.sample(list(graphs), len(graphs)):
-                start, end = device.new("cuEventCreate", 0), device.new("cuEventCreate", 0)
-                device.call("cuEventRecord", start, device.stream)
-                device.call("cuGraphLaunch", graphs[key], device.stream)
-                device.call("cuEventRecord", end, device.stream)
-                runs.append((lap, key, start, end))
-        device.synchronise()
-        times: dict[K, list[float]] = {key: [] for key in graphs}
-        for lap, key, start, end in runs:
-            if lap:  # the first is a warm-up
-                milliseconds = device.new("cuEventElapsedTime", start, end, kind="float")
-                times[key].append(1e3 * milliseconds / self.launches)
-            device.call("cuEventDestroy_v2", start)
-            device.call("cuEventDestroy_v2", end)
-        return {key: statistics.median(own) for key, own in times.items()}
+        return race(graphs, rounds, self.launches)
 
     def leaders(self, graphs: Mapping[K, Any]) -> list[K]:
         """The few that lead a quick heat."""

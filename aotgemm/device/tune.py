@@ -6,9 +6,10 @@ import click
 
 from aotgemm.device.case import Case
 from aotgemm.device.cuda import gpu
-from aotgemm.device.library import AUTO, STATIC_WEIGHTS, Algo, Op, Shape
+from aotgemm.device.library import AUTO, STATIC_WEIGHTS, Algo, Op
 from aotgemm.device.selection import Selection
 from aotgemm.device.timing import Contest
+from aotgemm.epilogue.program import Layout, Shape
 from aotgemm.errors import AotgemmError
 from aotgemm.tuning import Entry, read_tuning, write_tuning
 
@@ -22,26 +23,27 @@ def run(selection: Selection, output: Path, every_algo: bool) -> None:
     write_tuning(output, entries)
     wrong: list[str] = []
     for op in ops:
-        for shape in selection.shapes(op):
-            for entry in _tune(Case(op, shape), candidates(op, shape, every_algo), wrong):
+        for case in selection.cases(op):
+            for entry in _tune(case, candidates(op, case.shape, case.layout, every_algo), wrong):
                 static = " static" if entry.static_weights else ""
-                click.echo(f"{op.name} {shape}{static}: {entry.algo}, {entry.us} us")
+                click.echo(f"{case}{static}: {entry.algo}, {entry.us} us")
                 entries.append(entry)
             write_tuning(output, entries)
     if wrong:
         raise AotgemmError("these were left out for their wrong results:\n" + "\n".join(wrong))
 
 
-def candidates(op: Op, shape: Shape, every_algo: bool) -> list[Algo]:
+def candidates(op: Op, shape: Shape, layout: Layout, every_algo: bool) -> list[Algo]:
     """The build ranked the algos for the spec's shapes. For any other shape, all are timed."""
     algos, arch = op.algos_for(gpu().arch), op.arch_for(gpu().arch)
     if every_algo or shape not in op.shapes or arch is None:
         return algos
-    return [algo for algo in algos if op.shapes.index(shape) in algo.promising[arch]]
+    index = op.shapes.index(shape)
+    return [algo for algo in algos if index in algo.promising.get((arch, layout), ())]
 
 
 def _tune(case: Case, algos: list[Algo], wrong: list[str]) -> list[Entry]:
-    op, (m, n, k) = case.op, case.shape
+    op, (m, n, k, batch) = case.op, case.shape
     defaults = {flags: case.prepare(AUTO, flags) for flags in (0, STATIC_WEIGHTS)}
     wanted = {algo.id for algo in algos} | {a for a in defaults.values() if a is not None}
     right = []
@@ -59,5 +61,7 @@ def _tune(case: Case, algos: list[Algo], wrong: list[str]) -> list[Entry]:
         times = contest.race({a: graph for a, graph in graphs.items() if a in finalists}, ROUNDS)
         best = min(times, key=lambda algo: times[algo] * (1 if algo == default else 1 + MARGIN))
         arch, name, us = op.arch_for(gpu().arch) or 0, op.algos[best].name, round(times[best], 2)
-        entries.append(Entry(gpu().name, arch, op.name, n, k, m, bool(flags), name, us))
+        entries.append(
+            Entry(gpu().name, arch, op.name, n, k, m, bool(flags), name, us, batch, case.layout)
+        )
     return entries

@@ -3,9 +3,21 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from aotgemm.dtypes import Dtype
+from aotgemm.dtypes import FLOATS, LARGEST, Dtype
 from aotgemm.epilogue.formula import FormulaError, Graph
-from aotgemm.epilogue.program import FIRST_FIELD, REDUCTIONS, D, Kind, Node, Operand, Program
+from aotgemm.epilogue.program import (
+    FIRST_FIELD,
+    REDUCTIONS,
+    A,
+    Batching,
+    D,
+    Kind,
+    Node,
+    Operand,
+    Product,
+    Program,
+    Scaling,
+)
 from aotgemm.epilogue.steps import Use
 from aotgemm.names import reserved
 
@@ -13,6 +25,9 @@ MAX_FIELDS = 29  # the runtime keeps a set of slots in 32 bits
 MAX_NODES = 256
 
 _VARY_ALONG_N: tuple[Kind, ...] = ("per_col", "matrix")
+_A_SCALES: dict[Scaling, Kind] = {"tensor": "device_scalar", "row": "per_row", "block": "a_blocks"}
+_W_SCALES: dict[Scaling, Kind] = {"tensor": "device_scalar", "row": "per_col", "block": "w_blocks"}
+_PLAIN = Product()
 
 
 class StepError(Exception):
@@ -21,22 +36,46 @@ class StepError(Exception):
         self.index = index
 
 
-def compose(uses: Sequence[Use], a: Dtype, w: Dtype, d: Dtype) -> Program:
+def compose(
+    uses: Sequence[Use],
+    a: Dtype,
+    w: Dtype,
+    d: Dtype,
+    product: Product = _PLAIN,
+    batching: Batching = "none",
+) -> Program:
     gates = [index for index, use in enumerate(uses) if use.step.action == "gate"]
     if len(gates) > 1:
         raise StepError(gates[1], "an epilogue can have only one gate")
     composer = _Composer(a, w, d, gated=bool(gates))
+    if batching == "grouped":
+        composer.operands.append(Operand("offsets", "offsets", "int32"))
+    composer.scale(product)
     for index, use in enumerate(uses):
         try:
             composer.apply(use)
         except FormulaError as error:
             raise StepError(index, str(error)) from None
-    return composer.finish()
+    return replace(composer.finish(), product=product, batching=batching)
+
+
+def quantizer(program: Program) -> Program | None:
+    """The operands of the function that makes an op's A and its scales, if it has one."""
+    a, scaling = program.operands[A], program.product.a_scaling
+    if a.dtype not in LARGEST or scaling not in ("row", "block"):
+        return None
+    operands = (
+        Operand("x", "activation", program.operands[D].dtype),
+        Operand("a_scale", _A_SCALES[scaling], "fp32", output=True),
+        replace(a, output=True),
+    )
+    return Program(operands, ())
 
 
 class _Composer:
     def __init__(self, a: Dtype, w: Dtype, d: Dtype, gated: bool) -> None:
-        self.w, self.d = w, d
+        self.w = w
+        self.default: Dtype = d if d in FLOATS else "fp32"
         self.graph = Graph()
         self.operands = [
             Operand("a", "activation", a),
@@ -45,6 +84,25 @@ class _Composer:
         ]
         # The running value: of both products until the gate, and one from there on.
         self.values = [self.graph.add("product"), *([self.graph.add("up")] if gated else [])]
+
+    def scale(self, product: Product) -> None:
+        """Adds the scales. Those of blocks apply in the main loop, and the others here."""
+        a_kind, w_kind = _A_SCALES.get(product.a_scaling), _W_SCALES.get(product.w_scaling)
+        of_a = self._add_scale(Operand("a_scale", a_kind, "fp32", scales="a")) if a_kind else []
+        for up, value in enumerate(self.values):
+            factors = list(of_a)
+            if w_kind:
+                name = "up_w_scale" if up else "w_scale"
+                factors += self._add_scale(
+                    Operand(name, w_kind, "fp32", scales="up" if up else "w")
+                )
+            if factors:
+                both = self.graph.add("mul", *factors) if len(factors) == 2 else factors[0]
+                self.values[up] = self.graph.add("mul", value, both)
+
+    def _add_scale(self, operand: Operand) -> list[int]:
+        slot = self._add_operand(operand)
+        return [] if operand.kind.endswith("blocks") else [self.graph.add("load", slot=slot)]
 
     def apply(self, use: Use) -> None:
         step = use.step
@@ -106,7 +164,7 @@ class _Composer:
         return Operand(
             name,
             kind,
-            (use.dtype or self.d) if kind in _VARY_ALONG_N else "fp32",
+            (use.dtype or self.default) if kind in _VARY_ALONG_N else "fp32",
             output=step.action not in ("map", "gate"),
             optional=use.optional,
             unread_if_zero=earlier[step.skipped_if_zero] if step.skipped_if_zero else None,

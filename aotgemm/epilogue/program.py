@@ -5,18 +5,40 @@ them knows any step by name.
 """
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from aotgemm.dtypes import SIZES, Dtype
+from aotgemm.dtypes import FP8, SIZES, Dtype, promoted
 
-# An activation is [M, K], a weight [N, K], a matrix [M, N].
-Kind = Literal["activation", "weight", "matrix", "per_row", "per_col", "device_scalar", "scalar"]
+Kind = Literal[
+    "activation",  # [M, K]
+    "weight",  # [N, K]
+    "matrix",  # [M, N]
+    "per_row",
+    "per_col",
+    "device_scalar",
+    "scalar",
+    "a_blocks",  # [M, blocks of K]
+    "w_blocks",  # [blocks of N, blocks of K]
+    "offsets",  # [batch + 1]
+]
+Scaling = Literal["none", "tensor", "row", "block"]
+Batching = Literal["none", "strided", "grouped"]
+Layout = Literal["mk_nk", "mk_kn", "km_nk", "km_kn"]
 
 # A slot is an index into Program.operands. The params struct's fields follow these three.
 A, W, D = 0, 1, 2
 FIRST_FIELD = 3
+OFFSETS = FIRST_FIELD  # in a grouped op
 
 REDUCTIONS = ("reduce_sum", "reduce_max", "reduce_lse")
+SCALE_BLOCK = 128
+
+
+class Shape(NamedTuple):
+    m: int
+    n: int
+    k: int
+    batch: int = 1
 
 
 @dataclass(frozen=True)
@@ -27,6 +49,7 @@ class Operand:
     output: bool = False
     optional: bool = False  # the caller may pass null
     unread_if_zero: int | None = None  # the runtime passes null when the scalar in this slot is 0
+    scales: Literal["a", "w", "up"] | None = None  # the matrix that it is the scale of
 
     @property
     def size(self) -> int:
@@ -36,6 +59,11 @@ class Operand:
     def nullable(self) -> bool:
         """Whether a kernel has to test the pointer."""
         return self.optional or self.unread_if_zero is not None
+
+    @property
+    def by_row_stride(self) -> bool:
+        """A scale for each row of W runs over N like a bias, but is indexed like W."""
+        return self.kind == "per_col" and self.scales is not None
 
 
 @dataclass(frozen=True)
@@ -55,9 +83,23 @@ class Node:
 
 
 @dataclass(frozen=True)
+class Product:
+    """How A and W are multiplied."""
+
+    acc: Dtype = "fp32"
+    precision: Literal["ieee", "tf32", "tf32x3"] = "ieee"
+    fast_accum: bool = False
+    a_scaling: Scaling = "none"
+    w_scaling: Scaling = "none"
+
+
+@dataclass(frozen=True)
 class Program:
     operands: tuple[Operand, ...]
     nodes: tuple[Node, ...]
+    product: Product = Product()
+    batching: Batching = "none"
+    layout: Layout = "mk_nk"  # a variant's copy of its op's program has the variant's
 
     def slots(self, *kinds: Kind, output: bool | None = None) -> list[int]:
         return [
@@ -76,6 +118,50 @@ class Program:
         return len(self.weights) == 2
 
     @property
+    def grouped(self) -> bool:
+        return self.batching == "grouped"
+
+    @property
     def reductions(self) -> dict[int, str]:
         """Each reduced output's slot, with its member of REDUCTIONS."""
         return {node.slot: node.op for node in self.nodes if node.op in REDUCTIONS}
+
+    @property
+    def fp8(self) -> bool:
+        return self.operands[A].dtype in FP8 and self.operands[W].dtype in FP8
+
+    @property
+    def multiplied_as(self) -> Dtype:
+        """The type of both factors, unless they are fp8 and the tensor cores take that."""
+        dtype = promoted(self.operands[A].dtype, self.operands[W].dtype)
+        return "fp16" if dtype == "int8" and self.product.acc != "int32" else dtype
+
+    @property
+    def block_scales(self) -> list[int]:
+        """The slots of the scales that change along K, and so apply inside the main loop."""
+        return self.slots("a_blocks", "w_blocks")
+
+    @property
+    def promotes(self) -> bool:
+        """Whether the tensor cores' sums move to fp32 registers after each SCALE_BLOCK of K."""
+        return bool(self.block_scales) or (self.fp8 and not self.product.fast_accum)
+
+    @property
+    def exact(self) -> bool:
+        """Whether integer sums go to D as they are."""
+        plain = len(self.nodes) == 2 and self.nodes[0].op == "product" and not self.block_scales
+        return plain and self.product.acc == self.operands[D].dtype == "int32"
+
+    def transposed(self, slot: int) -> bool:
+        """Whether the layout has this operand's columns contiguous, and not its rows."""
+        kind = self.operands[slot].kind
+        return (kind, self.layout[:2]) == ("activation", "km") or (
+            (kind, self.layout[3:]) == ("weight", "kn")
+        )
+
+    def steps_by_batch(self, slot: int) -> bool:
+        """Whether each matrix of a batch, or each group, has its own of this operand."""
+        operand = self.operands[slot]
+        if self.grouped:
+            return operand.kind in ("weight", "per_col") or operand.scales in ("w", "up")
+        return self.batching == "strided" and operand.kind != "scalar"

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from aotgemm.epilogue.program import REDUCTIONS, Node, Program
+from aotgemm.epilogue.program import REDUCTIONS, SCALE_BLOCK, Node, Program
 
 Array = NDArray[np.float64]
 
@@ -40,12 +40,22 @@ class Bounded:
     error: Array
 
 
-def multiply(a: Array, w: Array) -> Bounded:
+def multiply(a: Array, w: Array, program: Program) -> Bounded:
     """The truncations all point one way, so in a long sum they outgrow the terms' own share."""
-    value, k = a @ w.T, a.shape[1]
+    value, k, product = a @ w.T, a.shape[1], program.product
     typical = np.sqrt(np.square(a) @ np.square(w).T)
-    drift = k / 16 * 2.0**-23 * (np.abs(value) + typical)
-    return Bounded(value, _ONE_SUM * typical * math.sqrt(min(k, 256)) + drift)
+    size = np.abs(value) + typical
+    if product.acc == "int32" and not program.block_scales:
+        return Bounded(value, np.abs(value) * (0 if program.exact else 2.0**-24))
+    error = _ONE_SUM * typical * math.sqrt(min(k, 256)) + k / 16 * 2.0**-23 * size
+    if program.fp8:  # a sum keeps 14 bits, until it is promoted
+        steps = (min(k, SCALE_BLOCK) if program.promotes else k) / 32
+        error += 2.0**-8 * typical + steps * 2.0**-13 * size
+    elif product.acc == "fp16":
+        error += math.sqrt(k) * 2.0**-11 * size
+    elif product.precision == "tf32":  # the factors are cut to 11 bits
+        error += 2.0**-8 * typical + 2.0**-9 * size
+    return Bounded(value, error)
 
 
 def evaluate(

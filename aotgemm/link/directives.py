@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
+from aotgemm.archs import arch_name
 from aotgemm.description import ARG_LAYOUTS, MAP_KINDS, Arg
 from aotgemm.epilogue.program import Program
 from aotgemm.errors import InputError
@@ -45,6 +46,7 @@ def header_text(header: Header, digest: str) -> str:
         "variant.h.j2",
         op=op,
         variant=variant,
+        arch=arch_name(variant.arch),
         hash=digest[:8],
         suffix="".join(aligned),
         signature=[_c_parameter(arg, op.program) for arg in args],
@@ -59,7 +61,7 @@ def _c_parameter(arg: Arg, program: Program) -> str:
     c_type = "float" if arg.kind == "float" else named.get(arg.kind, integer)
     if arg.kind in ("region", "pieces"):
         return f"{c_type} {arg.kind}{arg.value}"
-    if arg.kind in ("m", "n", "k", "flags", "band"):
+    if arg.kind in ("m", "n", "k", "batch", "flags", "band"):
         return f"{c_type} {arg.kind}"
     return f"{c_type} {program.operands[arg.value].name}_{arg.kind}"
 

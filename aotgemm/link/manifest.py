@@ -5,6 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from aotgemm import __version__
+from aotgemm.archs import arch_name
 from aotgemm.epilogue.program import FIRST_FIELD
 from aotgemm.link.records import VariantRecord
 from aotgemm.link.tables import OpTable
@@ -13,7 +14,13 @@ FORMAT = 1
 
 
 def manifest_text(name: str, ops: list[OpTable]) -> str:
-    manifest = {"format": FORMAT, "aotgemm": __version__, "name": name, "ops": list(map(_op, ops))}
+    manifest = {
+        "format": FORMAT,
+        "aotgemm": __version__,
+        "name": name,
+        "ops": [_op(op) for op in ops if not op.quantizes],
+        "quantizers": [_quantizer(op) for op in ops if op.quantizes],
+    }
     return json.dumps(manifest, separators=(",", ":")) + "\n"
 
 
@@ -26,8 +33,11 @@ def _op(op: OpTable) -> dict[str, Any]:
             operand | {"c_type": field.c_type, "offset": field.offset}
             for operand, field in zip(operands[FIRST_FIELD:], op.fields, strict=True)
         ],
+        "product": asdict(op.program.product),
+        "batching": op.program.batching,
         "nodes": [asdict(node) for node in op.program.nodes],
         "shapes": op.shapes,
+        "layouts": op.layouts,
         "algos": [
             {
                 "id": index,
@@ -39,9 +49,18 @@ def _op(op: OpTable) -> dict[str, Any]:
     }
 
 
+def _quantizer(op: OpTable) -> dict[str, Any]:
+    return {
+        "name": op.name,
+        "operands": [asdict(operand) for operand in op.program.operands],
+        "variants": [_variant(variant) for variant in op.variants],
+    }
+
+
 def _variant(variant: VariantRecord) -> dict[str, Any]:
     return {
-        "arch": f"sm_{variant.arch}",
+        "arch": arch_name(variant.arch),
+        "layout": variant.layout,
         "cubins": [asdict(kernel) for kernel, _ in variant.launches],
         "promising": variant.promising,
     }

@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import StringConstraints
 
 from aotgemm.description import Launch, Needs, Region, Work
-from aotgemm.epilogue.program import Program
+from aotgemm.epilogue.program import Layout, Program, Shape
 from aotgemm.tuning import GPU_NAME
 
 IDENTIFIER = r"^[A-Za-z_][A-Za-z0-9_]*$"
@@ -14,8 +14,6 @@ IDENTIFIER = r"^[A-Za-z_][A-Za-z0-9_]*$"
 Identifier = Annotated[str, StringConstraints(pattern=IDENTIFIER, max_length=250)]
 FileName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.]*$")]
 GpuName = Annotated[str, StringConstraints(pattern=GPU_NAME)]
-
-Shape = tuple[int, int, int]  # M, N, K
 
 
 @dataclass(frozen=True)
@@ -25,6 +23,8 @@ class OpRecord:
     index: int  # its place in the library
     program: Program
     shapes: tuple[Shape, ...]
+    layouts: tuple[Layout, ...]
+    quantizes: bool = False
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,7 @@ class Tuned:
     m: int
     n: int
     k: int
+    batch: int
     static_weights: bool
 
 
@@ -54,6 +55,7 @@ class VariantRecord:
     algo: Identifier
     index: int  # the algo's place in the op
     arch: int
+    layout: Layout
     needs: Needs
     work: Work
     regions: tuple[Region, ...]

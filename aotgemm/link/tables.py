@@ -4,13 +4,20 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from aotgemm.epilogue.program import FIRST_FIELD, Operand, Program
+from aotgemm.epilogue.program import FIRST_FIELD, Layout, Operand, Program, Shape
 from aotgemm.link.directives import Header
-from aotgemm.link.records import Kernel, OpRecord, Shape, Tuned, VariantRecord
+from aotgemm.link.records import Kernel, OpRecord, Tuned, VariantRecord
 
 H = TypeVar("H", bound=Hashable)
 
-_SHAPES = {"weight": "[n,k]", "matrix": "[m,n]", "per_row": "[m]", "per_col": "[n]"}
+_SHAPES = {
+    "weight": "[n,k]",
+    "matrix": "[m,n]",
+    "per_row": "[m]",
+    "per_col": "[n]",
+    "a_blocks": "[m,ceil(k/128)]",
+    "w_blocks": "[ceil(n/128),ceil(k/128)]",
+}
 
 
 @dataclass(frozen=True)
@@ -28,6 +35,8 @@ class OpTable:
     name: str
     program: Program
     shapes: tuple[Shape, ...]
+    layouts: tuple[Layout, ...]
+    quantizes: bool
     fields: list[Field]
     variants: list[VariantRecord]
     algos: dict[str, int]
@@ -48,6 +57,8 @@ def op_tables(headers: Sequence[Header]) -> list[OpTable]:
             op.name,
             op.program,
             op.shapes,
+            op.layouts,
+            op.quantizes,
             _fields(op.program.operands[FIRST_FIELD:]),
             variants,
             algos=numbered(variant.algo for variant in variants),
@@ -63,9 +74,12 @@ def _fields(operands: Sequence[Operand]) -> list[Field]:
     for operand in operands:
         if operand.kind == "scalar":
             c_type, size, remark = "float", 4, "by value"
+        elif operand.kind == "offsets":
+            c_type, size, remark = "const int32_t *", 8, "[batch + 1], on the device"
         else:
             c_type, size = "aotgemm_output" if operand.output else "aotgemm_input", 32
             remark = f"{operand.dtype} {_SHAPES.get(operand.kind, '[1]')}"
+            remark += ", by row_stride" if operand.by_row_stride else ""
             remark += ", may be null" if operand.optional else ""
             offset += -offset % 8
         fields.append(Field(operand.name, c_type, offset, remark))

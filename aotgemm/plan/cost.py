@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from aotgemm.archs import ARCHS
 from aotgemm.description import Work
-from aotgemm.epilogue.program import A, Program
+from aotgemm.epilogue.program import Program, Shape, W
 from aotgemm.plan import hopper, portable
 from aotgemm.plan.tile import Tile
 from aotgemm.toolchain import C_FLAGS, TEMPLATES, cc
@@ -19,18 +19,23 @@ from aotgemm.toolchain import C_FLAGS, TEMPLATES, cc
 # Instruction slots for one element; the special-function unit runs at an eighth of the rate.
 _OPERATIONS = {"product": 0, "up": 0, "const": 0, "k": 0, "tanh": 20, "erf": 24, "log": 24}
 _OPERATIONS |= dict.fromkeys(("exp2", "rcp", "rsqrt", "sqrt", "div"), 6) | {"reduce_lse": 10}
+_FP32_PASSES = {"tf32": 1, "tf32x3": 3, "ieee": 8}
 
 
 def work_of(tile: Tile, program: Program, arch: int) -> Work:
+    size, factor = program.operands[W].size, portable.factor_size(program, arch)
     if tile.backend == "cute":
         geometry = hopper.Geometry(tile, program)
         resident, persistent = geometry.resident, geometry.persistent
         sub_cols = 0 if tile.direct else geometry.sub_cols
+        copy_bytes = geometry.box(W).cols * size
+        promotes = geometry.blocks * geometry.parts * program.promotes
+        scales = promotes * geometry.scale_registers(geometry.part_cols)
     else:
         by_memory = ARCHS[arch].shared_bytes // portable.shared_bytes(tile, program, arch)
         by_registers = 65536 // (tile.m * tile.n + tile.warps * 32 * 80)
         resident, persistent = max(1, min(by_memory, by_registers)), False
-        sub_cols = 0
+        sub_cols, copy_bytes, promotes, scales = 0, hopper.SLAB_BYTES, 0, 0
     return Work(
         tma=int(tile.backend == "cute"),
         m=tile.m,
@@ -50,7 +55,12 @@ def work_of(tile: Tile, program: Program, arch: int) -> Work:
         direct=int(tile.direct),
         fallback=int(tile.fallback),
         products=len(program.weights),
-        input_size=program.operands[A].size,
+        input_size=size,
+        copy_bytes=copy_bytes,
+        passes=factor // size * (_FP32_PASSES[program.product.precision] if factor == 4 else 1),
+        promotes=promotes,
+        scales=scales,
+        grouped=int(program.grouped),
         matrix_bytes=sum(program.operands[slot].size for slot in program.slots("matrix")),
         operations=sum(_OPERATIONS.get(node.op, 1) for node in program.nodes),
     )
@@ -67,7 +77,7 @@ def model() -> ctypes.CDLL:
 def costs(
     works: Sequence[Work],
     arch: int,
-    shapes: Sequence[tuple[int, int, int]],
+    shapes: Sequence[Shape],
     static_weights: bool,
 ) -> NDArray[np.float32]:
     """Microseconds by work and shape, on the card that stands for `arch`."""

@@ -6,10 +6,11 @@ M and columns over N, or the other way round with `swap_ab`.
 
 from dataclasses import replace
 from functools import cached_property
+from math import gcd
 from typing import NamedTuple
 
 from aotgemm.archs import ARCHS
-from aotgemm.epilogue.program import A, Kind, Program
+from aotgemm.epilogue.program import SCALE_BLOCK, A, Kind, Program, W
 from aotgemm.plan.tile import Tile, TileError
 
 SLAB_BYTES = 128  # of K in one swizzled row
@@ -19,10 +20,11 @@ SHARED_RESERVED = 1024  # by the driver, for each block
 MAX_STAGES = 16
 BUFFERS = 2  # for each matrix that the epilogue moves with TMA
 MOST_INPUT_BUFFERS = 4
+MOST_REGISTERS = {1: 208, 2: 208, 3: 136}  # for a thread's sums and scales, by warpgroups
 
 
 class Box(NamedTuple):
-    """The part of a matrix that one TMA copy moves, in the matrix's own rows and columns."""
+    """The part of a matrix that one TMA copy moves, with its contiguous axis as the columns."""
 
     rows: int
     cols: int
@@ -52,9 +54,49 @@ class Geometry:
         self.stage_bytes = self.a_stage_bytes + self.w_stage_bytes
         self.ring_bytes = tile.stages * self.stage_bytes
 
+        # A slab's block scales. No block of W begins inside a segment of the tile.
+        self.segment = gcd(self.out_n, SCALE_BLOCK)
+        self.a_scales = tile.m if program.slots("a_blocks") else 0
+        self.w_scales = tile.n // self.segment if program.slots("w_blocks") else 0
+        self.slab_scales = self.a_scales + self.w_scales + self.w_scales % 2
+        self.stage_scale_bytes = self.slabs * self.slab_scales * 4
+
         self.along_cols: Kind = "per_row" if tile.swap_ab else "per_col"
         self.col_vectors = program.slots(self.along_cols, output=False)
         self.staged = [] if tile.direct else program.slots("matrix")
+
+    @cached_property
+    def parts(self) -> int:
+        """The wgmmas that share out the columns, so that a spare set of their sums fits."""
+        fits = self._registers(self.cols, 1) <= MOST_REGISTERS.get(self.groups, 0)
+        return 2 if self.program.promotes and not fits and self.cols % 16 == 0 else 1
+
+    @property
+    def part_cols(self) -> int:
+        return self.cols // self.parts
+
+    @cached_property
+    def spares(self) -> int:
+        """With two, the tensor cores work on one part while the last one is being added."""
+        if not self.program.promotes:
+            return 0
+        several = self.slabs * self.blocks * self.parts > 1
+        room = MOST_REGISTERS.get(self.groups, 0) - 8
+        return 2 if several and self._registers(self.part_cols, 2) <= room else 1
+
+    def scale_registers(self, cols: int) -> int:
+        """The different scales among a thread's sums in this many columns."""
+        if self.tile.swap_ab:
+            return cols // 4 if self.a_scales else bool(self.w_scales)
+        segments = -(-cols // self.segment) if self.w_scales else bool(self.a_scales)
+        return segments * (2 if self.a_scales else 1)
+
+    def _registers(self, part_cols: int, spares: int) -> int:
+        return self.accumulators + spares * part_cols // 2 + self.scale_registers(part_cols)
+
+    @property
+    def registers(self) -> int:
+        return self._registers(self.part_cols, self.spares)
 
     @cached_property
     def owners(self) -> int:
@@ -109,14 +151,21 @@ class Geometry:
     def box(self, slot: int) -> Box:
         operand = self.program.operands[slot]
         along_m, along_n = self.tile.cluster
-        if operand.kind == "activation":
-            return Box(self.tile.m // along_n, self.slab_k)
-        if operand.kind == "weight":
-            return Box(self.out_n // along_m, self.slab_k)
+        if operand.kind != "matrix":
+            rows, peers = (self.tile.m, along_n) if slot == A else (self.out_n, along_m)
+            if self.program.transposed(slot):
+                return Box(self.slab_k // peers, gcd(rows, self.slab_k))
+            return Box(rows // peers, self.slab_k)
         rows, cols = (self.sub_cols, 64) if self.tile.swap_ab else (64, self.sub_cols)
         return Box(rows, min(cols, SLAB_BYTES // operand.size))
 
-    # Shared memory holds the ring, then each warpgroup's buffers, its vectors, and the barriers.
+    def has_edge(self, slot: int) -> bool:
+        """Whether the operand's last rows come through a second map, with a shorter box."""
+        if self.program.transposed(slot) or (slot == A and self.program.grouped):
+            return False
+        return self.program.operands[slot].kind != "matrix"
+
+    # Shared memory holds the ring, each warpgroup's buffers, its vectors, the scales, the barriers.
 
     @property
     def group_buffer_bytes(self) -> int:
@@ -136,7 +185,8 @@ class Geometry:
     def _bytes(self, sub_cols: int, input_buffers: int = BUFFERS) -> int:
         group = self._buffers_bytes(sub_cols, input_buffers) + self.group_vector_bytes
         barriers = 2 * self.tile.stages + 1 + self.groups * input_buffers
-        return self.ring_bytes + self.groups * group + barriers * 8
+        scales = self.tile.stages * self.stage_scale_bytes
+        return self.ring_bytes + self.groups * group + scales + barriers * 8
 
     @property
     def least_shared_bytes(self) -> int:
@@ -150,8 +200,8 @@ class Geometry:
     def resident(self) -> int:
         """Blocks that fit on one SM, by shared memory and by registers."""
         by_memory = SHARED_PER_SM // (self.least_shared_bytes + SHARED_RESERVED)
-        need = self.accumulators + 48
-        warps = self.tile.warps + 1
+        need = self.registers + 48
+        warps = self.tile.warps + 1 + bool(self.slab_scales)
         # Each quarter of an SM has 512 registers a lane, for a quarter of the warps.
         fits = [n for n in (2, 3, 4) if n <= by_memory and -(-n * warps // 4) * need <= 512]
         return max(fits, default=1)
@@ -163,17 +213,18 @@ class Geometry:
 
     @property
     def threads(self) -> int:
-        helpers = 128 if self.moves_registers else 64 if self.keeps_prefetching else 32
-        return self.groups * 128 + helpers
+        return self.groups * 128 + (128 if self.moves_registers else 32 * len(self.helpers))
 
     @property
-    def keeps_prefetching(self) -> bool:
-        """Whether a second warp fetches weights for as long as the producer has to wait.
+    def helpers(self) -> list[str]:
+        """What each warp does that does not multiply.
 
-        Larger tiles are not limited by DRAM, and blocks that share an SM start so early that they
-        would take it from the kernel before.
+        One may prefetch weights for as long as the producer has to wait. Larger tiles are not
+        limited by DRAM, and blocks that share an SM start so early that they would take it from
+        the kernel before.
         """
-        return self.tile.m <= 64 and self.resident == 1
+        prefetches = self.tile.m <= 64 and self.resident == 1 and not self.program.grouped
+        return ["produce", *["prefetch"] * prefetches, *["scales"] * bool(self.slab_scales)]
 
     @property
     def persistent(self) -> bool:
@@ -196,6 +247,8 @@ class Geometry:
 
     def check_shape(self) -> None:
         tile = self.tile
+        if reason := refusal(self.program):
+            raise TileError(reason)
         rows, cols = ("n", "m") if tile.swap_ab else ("m", "n")
         if tile.warps not in ((8,) if tile.pingpong else (4, 8, 12)):
             raise TileError("warps must be 4, 8 or 12, and 8 with pingpong")
@@ -210,6 +263,14 @@ class Geometry:
         most = 96 if self.groups == 3 else 208
         if self.accumulators > most:
             raise TileError(f"it needs {self.accumulators} accumulators a thread; {most} fit")
+        most = MOST_REGISTERS[self.groups]
+        if self.registers > most:
+            raise TileError(f"promoting its sums takes {self.registers} registers; {most} fit")
+        for slot, key in ((A, "m"), (W, "n")):
+            if self.program.transposed(slot) and self.box(slot).cols < 16:
+                raise TileError(
+                    f"in {self.program.layout}, {key} must be a multiple of 16 a matrix"
+                )
 
     def _check_cluster(self) -> None:
         tile = self.tile
@@ -218,10 +279,27 @@ class Geometry:
             raise TileError("a cluster, times split_k, has at most 8 blocks")
         if tile.m % (8 * along_n) or self.out_n % (8 * along_m):
             raise TileError("each block of the cluster must load a multiple of 8 rows")
+        for slot, peers in ((A, along_n), (W, along_m)):
+            if self.program.transposed(slot) and peers.bit_count() != 1:
+                raise TileError("a transposed operand can be shared by 1, 2, 4 or 8 blocks")
         if tile.pingpong and tile.split_k > 1:
             raise TileError("pingpong cannot have split_k")
         if tile.fallback:
             raise TileError("the fallback is a Triton kernel")
+
+
+def refusal(program: Program) -> str | None:
+    """Why no tile at all can be built for a program, if so."""
+    a, w = program.operands[A].dtype, program.operands[W].dtype
+    if program.fp8:
+        return None if program.layout == "mk_nk" else "the cute back end takes fp8 only as mk_nk"
+    if a != w or a not in ("fp16", "bf16"):
+        return "the cute back end takes fp16 by fp16, bf16 by bf16, and fp8 by fp8"
+    if program.block_scales or program.product.acc != "fp32":
+        return "the cute back end takes block scaling only for fp8, and only 'acc: fp32'"
+    if program.grouped and program.transposed(A):
+        return "the cute back end takes groups only as mk_nk or mk_kn"
+    return None
 
 
 def shared_budget(resident: int) -> int:
@@ -238,7 +316,8 @@ def with_most_stages(tile: Tile, program: Program, resident: int = 1, most: int 
     shallow = Geometry(replace(tile, stages=2), program)
     shallow.check_shape()
     spare = shared_budget(resident) - shallow.least_shared_bytes
-    deep = replace(tile, stages=min(most, 2 + max(0, spare // (shallow.stage_bytes + 16))))
+    stage = shallow.stage_bytes + shallow.stage_scale_bytes + 16
+    deep = replace(tile, stages=min(most, 2 + max(0, spare // stage)))
     if deep.stages < 6 or len(shallow.staged) < 2 or tile.m * tile.n < 128 * 128:
         return deep
     # A large epilogue with several matrices gains more from wider sub-tiles than from a stage.

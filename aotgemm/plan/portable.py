@@ -1,23 +1,36 @@
 """Which tiles the Triton kernel can have."""
 
-from aotgemm.archs import ARCHS
-from aotgemm.epilogue.program import A, Program
+from aotgemm.archs import ARCHS, has_fp8, has_tensor_memory
+from aotgemm.dtypes import SIZES
+from aotgemm.epilogue.program import SCALE_BLOCK, A, Program, W
 from aotgemm.plan.tile import Tile, TileError
 
 MAX_STAGES = 16
 MAX_SPLIT = 16
 
 
+def factor_size(program: Program, arch: int) -> int:
+    """The bytes of an element as the tensor cores take it."""
+    return 1 if program.fp8 and has_fp8(arch) else SIZES[program.multiplied_as]
+
+
+def promotes(program: Program, arch: int) -> bool:
+    """Without fp8 tensor cores, and with tensor memory, the sums have fp32's precision anyway."""
+    short_sums = has_fp8(arch) and not has_tensor_memory(arch)
+    return bool(program.block_scales) or (program.promotes and short_sums)
+
+
 def shared_bytes(tile: Tile, program: Program, arch: int) -> int:
-    """What Triton's pipeline takes. Without wgmma, one of the stages lives in registers."""
-    wgmma = arch == 90 and tile.m >= 64 and tile.warps % 4 == 0
-    buffers = tile.stages if wgmma else max(1, tile.stages - 1)
-    return buffers * (tile.m + tile.n) * tile.k * program.operands[A].size
+    """What Triton's pipeline takes. Where the tensor cores read registers, so does one stage."""
+    sizes = program.operands[A].size, program.operands[W].size
+    stage = (tile.m * sizes[0] + tile.n * sizes[1]) * tile.k
+    from_memory = (arch == 90 or has_tensor_memory(arch)) and tile.m >= 64 and tile.warps % 4 == 0
+    return (tile.stages if from_memory else max(1, tile.stages - 1)) * stage
 
 
 def check(tile: Tile, program: Program, arch: int) -> None:
-    least_n = 16 * len(program.weights)
-    for key, size, least in (("m", tile.m, 16), ("n", tile.n, least_n), ("k", tile.k, 16)):
+    least_n, least_k = 16 * len(program.weights), max(16, 32 // factor_size(program, arch))
+    for key, size, least in (("m", tile.m, 16), ("n", tile.n, least_n), ("k", tile.k, least_k)):
         if size < least or size > 512 or size.bit_count() != 1:
             raise TileError(f"a Triton tile's {key} must be a power of two from {least} to 512")
     if tile.warps not in (1, 2, 4, 8, 16):
@@ -26,6 +39,8 @@ def check(tile: Tile, program: Program, arch: int) -> None:
         raise TileError("cluster, pingpong and swap_ab need 'backend: cute'")
     if not 1 <= tile.stages <= MAX_STAGES or not 1 <= tile.split_k <= MAX_SPLIT:
         raise TileError(f"stages can be at most {MAX_STAGES}, and split_k at most {MAX_SPLIT}")
+    if program.slots("w_blocks") and tile.n > SCALE_BLOCK * len(program.weights):
+        raise TileError(f"with block scales for W, n can be at most {SCALE_BLOCK} a matrix")
     need, limit = shared_bytes(tile, program, arch), ARCHS[arch].shared_bytes
     if need > limit:
         raise TileError(f"its stages take {need} bytes of shared memory, and the limit is {limit}")
@@ -33,9 +48,27 @@ def check(tile: Tile, program: Program, arch: int) -> None:
         raise TileError(f"its accumulators do not fit the registers of {tile.warps} warps")
 
 
-def default_warps(m: int, n: int, gated: bool) -> int:
-    return 8 if m * n > (8192 if gated else 16384) else 4
+def sums_in_thread(program: Program, arch: int) -> int:
+    """How many a thread can keep and not spill. Whatever else needs registers halves that."""
+    converts = any(program.operands[slot].size != factor_size(program, arch) for slot in (A, W))
+    crowded = program.reductions or len(program.slots("matrix")) > 2 or len(program.nodes) > 24
+    emulated = program.multiplied_as == "fp32" and program.product.precision != "tf32"
+    turned = program.layout != "mk_nk" and (factor_size(program, arch) != 2 or program.grouped)
+    burdens = (promotes(program, arch), converts or turned, crowded, emulated, emulated)
+    return max(16, 128 >> sum(map(bool, burdens)))
 
 
-def fallback() -> Tile:
-    return Tile("triton", 64, 64, 32, stages=2, warps=4, direct=True, fallback=True)
+def default_warps(m: int, n: int, program: Program, arch: int) -> int:
+    most = min(sums_in_thread(program, arch), 64 if program.gated else 128)
+    return 8 if m * n > 128 * most else 4
+
+
+def default_k(program: Program, arch: int) -> int:
+    return 128 // factor_size(program, arch)
+
+
+def fallback(program: Program) -> Tile:
+    """The same for every architecture, so that it is one algo."""
+    fp32, small = program.multiplied_as == "fp32", sums_in_thread(program, 80) < 64
+    m = 32 if small else 64
+    return Tile("triton", m, 64, 16 if fp32 else 32, 2, warps=4, direct=True, fallback=True)

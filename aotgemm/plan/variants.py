@@ -1,19 +1,21 @@
 """From a spec to its variants."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
+from aotgemm.archs import arch_name, compiled_for
 from aotgemm.backends.cute import launches as cute_launches
 from aotgemm.backends.job import Recipe
 from aotgemm.backends.triton import launches as triton_launches
 from aotgemm.description import Work
+from aotgemm.epilogue.program import Layout, Program
 from aotgemm.errors import InputError
 from aotgemm.link.records import Tuned
 from aotgemm.plan import listed, portable
-from aotgemm.plan.auto import choose_tiles, cost_table
+from aotgemm.plan.auto import all_tiles, choose_tiles, cost_table
 from aotgemm.plan.cost import work_of
-from aotgemm.plan.space import space
 from aotgemm.plan.tile import Tile, TileError, parse_name
 from aotgemm.spec.model import ListedTile, Op, Spec
 
@@ -23,89 +25,110 @@ TUNE_CANDIDATES = 10
 _RECIPES = {"cute": cute_launches.recipe, "triton": triton_launches.recipe}
 
 
+class Target(NamedTuple):
+    arch: int
+    layout: Layout = "mk_nk"
+
+    def __str__(self) -> str:
+        return arch_name(self.arch) + ("" if self.layout == "mk_nk" else f".{self.layout}")
+
+
 @dataclass(frozen=True)
 class Variant:
     op: Op
     index: int  # its algo id
     tile: Tile
-    arch: int
+    target: Target
     recipe: Recipe
     work: Work
-    tuned: tuple[Tuned, ...]
-    promising: tuple[int, ...]
+    tuned: tuple[Tuned, ...] = ()
+    promising: tuple[int, ...] = ()
 
     @property
     def stem(self) -> str:
-        return f"{self.op.name}.{self.tile.name}.sm_{self.arch}"
+        return f"{self.op.name}.{self.tile.name}.{self.target}"
 
     def __str__(self) -> str:
-        return f"{self.tile.name} of {self.op.name} for sm_{self.arch}"
+        return f"{self.tile.name} of {self.op.name} for {self.target}"
 
 
 def plan(spec: Spec) -> list[Variant]:
     variants: list[Variant] = []
     for op in spec.ops:
+        if op.quantizes:
+            variants += _quantizer_variants(op)
+            continue
         algos = _algos(op)
+        if len(variants) + len(algos) > MAX_VARIANTS:
+            raise InputError(f"{op.where}: a build can have at most {MAX_VARIANTS} variants")
+        for arch in set(op.archs) - {target.arch for _, target in algos}:
+            raise InputError(f"{op.where}: {op.name} has no tile for {arch_name(arch)}")
         ids = {tile: index for index, tile in enumerate(dict.fromkeys(t for t, _ in algos))}
-        for arch in op.archs:
-            tiles = [tile for tile, own in algos if own == arch]
-            if not tiles:
-                raise InputError(f"{op.where}: {op.name} has no tile for sm_{arch}")
-            if len(variants) + len(tiles) > MAX_VARIANTS:
-                raise InputError(f"{op.where}: a build can have at most {MAX_VARIANTS} variants")
-            variants += _variants(op, arch, tiles, ids)
+        for target in dict.fromkeys(target for _, target in algos):
+            variants += _variants(op, target, [t for t, own in algos if own == target], ids)
     return variants
 
 
-def _algos(op: Op) -> list[tuple[Tile, int]]:
-    """Each tile with an arch to build it for: the spec's own, the tuned ones, the fallback."""
-    tuned: dict[tuple[Tile, int], None] = {}
+def _program(op: Op, target: Target) -> Program:
+    return replace(op.program, layout=target.layout)
+
+
+def _targets(op: Op) -> list[Target]:
+    return [Target(arch, layout) for arch in op.archs for layout in op.layouts]
+
+
+def _algos(op: Op) -> list[tuple[Tile, Target]]:
+    """Each tile with a target to build it for: the spec's own, the tuned ones, the fallback."""
+    tuned: dict[tuple[Tile, Target], None] = {}
     for entry in op.tuned:
-        tile = parse_name(entry.algo)
-        if not tile.fallback and (tile, entry.arch) not in tuned:
-            _check(tile, op, entry.arch, entry.where)
-            tuned[tile, entry.arch] = None
-    if op.tiles == "all":
-        own = [(tile, arch) for arch in op.archs for tile in space(op.program, arch)]
-    elif op.tiles == "auto":
-        own = [
-            (tile, arch)
-            for arch in op.archs
-            for tile in choose_tiles(
-                op.program, arch, op.shapes, [t for t, a in tuned if a == arch]
-            )
-        ]
-    else:
+        tile, target = parse_name(entry.algo), Target(entry.arch, entry.layout)
+        if not tile.fallback and (tile, target) not in tuned:
+            _check(tile, op, target, entry.where)
+            tuned[tile, target] = None
+    if isinstance(op.tiles, tuple):
         own = [pair for entry in op.tiles for pair in _listed(entry, op)]
-    fallbacks = [(portable.fallback(), arch) for arch in op.archs if op.fallback]
+    else:
+        own = [
+            (tile, target)
+            for target in _targets(op)
+            for tile in _chosen(op, target, [t for t, other in tuned if other == target])
+        ]
+    fallbacks = [(portable.fallback(op.program), Target(a)) for a in op.archs if op.fallback]
     return list(dict.fromkeys([*own, *tuned, *fallbacks]))
 
 
-def _listed(item: ListedTile, op: Op) -> list[tuple[Tile, int]]:
+def _chosen(op: Op, target: Target, tuned: list[Tile]) -> list[Tile]:
+    if op.tiles == "all":
+        return all_tiles(_program(op, target), target.arch)
+    return choose_tiles(_program(op, target), target.arch, op.shapes, tuned)
+
+
+def _listed(item: ListedTile, op: Op) -> list[tuple[Tile, Target]]:
     entry = item.entry
-    archs = [arch for arch in op.archs if listed.serves(listed.backend_of(entry), arch)]
+    targets = [t for t in _targets(op) if listed.serves(listed.backend_of(entry), t.arch)]
     try:
-        if not archs:
+        if not targets:
             raise TileError("the cute back end builds only for sm_90, which is not in archs")
-        tile = listed.complete(entry, op.program, archs)
+        tile = listed.complete(entry, op.program, [target.arch for target in targets])
     except TileError as error:
         message = f"the tile {entry.m}x{entry.n} cannot be built for {op.name}: {error}"
         raise InputError(f"{item.where}: {message}") from None
-    for arch in archs:
-        _check(tile, op, arch, item.where)
-    return [(tile, arch) for arch in archs]
+    for target in targets:
+        _check(tile, op, target, item.where)
+    return [(tile, target) for target in targets]
 
 
-def _check(tile: Tile, op: Op, arch: int, where: str) -> None:
+def _check(tile: Tile, op: Op, target: Target, where: str) -> None:
     try:
-        listed.check(tile, op.program, arch)
+        listed.check(tile, _program(op, target), target.arch)
     except TileError as error:
-        message = f"the tile {tile.name} cannot be built for {op.name} on sm_{arch}: {error}"
+        message = f"the tile {tile.name} cannot be built for {op.name} on {target}: {error}"
         raise InputError(f"{where}: {message}") from None
 
 
-def _variants(op: Op, arch: int, tiles: list[Tile], ids: dict[Tile, int]) -> list[Variant]:
-    table = cost_table(tiles, op.program, arch, op.shapes)
+def _variants(op: Op, target: Target, tiles: list[Tile], ids: dict[Tile, int]) -> list[Variant]:
+    program, arch = _program(op, target), target.arch
+    table = cost_table(tiles, program, arch, op.shapes)
     # A swizzle seldom matters, so a second width of one tile yields to other close tiles.
     table *= np.array([[1.03 if tile.swizzle else 1] for tile in tiles], np.float32)
     ranks = table.argsort(axis=0, kind="stable").argsort(axis=0)
@@ -115,15 +138,24 @@ def _variants(op: Op, arch: int, tiles: list[Tile], ids: dict[Tile, int]) -> lis
             op,
             ids[tile],
             tile,
-            arch,
-            _RECIPES[tile.backend](tile, op.program, arch),
-            work_of(tile, op.program, arch),
+            target,
+            _RECIPES[tile.backend](tile, program, compiled_for(arch)),
+            work_of(tile, program, arch),
             tuned=tuple(
-                Tuned(entry.gpu, entry.m, entry.n, entry.k, entry.static_weights)
+                Tuned(entry.gpu, entry.m, entry.n, entry.k, entry.batch, entry.static_weights)
                 for entry in op.tuned
-                if entry.arch == arch and entry.algo == name
+                if entry.algo == name and (entry.arch, entry.layout) == target
             ),
             promising=tuple(np.flatnonzero(shapes).tolist()),
         )
         for tile, name, shapes in zip(tiles, [t.name for t in tiles], promising, strict=True)
+    ]
+
+
+def _quantizer_variants(op: Op) -> list[Variant]:
+    return [
+        Variant(op, index, tile, Target(arch), recipe, Work(fallback=tile.fallback))
+        for arch in op.archs
+        for index, tile in enumerate(triton_launches.quantizer_tiles(op.program))
+        for recipe in [triton_launches.quantizer_recipe(tile, op.program, compiled_for(arch))]
     ]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from aotgemm.epilogue.program import Program
+from aotgemm.epilogue.program import Layout, Program, Shape
 from aotgemm.spec.schema import TileEntry
 from aotgemm.tuning import Entry
 
@@ -20,11 +20,13 @@ class Op:
     index: int
     program: Program
     archs: tuple[int, ...]
+    layouts: tuple[Layout, ...]
     tiles: Literal["auto", "all"] | tuple[ListedTile, ...]
-    shapes: tuple[tuple[int, int, int], ...]
+    shapes: tuple[Shape, ...]
     fallback: bool
     tuned: tuple[Entry, ...]
     where: str = field(repr=False)
+    quantizes: bool = False  # it is NAME_quantize_DTYPE, and no GEMM
 
 
 @dataclass(frozen=True)

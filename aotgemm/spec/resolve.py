@@ -1,26 +1,28 @@
 """Reads a spec file into ops."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
-from aotgemm.epilogue.compose import StepError, compose
-from aotgemm.epilogue.program import Kind, Program
+from aotgemm.archs import PTX, parse_arch
+from aotgemm.epilogue.compose import StepError, compose, quantizer
+from aotgemm.epilogue.program import Kind, Program, Shape
 from aotgemm.epilogue.steps import STEPS, Step, Use
-from aotgemm.errors import unknown
+from aotgemm.errors import InputError, unknown
 from aotgemm.names import library_symbols, op_symbols, reserved
 from aotgemm.spec.document import Document, Place
 from aotgemm.spec.model import ListedTile, Op, Spec
-from aotgemm.spec.schema import BadKeyError, DtypeEntry, Group, SpecFile, StepEntry
+from aotgemm.spec.schema import BadKeyError, DtypeEntry, Group, ShapeEntry, SpecFile, StepEntry
 from aotgemm.tuning import Entry, read_tuning
 
 MAX_OPS = 1000
 MAX_SHAPES = 2000  # for one op, counting each M
 
 DEFAULT_M = (1, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192)
-DEFAULT_SHAPES = tuple((m, 4096, 4096) for m in DEFAULT_M)
+DEFAULT_BATCH = 8
 
 
 def read_spec(path: Path) -> Spec:
@@ -37,19 +39,34 @@ def read_spec(path: Path) -> Spec:
     epilogues = [name for group in groups for name in group.keys.epilogues]
 
     ops: list[Op] = []
-    owners = dict.fromkeys(library_symbols(file.name), "the library")
     for group in groups:
         group.check_shapes(epilogues)
-        for op, place in group.ops(len(ops), tuned):
+        for op in group.ops(tuned):
             if len(ops) == MAX_OPS:
-                raise document.error(place, f"a spec can have at most {MAX_OPS} ops")
-            for symbol in op_symbols(op.name):
-                if symbol in owners:
-                    message = f"the C name {symbol} is already taken by {owners[symbol]}"
-                    raise document.error(place, message)
-                owners[symbol] = f"the op from {op.where}"
+                raise InputError(f"{op.where}: a spec can have at most {MAX_OPS} ops")
             ops.append(op)
-    return Spec(file.name, tuple(ops))
+    ops += _merged(op for group in groups for op in group.quantizers())
+    _check_names(file.name, ops)
+    return Spec(file.name, tuple(replace(op, index=index) for index, op in enumerate(ops)))
+
+
+def _merged(quantizers: Iterable[Op]) -> list[Op]:
+    """Groups with the same dtype share its quantizer, which is then built for all their archs."""
+    merged: dict[tuple[str, Program], Op] = {}
+    for op in quantizers:
+        first = merged.get((op.name, op.program), op)
+        merged[op.name, op.program] = replace(first, archs=tuple(sorted({*first.archs, *op.archs})))
+    return list(merged.values())
+
+
+def _check_names(library: str, ops: list[Op]) -> None:
+    owners = dict.fromkeys(library_symbols(library), "the library")
+    for op in ops:
+        for symbol in [op.name] if op.quantizes else op_symbols(op.name):
+            if symbol in owners:
+                message = f"the C name {symbol} is already taken by {owners[symbol]}"
+                raise InputError(f"{op.where}: {message}")
+            owners[symbol] = f"the {'quantizer' if op.quantizes else 'op'} from {op.where}"
 
 
 def _explain(document: Document, error: Any) -> Exception:
@@ -89,6 +106,8 @@ class _Group:
         self.own = set() if index is None else file.groups[index].model_fields_set
         changes = {key: getattr(file.groups[index or 0], key) for key in self.own}
         self.keys: Group = file.model_copy(update=changes)
+        archs = [*map(parse_arch, self.keys.archs), *([PTX] if self.keys.ptx else [])]
+        self.archs = tuple(dict.fromkeys(archs))
 
     def place(self, key: str, *rest: str | int) -> Place:
         return (*(self.base if key in self.own else ()), key, *rest)
@@ -100,9 +119,9 @@ class _Group:
                     place = self.place("shapes", index, "epilogues")
                     raise self.document.error(place, unknown("epilogue", name, epilogues))
 
-    def ops(self, first_index: int, tuned: list[Entry]) -> Iterator[tuple[Op, Place]]:
-        keys, index = self.keys, first_index
-        archs = tuple(dict.fromkeys(int(arch.removeprefix("sm_")) for arch in keys.archs))
+    def ops(self, tuned: list[Entry]) -> Iterator[Op]:
+        keys, layouts = self.keys, tuple(dict.fromkeys(self.keys.layouts))
+        tuned = [entry for entry in tuned if entry.arch in self.archs and entry.layout in layouts]
         tiles: Any = keys.tiles
         if isinstance(tiles, list):
             places = (self.document.where(self.place("tiles", i)) for i in range(len(tiles)))
@@ -113,26 +132,36 @@ class _Group:
                 place = self.base
             for dtype in keys.dtypes:
                 name = f"{self.library}_{epilogue}_{dtype.name}"
-                own = tuple(entry for entry in tuned if entry.op == name and entry.arch in archs)
+                own = tuple(entry for entry in tuned if entry.op == name)
                 program, where = self._program(epilogue, dtype), self.document.where(place)
-                yield (
-                    Op(name, index, program, archs, tiles, shapes, keys.fallback, own, where),
-                    place,
+                yield Op(
+                    name, 0, program, self.archs, layouts, tiles, shapes, keys.fallback, own, where
                 )
-                index += 1
 
-    def _shapes(self, epilogue: str) -> tuple[tuple[int, int, int], ...]:
+    def quantizers(self) -> Iterator[Op]:
+        for index, dtype in enumerate(self.keys.dtypes):
+            if program := quantizer(compose([], dtype.a, dtype.w, dtype.output, dtype.product)):
+                name = f"{self.library}_quantize_{dtype.name}"
+                where = self.document.where(self.place("dtypes", index))
+                yield Op(name, 0, program, self.archs, (), (), (), True, (), where, quantizes=True)
+
+    def _shapes(self, epilogue: str) -> tuple[Shape, ...]:
         entries = [s for s in self.keys.shapes if s.epilogues is None or epilogue in s.epilogues]
         if sum(len(entry.m or DEFAULT_M) for entry in entries) > MAX_SHAPES:
             message = f"an op can have at most {MAX_SHAPES} shapes, counting each M"
             raise self.document.error(self.place("shapes"), message)
-        shapes = [(m, entry.n, entry.k) for entry in entries for m in entry.m or DEFAULT_M]
-        return tuple(dict.fromkeys(shapes)) or DEFAULT_SHAPES
+        batched = self.keys.batching != "none"
+        shapes = [
+            Shape(m, entry.n, entry.k, (entry.batch or DEFAULT_BATCH) if batched else 1)
+            for entry in entries or [ShapeEntry(n=4096, k=4096)]
+            for m in entry.m or DEFAULT_M
+        ]
+        return tuple(dict.fromkeys(shapes))
 
     def _program(self, epilogue: str, dtype: DtypeEntry) -> Program:
         uses = [_use(entry) for entry in self.keys.epilogues[epilogue]]
         try:
-            return compose(uses, dtype.a, dtype.w, dtype.d or dtype.a)
+            return compose(uses, dtype.a, dtype.w, dtype.output, dtype.product, self.keys.batching)
         except StepError as error:
             place = self.place("epilogues", epilogue, error.index)
             message = f"step {error.index + 1} of '{epilogue}': {error}"

@@ -15,8 +15,9 @@ from pydantic import (
     model_validator,
 )
 
-from aotgemm.archs import ARCHS
-from aotgemm.dtypes import ALIASES, SIZES, Dtype
+from aotgemm.archs import ARCHS, PTX, arch_name
+from aotgemm.dtypes import ALIASES, FP8, SIZES, Dtype, promoted
+from aotgemm.epilogue.program import Batching, Layout, Product, Scaling
 from aotgemm.epilogue.steps import STEPS
 from aotgemm.errors import unknown
 from aotgemm.names import check_name
@@ -25,17 +26,11 @@ from aotgemm.plan.tile import Backend
 MAX_SIZE = 2**31 - 2**16
 
 
-def _choice(
-    what: str, choices: Iterable[str], later: Iterable[str] = (), aliases: Mapping[str, str] = {}
-) -> BeforeValidator:
-    """`later` holds the values that this release knows of but cannot build."""
-
+def _choice(what: str, choices: Iterable[str], aliases: Mapping[str, str] = {}) -> BeforeValidator:
     def check(value: Any) -> str:
         if not isinstance(value, str):
             raise ValueError(f"expected one of: {', '.join(choices)}")
         name = aliases.get(value.lower(), value.lower())
-        if name in later:
-            raise ValueError(f"{what} '{name}' is not supported yet; use {' or '.join(choices)}")
         if name not in choices:
             raise ValueError(unknown(what, value, choices))
         return name
@@ -57,20 +52,21 @@ def _short_form(spell_out: Callable[[str], dict[str, Any]]) -> BeforeValidator:
     return BeforeValidator(lambda value: spell_out(value) if isinstance(value, str) else value)
 
 
-_LATER_ARCHS = ("sm_86", "sm_89", "sm_100", "sm_103", "sm_120", "sm_121")
-_LATER_DTYPES = ("int8", "int32", "e4m3", "e5m2", "tf32")
+_INPUT_TYPES = [dtype for dtype in SIZES if dtype != "int32"]
+_NAMED_TYPES = ("fp16", "bf16", "fp32", "tf32", "int8")
 
 Name = Annotated[str, AfterValidator(check_name)]
 Size = Annotated[int, Field(ge=1, le=MAX_SIZE)]
 Small = Annotated[int, Field(ge=1, le=1024)]
 ArchName = Annotated[
     str,
-    _choice("arch", [f"sm_{arch}" for arch in ARCHS], _LATER_ARCHS),
+    _choice("arch", [arch_name(arch) for arch in ARCHS if arch != PTX]),
     BeforeValidator(_spell_arch),
 ]
-InputType = Annotated[Dtype, _choice("dtype", ("fp16", "bf16"), ("fp32", *_LATER_DTYPES), ALIASES)]
-AnyType = Annotated[Dtype, _choice("dtype", SIZES, _LATER_DTYPES, ALIASES)]
-Scaling = Annotated[str, _choice("scaling", ["none"], ["tensor", "row", "block"])]
+InputType = Annotated[Dtype, _choice("input type", _INPUT_TYPES, ALIASES)]
+AnyType = Annotated[Dtype, _choice("dtype", SIZES, ALIASES)]
+ScalingName = Annotated[Scaling, _choice("scaling", get_args(Scaling))]
+Precision = Literal["ieee", "tf32", "tf32x3"]
 OperandKind = Literal["scalar", "device_scalar", "per_row", "per_col", "matrix"]
 Listed = BeforeValidator(_listed)
 
@@ -103,24 +99,56 @@ class DtypeEntry(Section):
     a: InputType
     w: InputType
     d: AnyType | None = None
-    acc: Annotated[str, _choice("acc", ["fp32"], ["fp16", "int32"], ALIASES)] = "fp32"
-    precision: Annotated[str, _choice("precision", ["ieee"], ["tf32", "tf32x3"])] = "ieee"
+    acc: Annotated[Dtype, _choice("acc", ("fp32", "fp16", "int32"), ALIASES)] | None = None
+    precision: Annotated[Precision, _choice("precision", get_args(Precision))] = "ieee"
     scaling: Annotated[
-        dict[Literal["a", "w"], Scaling], _short_form(lambda text: dict.fromkeys("aw", text))
+        dict[Literal["a", "w"], ScalingName], _short_form(lambda text: dict.fromkeys("aw", text))
     ] = {}
     fast_accum: bool = False
 
+    @property
+    def output(self) -> Dtype:
+        return self.d or ("int32" if self.a == self.w == "int8" else promoted(self.a, self.w))
+
+    @property
+    def product(self) -> Product:
+        acc = self.acc or ("int32" if self.a == self.w == "int8" else "fp32")
+        scalings = self.scaling.get("a", "none"), self.scaling.get("w", "none")
+        return Product(acc, self.precision, self.fast_accum, *scalings)
+
     @model_validator(mode="after")
-    def _supported(self) -> "DtypeEntry":
-        if self.a != self.w:
-            raise ValueError("mixed types for a and w are not supported yet")
-        if self.fast_accum:
-            raise ValueError("fast_accum applies only to fp8 inputs")
+    def _makes_sense(self) -> "DtypeEntry":
+        inputs, both = f"{self.a} by {self.w}", promoted(self.a, self.w)
+        fp8, scalings = self.a in FP8 and self.w in FP8, set(self.scaling.values()) - {"none"}
+        accs = {"int8": ["int32", "fp32"], "fp16": ["fp32", "fp16"]}.get(both, ["fp32"])
+        accs = ["fp32"] if fp8 else accs
+        if self.product.acc not in accs:
+            raise BadKeyError("acc", f"acc for {inputs} can be {' or '.join(accs)}, not {self.acc}")
+        if self.precision != "ieee" and both != "fp32":
+            message = f"precision {self.precision} needs an fp32 input; for {inputs} it can be ieee"
+            raise BadKeyError("precision", message)
+        if self.fast_accum and not fp8:
+            message = f"fast_accum needs fp8 inputs (e4m3 or e5m2) on both sides, not {inputs}"
+            raise BadKeyError("fast_accum", message)
+        if self.fast_accum and "block" in scalings:
+            message = "fast_accum goes with scaling none, tensor or row, and not with block"
+            raise BadKeyError("fast_accum", message)
+        if both == "int8" and scalings and not self.d:
+            raise ValueError(f"scaled int8 by int8 has to name d: one of {', '.join(SIZES)}")
         return self
 
 
 def _spell_dtype(text: str) -> dict[str, Any]:
-    name = _choice("dtype", ("fp16", "bf16"), ("fp32", *_LATER_DTYPES), ALIASES).func(text)  # type: ignore[call-arg]
+    name = ALIASES.get(text.lower(), text.lower())
+    if name in (*FP8, "fp8"):
+        raise ValueError(
+            "an fp8 dtype is a mapping, such as {name: fp8, a: e4m3, w: e4m3, d: bf16, "
+            f"scaling: row}}; the plain names are {', '.join(_NAMED_TYPES)}"
+        )
+    if name not in _NAMED_TYPES:
+        raise ValueError(unknown("dtype", text, _NAMED_TYPES))
+    if name == "tf32":
+        return {"name": name, "a": "fp32", "w": "fp32", "precision": name}
     return {"name": name, "a": name, "w": name}
 
 
@@ -187,6 +215,7 @@ class ShapeEntry(Section):
     n: Size
     k: Size
     m: Annotated[list[Size], Field(min_length=1), Listed] | None = None
+    batch: Size | None = None
     epilogues: Annotated[list[str], Listed] | None = None
 
 
@@ -195,7 +224,7 @@ Dtypes = Annotated[
     list[Annotated[DtypeEntry, _short_form(_spell_dtype)]], Field(min_length=1), Listed
 ]
 Epilogues = Annotated[dict[Name, Steps], Field(min_length=1)]
-Layout = Annotated[str, _choice("layout", ["mk_nk"], ["mk_kn", "km_nk", "km_kn"])]
+LayoutName = Annotated[Layout, _choice("layout", get_args(Layout))]
 
 
 class Group(Section):
@@ -207,15 +236,9 @@ class Group(Section):
     tiles: Tiles = "auto"
     shapes: Annotated[list[ShapeEntry], Listed] = []
     fallback: bool = True
-    layouts: Annotated[list[Layout], Field(min_length=1), Listed] = ["mk_nk"]
-    batching: Annotated[str, _choice("batching", ["none"], ["strided", "grouped"])] = "none"
+    layouts: Annotated[list[LayoutName], Field(min_length=1), Listed] = ["mk_nk"]
+    batching: Annotated[Batching, _choice("batching", get_args(Batching))] = "none"
     ptx: bool = False
-
-    @model_validator(mode="after")
-    def _supported(self) -> "Group":
-        if self.ptx:
-            raise BadKeyError("ptx", "'ptx: true' is not supported yet")
-        return self
 
 
 class SpecFile(Group):

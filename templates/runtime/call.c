@@ -5,13 +5,13 @@
 
 typedef struct {
     uintptr_t data; /* 0 when the operand is absent or has no elements */
-    int64_t rows, cols, row_stride, col_stride;
+    int64_t rows, cols, row_stride, col_stride, batch_stride;
     float scalar;
 } aot_value;
 
 typedef struct {
     const aot_op *op;
-    int64_t m, n, k;
+    int64_t m, n, k, batch;
     uint32_t flags;
     uintptr_t workspace;
     size_t workspace_bytes;
@@ -20,7 +20,7 @@ typedef struct {
 
 #define AOT_INVALID(call, ...) AOT_FAIL(AOTGEMM_INVALID_ARGUMENT, (call)->op->name, __VA_ARGS__)
 
-static bool aot_is_empty(const aot_call *call) { return call->m == 0 || call->n == 0; }
+static bool aot_is_empty(const aot_call *call) { return !call->m || !call->n || !call->batch; }
 
 static aotgemm_status aot_check_problem(const aotgemm_problem *problem, int algo_id, bool query,
                                         aot_call *call) {
@@ -30,13 +30,14 @@ static aotgemm_status aot_check_problem(const aotgemm_problem *problem, int algo
                            sizeof *problem);
     if (problem->flags & ~(uint32_t)(AOTGEMM_STATIC_WEIGHTS | AOTGEMM_BATCH_INVARIANT))
         return AOT_INVALID(call, "flags 0x%x has an unknown bit", problem->flags);
-    if (problem->m < 0 || problem->n < 0 || problem->k < 0)
+    call->m = problem->m, call->n = problem->n, call->k = problem->k;
+    call->batch = call->op->batching ? problem->batch : 1;
+    if (call->m < 0 || call->n < 0 || call->k < 0 || call->batch < 0)
         return AOT_INVALID(call, "%s is negative",
-                           problem->m < 0 ? "m" : problem->n < 0 ? "n" : "k");
+                           call->m < 0 ? "m" : call->n < 0 ? "n" : call->k < 0 ? "k" : "batch");
     if (algo_id < AOTGEMM_AUTO || algo_id >= call->op->algo_count)
         return AOT_INVALID(call, "algo_id is %d, and there are %d algos", algo_id,
                            call->op->algo_count);
-    call->m = problem->m, call->n = problem->n, call->k = problem->k;
     call->flags = problem->flags;
     call->workspace = (uintptr_t)problem->workspace;
     call->workspace_bytes = problem->workspace || query ? problem->workspace_bytes : 0;
@@ -46,10 +47,19 @@ static aotgemm_status aot_check_problem(const aotgemm_problem *problem, int algo
 }
 
 static void aot_shape(const aot_call *call, aot_kind kind, aot_value *value) {
-    bool over_m = kind == AOT_ACTIVATION || kind == AOT_MATRIX || kind == AOT_PER_ROW;
-    value->rows = over_m ? call->m : kind == AOT_WEIGHT ? call->n : 1;
-    value->cols = kind == AOT_ACTIVATION || kind == AOT_WEIGHT ? call->k
-                : kind == AOT_MATRIX || kind == AOT_PER_COL    ? call->n : 1;
+    int64_t n_blocks = (call->n + AOT_SCALE_BLOCK - 1) / AOT_SCALE_BLOCK;
+    int64_t k_blocks = (call->k + AOT_SCALE_BLOCK - 1) / AOT_SCALE_BLOCK;
+    value->rows = value->cols = 1;
+    switch (kind) {
+    case AOT_ACTIVATION: value->rows = call->m, value->cols = call->k; break;
+    case AOT_WEIGHT: value->rows = call->n, value->cols = call->k; break;
+    case AOT_MATRIX: value->rows = call->m, value->cols = call->n; break;
+    case AOT_PER_ROW: value->rows = call->m; break;
+    case AOT_PER_COL: value->cols = call->n; break;
+    case AOT_A_BLOCKS: value->rows = call->m, value->cols = k_blocks; break;
+    case AOT_W_BLOCKS: value->rows = n_blocks, value->cols = k_blocks; break;
+    default: break;
+    }
 }
 
 /* Catches the usual slips: a stride of 0, and contiguous rows or columns that are too close. */
@@ -62,8 +72,9 @@ static bool aot_overlaps_itself(const aot_value *value) {
 
 static aotgemm_status aot_check_layout(const aot_call *call, const aot_operand *operand,
                                        aot_value *value) {
-    bool has_rows = operand->kind != AOT_PER_COL && operand->kind != AOT_DEVICE_SCALAR;
-    bool has_cols = operand->kind != AOT_PER_ROW && operand->kind != AOT_DEVICE_SCALAR;
+    bool lone = operand->kind == AOT_DEVICE_SCALAR || operand->kind == AOT_OFFSETS;
+    bool has_rows = operand->by_row_stride || (operand->kind != AOT_PER_COL && !lone);
+    bool has_cols = operand->kind != AOT_PER_ROW && !lone;
     if (value->data % (unsigned)operand->size)
         return AOT_INVALID(call, "%s.data is not aligned to its %d-byte elements", operand->name,
                            operand->size);
@@ -71,6 +82,10 @@ static aotgemm_status aot_check_layout(const aot_call *call, const aot_operand *
         return AOT_INVALID(call, "%s.row_stride is negative", operand->name);
     if (has_cols && value->col_stride < 0)
         return AOT_INVALID(call, "%s.col_stride is negative", operand->name);
+    if (value->batch_stride < 0)
+        return AOT_INVALID(call, "%s.batch_stride is negative", operand->name);
+    if (operand->output && operand->steps && call->batch > 1 && !value->batch_stride)
+        return AOT_INVALID(call, "%s.batch_stride is 0, so its matrices overlap", operand->name);
     /* The stride of a lone row or column says nothing, and must not keep a fast variant away.
      * But a batch-invariant call has to be treated alike for every M. */
     bool any_m = call->flags & AOTGEMM_BATCH_INVARIANT && has_rows && has_cols;
@@ -97,9 +112,11 @@ static aotgemm_status aot_check_operand(aot_call *call, int slot, const char *fi
         return AOTGEMM_OK;
 
     aotgemm_input given = {0};
-    if (field) memcpy(&given, field, sizeof given);
+    if (field) memcpy(&given, field, operand->kind == AOT_OFFSETS ? sizeof given.data : sizeof given);
     value->data = (uintptr_t)given.data;
-    value->row_stride = given.row_stride, value->col_stride = given.col_stride;
+    value->row_stride = given.row_stride;
+    value->col_stride = operand->by_row_stride ? given.row_stride : given.col_stride;
+    bool steps = operand->steps && call->batch > 1;
     if (!given.data) {
         /* A query takes what may yet be allocated to be there: packed, if it has no strides. */
         bool described = given.row_stride || given.col_stride;
@@ -108,7 +125,9 @@ static aotgemm_status aot_check_operand(aot_call *call, int slot, const char *fi
         if (!query) return AOT_INVALID(call, "%s.data is null", operand->name);
         value->data = 256;
         if (!described) value->row_stride = value->cols, value->col_stride = 1;
+        if (!described) given.batch_stride = value->rows * value->cols;
     }
+    if (steps) value->batch_stride = given.batch_stride;
     return aot_check_layout(call, operand, value);
 }
 
@@ -117,8 +136,9 @@ static aotgemm_status aot_check(const aot_op *op, const aotgemm_problem *problem
     call->op = op;
     AOT_TRY(aot_check_problem(problem, algo_id, query, call));
     if (aot_is_empty(call)) return AOTGEMM_OK;
-    if (call->m > AOT_MAX_SIZE || call->n > AOT_MAX_SIZE || call->k > AOT_MAX_SIZE)
-        return AOT_FAIL(AOTGEMM_NOT_SUPPORTED, op->name, "m, n and k can be at most %d",
+    if (call->m > AOT_MAX_SIZE || call->n > AOT_MAX_SIZE || call->k > AOT_MAX_SIZE
+        || call->batch > AOT_MAX_SIZE)
+        return AOT_FAIL(AOTGEMM_NOT_SUPPORTED, op->name, "m, n, k and batch can be at most %d",
                         AOT_MAX_SIZE);
     if (!params && !query && op->operand_count > AOT_FIRST_FIELD)
         return AOT_INVALID(call, "params is null");

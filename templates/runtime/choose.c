@@ -3,18 +3,6 @@
 /* A batch-invariant op that needs one algo for every M takes the best for this M. */
 enum { AOT_NOMINAL_M = 512 };
 
-static const aot_variant *aot_find_tuned(const aot_call *call, const aot_context *context) {
-    if (!aot_has_all_sms(context)) return NULL;
-    for (int i = 0; i < call->op->tuned_count; i++) {
-        const aot_tuned *tuned = &call->op->tuned[i];
-        if (tuned->m == call->m && tuned->n == call->n && tuned->k == call->k
-            && tuned->static_weights == !!(call->flags & AOTGEMM_STATIC_WEIGHTS)
-            && !strcmp(tuned->gpu, context->device->name))
-            return tuned->variant;
-    }
-    return NULL;
-}
-
 typedef struct {
     const aot_call *call;
     const aot_context *context;
@@ -38,9 +26,10 @@ static bool aot_passes(const aot_search *search, const aot_variant *variant, aot
     }
 }
 
-static const aot_variant *aot_cheapest(const aot_search *search, aot_filter filter, int64_t m) {
+static const aot_variant *aot_cheapest(const aot_search *search, aot_filter filter, bool nominal) {
     const aot_call *call = search->call;
-    aot_shape_facts shape = {m, call->n, call->k, call->flags & AOTGEMM_STATIC_WEIGHTS};
+    aot_shape_facts shape = {nominal ? AOT_NOMINAL_M : call->m, call->n, call->k,
+                             nominal ? 1 : call->batch, call->flags & AOTGEMM_STATIC_WEIGHTS};
     const aot_variant *best = NULL;
     float least = 0;
     for (int i = 0; i < call->op->variant_count; i++) {
@@ -56,16 +45,30 @@ static const aot_variant *aot_cheapest(const aot_search *search, aot_filter filt
  * Triton's tiles, and row reductions, promise that only within one algo. */
 static const aot_variant *aot_choose_invariant(const aot_search *search) {
     const aot_variant *best = NULL;
-    if (!search->call->op->reduces) best = aot_cheapest(search, AOT_UNSPLIT_TMA, search->call->m);
-    if (!best) best = aot_cheapest(search, AOT_UNSPLIT, AOT_NOMINAL_M);
-    return best ? best : aot_cheapest(search, AOT_ANY, AOT_NOMINAL_M);
+    if (!search->call->op->reduces) best = aot_cheapest(search, AOT_UNSPLIT_TMA, false);
+    if (!best) best = aot_cheapest(search, AOT_UNSPLIT, true);
+    return best ? best : aot_cheapest(search, AOT_ANY, true);
+}
+
+static const aot_variant *aot_find_tuned(const aot_search *search) {
+    const aot_call *call = search->call;
+    if (!aot_has_all_sms(search->context)) return NULL;
+    for (int i = 0; i < call->op->tuned_count; i++) {
+        const aot_tuned *tuned = &call->op->tuned[i];
+        if (tuned->m == call->m && tuned->n == call->n && tuned->k == call->k
+            && tuned->batch == call->batch
+            && tuned->static_weights == !!(call->flags & AOTGEMM_STATIC_WEIGHTS)
+            && !strcmp(tuned->gpu, search->context->device->name)
+            && aot_passes(search, tuned->variant, AOT_FITS_WORKSPACE))
+            return tuned->variant;
+    }
+    return NULL;
 }
 
 static const aot_variant *aot_choose_fastest(const aot_search *search) {
-    const aot_variant *best = aot_find_tuned(search->call, search->context);
-    if (best && aot_passes(search, best, AOT_FITS_WORKSPACE)) return best;
-    best = aot_cheapest(search, AOT_FITS_WORKSPACE, search->call->m);
-    return best ? best : aot_cheapest(search, AOT_ANY, search->call->m);
+    const aot_variant *best = aot_find_tuned(search);
+    if (!best) best = aot_cheapest(search, AOT_FITS_WORKSPACE, false);
+    return best ? best : aot_cheapest(search, AOT_ANY, false);
 }
 
 static const aot_variant *aot_choose_auto(const aot_search *search) {
@@ -79,6 +82,21 @@ static const aot_variant *aot_choose_auto(const aot_search *search) {
     return variant;
 }
 
+/* The algo's first variant that fits; or, when none does, the one that comes closest. */
+static const aot_variant *aot_first_fit(const aot_search *search, int algo_id) {
+    const aot_op *op = search->call->op;
+    const aot_variant *closest = NULL;
+    int fewest = 0;
+    for (const aot_variant *each = op->variants; each < op->variants + op->variant_count; each++) {
+        if (algo_id != AOTGEMM_AUTO && algo_id != each->algo) continue;
+        if (!aot_runs_on(each, search->arch, search->context->device)) continue;
+        if (aot_fits(search->call, each, search->misfits)) return each;
+        int refused = __builtin_popcount(aot_refused_slots(each, search->misfits));
+        if (!closest || refused < fewest) closest = each, fewest = refused;
+    }
+    return closest;
+}
+
 /* Sets `chosen` also when only the workspace is too small, so that a query can name its need. */
 static aotgemm_status aot_choose(const aot_call *call, const aot_context *context, int algo_id,
                                  const aot_variant **chosen) {
@@ -86,12 +104,8 @@ static aotgemm_status aot_choose(const aot_call *call, const aot_context *contex
     const aot_device *device = context->device;
     aot_search search = {call, context, aot_best_arch(op, device), aot_find_misfits(call)};
     const aot_variant *variant = NULL;
-    if (algo_id == AOTGEMM_AUTO) variant = aot_choose_auto(&search);
-    /* The algo asked for; or, when none fits, one to explain why. */
-    for (int i = op->variant_count - 1; i >= 0 && !variant; i--)
-        if (aot_runs_on(&op->variants[i], search.arch, device)
-            && (algo_id == AOTGEMM_AUTO || algo_id == op->variants[i].algo))
-            variant = &op->variants[i];
+    if (algo_id == AOTGEMM_AUTO && !op->quantizes) variant = aot_choose_auto(&search);
+    if (!variant) variant = aot_first_fit(&search, algo_id);
     if (!variant)
         return aot_fail_arch(algo_id == AOTGEMM_AUTO ? op->name : op->algo_names[algo_id], device);
     if (!aot_fits(call, variant, search.misfits))

@@ -39,6 +39,13 @@ AOT_RATES_LINKAGE struct {
     float launch;
     float multicast;       /* a cluster's start and end */
     float prefetch;        /* saved for each KB of static weights that is fetched early */
+    float fp8;             /* the factor for its slab's multiply time */
+    float promote;         /* and for promoting its sums */
+    float promote_wait;    /* in one warpgroup: from its last wgmma to its next */
+    float promote_sum;     /* for each sum in a thread */
+    float promote_scale;   /* for each block scale that it reads */
+    float scale_issue;     /* one turn of the main loop, more, with block scales */
+    float narrow_copies;   /* the share that traffic grows by with rows of 64 bytes */
     float triton;          /* the factor for Triton's main loop */
     float triton_launch;
     float triton_split;
@@ -72,6 +79,13 @@ AOT_RATES_LINKAGE struct {
     .launch = 821.0f,
     .multicast = 222.0f,
     .prefetch = 0.0566f,
+    .fp8 = 1.0f,
+    .promote = 1.05f,
+    .promote_wait = 60.0f,
+    .promote_sum = 0.7f,
+    .promote_scale = 3.0f,
+    .scale_issue = 30.0f,
+    .narrow_copies = 0.3f,
     .triton = 1.2f,
     .triton_launch = 1320.0f,
     .triton_split = 2090.0f,
@@ -104,24 +118,41 @@ static float aot_slowest(float a, float b, float c) {
 /* One block's main loop: three limits inside its SM, and its share of L2's and DRAM's time. */
 typedef struct { float multiply, receive, wait, l2, dram; } aot_demand;
 
+/* While one warpgroup promotes its sums, only the others can keep the tensor cores busy. */
+static float aot_multiply_slab(const aot_work *w, float rows) {
+    float cores = rows * w->n * aot_rates.multiply * w->passes;
+    if (w->input_size == 1) cores *= aot_rates.fp8;
+    if (!w->promotes) return cores;
+    float groups = w->pingpong ? 1 : w->warps / 4;
+    float between = w->promotes * aot_rates.promote_wait + w->scales * aot_rates.promote_scale
+                  + w->m * w->n / (128 * groups) * aot_rates.promote_sum;
+    return aot_slowest(cores * aot_rates.promote, cores / groups + between, 0);
+}
+
+/* `s` is one matrix of a batch, or an average group. */
 static aot_demand aot_main_loop(const aot_work *w, const aot_machine *gpu,
                                 const aot_shape_facts *s, float units_m, float units_n) {
-    /* Before Hopper: an A100's clock and tensor cores, and an estimate for loads without TMA. */
-    bool hopper = gpu->arch >= 90;
+    /* On smaller GPUs: an A100's clock and tensor cores, and an estimate for loads without TMA. */
+    bool hopper = gpu->arch >= 90 && gpu->arch < 120;
     float clock = hopper ? 1 : 1.3f, cores = hopper ? 1 : 2, loads = hopper ? 1 : 4;
     float tiles_m = units_m * w->cluster_m, tiles_n = units_n * w->cluster_n;
     float k_tiles = aot_ceil_div(s->k, w->k * w->split_k);
     float slabs = clock * k_tiles * (w->k * w->input_size) / AOT_SLAB_BYTES;
     aot_demand demand;
 
-    demand.multiply = slabs * w->m * w->n * aot_rates.multiply * cores
+    /* Warpgroups that a group's last tile has no rows for sit out. */
+    bool sits_out = w->grouped && w->tma && !w->swap_ab && !w->pingpong;
+    float rows = sits_out ? aot_min(w->m, aot_max(64, (s->m + 32) / tiles_m)) : w->m;
+    float narrow = w->copy_bytes < AOT_SLAB_BYTES ? 1 + aot_rates.narrow_copies : 1;
+    float received = (w->grouped ? w->m : aot_min(w->m, s->m)) + w->n * narrow;
+    float turn = aot_rates.issue + (w->scales ? aot_rates.scale_issue : 0);
+    demand.multiply = slabs * aot_multiply_slab(w, rows) * cores
                     * (1 + aot_rates.shallow_ring / (w->stages * w->stages));
-    demand.receive = aot_slowest(slabs * (aot_min(w->m, s->m) + w->n) * aot_rates.receive * loads,
-                                 k_tiles * aot_rates.issue, 0);
+    demand.receive = aot_slowest(slabs * received * aot_rates.receive * loads, k_tiles * turn, 0);
     demand.wait = k_tiles * aot_rates.latency / (w->stages - 0.9f);
 
-    float rows_a = s->m / (tiles_m * w->cluster_n);
-    float rows_w = s->n * w->products / (tiles_n * w->cluster_m);
+    float rows_a = (w->grouped ? w->m : s->m / tiles_m) / w->cluster_n;
+    float rows_w = narrow * s->n * w->products / (tiles_n * w->cluster_m);
     float pending = aot_rates.l2_pending * (units_m - 1) / (units_m * units_m);
     float cold = aot_min((float)s->m * s->k * w->input_size / (gpu->l2_bytes + 1), 0.5f);
     demand.l2 = slabs * (rows_a * (aot_rates.l2_activations + aot_rates.l2_cold * cold)
@@ -173,11 +204,19 @@ static float aot_start(const aot_work *w, const aot_shape_facts *s, float blocks
     return s->static_weights ? time - aot_rates.prefetch * spare * blocks * ring_kb : time;
 }
 
-static float aot_cost(const aot_work *w, const aot_machine *gpu, const aot_shape_facts *s) {
-    float units_m = aot_ceil_div(s->m, w->m * w->cluster_m);
+static float aot_cost(const aot_work *w, const aot_machine *gpu, const aot_shape_facts *whole) {
+    aot_shape_facts one = *whole, *s = &one;
+    float matrices = s->batch, units_m = aot_ceil_div(s->m, w->m * w->cluster_m);
+    if (w->grouped && s->batch > 1) {
+        /* The offsets are on the device. These are close to the means of exponential sizes. */
+        matrices *= s->m / __builtin_sqrtf((float)s->m * s->m + matrices * matrices);
+        s->m = (int64_t)aot_ceil(s->m / matrices), s->static_weights = false;
+        float units = (float)s->m / (w->m * w->cluster_m);
+        units_m = units + 0.5f + 0.5f / (1 + 2 * units + 4 * units * units);
+    }
     float units_n = aot_ceil_div(s->n, w->n / w->products * w->cluster_n);
     int cluster = w->cluster_m * w->cluster_n * w->split_k;
-    float blocks = units_m * units_n * cluster, sms = gpu->sms;
+    float blocks = matrices * units_m * units_n * cluster, sms = gpu->sms;
     if (w->tma && cluster > 2) { /* it stays inside a group of 16 SMs, and 1 SM in 11 is in none */
         int grouped = gpu->sms * 10 / 11;
         sms = (grouped / 16 * (16 / cluster) + grouped % 16 / cluster) * cluster;

@@ -3,10 +3,10 @@
 /* `Work` in aotgemm/description.py. */
 typedef struct {
     int tma, m, n, k, stages, warps, split_k, cluster_m, cluster_n, band, sub_cols, resident;
-    int persistent, pingpong, swap_ab, direct, fallback, products, input_size, matrix_bytes;
-    int operations;
+    int persistent, pingpong, swap_ab, direct, fallback, products, input_size, copy_bytes, passes;
+    int promotes, scales, grouped, matrix_bytes, operations;
 } aot_work;
 
 typedef struct { int arch, sms, l2_bytes, dram_gb_per_s; } aot_machine;
 
-typedef struct { int64_t m, n, k, static_weights; } aot_shape_facts;
+typedef struct { int64_t m, n, k, batch, static_weights; } aot_shape_facts;

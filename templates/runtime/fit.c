@@ -1,8 +1,9 @@
 /* Whether a variant can take a call, and why not. */
 
-/* A cubin runs on later GPUs of its own generation; from sm_90 on, only on its own. */
+/* A cubin runs on later GPUs of its own generation; from sm_90 on, only on its own. PTX is the
+ * last resort. */
 static int aot_best_arch(const aot_op *op, const aot_device *device) {
-    int best = 0;
+    int best = device->arch >= 80 ? AOT_PTX : -1;
     for (int i = 0; i < op->variant_count; i++) {
         int arch = op->variants[i].arch;
         if (arch == device->arch) return arch;
@@ -22,13 +23,24 @@ static bool aot_runs_on(const aot_variant *variant, int arch, const aot_device *
         && variant->launches[0].kernel->shared_bytes <= device->shared_bytes;
 }
 
+static int64_t aot_units_m(const aot_call *call, const aot_grid *grid) {
+    if (call->op->batching != AOT_GROUPED) return aot_ceil_div(call->m, grid->m) * call->batch;
+    int64_t groups = call->batch < call->m ? call->batch : call->m; /* each may have a lone row */
+    return groups + (call->m - groups) / grid->m;
+}
+
+static int64_t aot_units_n(const aot_call *call, const aot_grid *grid) {
+    return grid->n ? aot_ceil_div(call->n, grid->n) : 1;
+}
+
 static int64_t aot_units(const aot_call *call, const aot_grid *grid) {
-    return aot_ceil_div(call->m, grid->m) * (grid->n ? aot_ceil_div(call->n, grid->n) : 1);
+    return aot_units_m(call, grid) * aot_units_n(call, grid);
 }
 
 static uint64_t aot_region_bytes(const aot_call *call, const aot_region *region) {
     if (region->only_with && !call->values[region->only_with].data) return 0;
-    uint64_t pieces = (uint64_t)(call->m * aot_ceil_div(call->n, region->width));
+    int64_t rows = call->m * (call->op->batching == AOT_STRIDED ? call->batch : 1);
+    uint64_t pieces = (uint64_t)(rows * aot_ceil_div(call->n, region->width));
     return (pieces * (uint64_t)region->piece_bytes + 255) & ~UINT64_C(255);
 }
 
@@ -39,32 +51,50 @@ static size_t aot_workspace(const aot_call *call, const aot_variant *variant) {
     return bytes;
 }
 
-/* The slots that fail each of a variant's two conditions. */
-typedef struct { uint32_t unaligned, ragged; } aot_misfits;
+/* The slots that fail each of a variant's two conditions: taken by rows, and by columns. */
+typedef struct { uint32_t unaligned[2], ragged[2]; } aot_misfits;
+
+static bool aot_is_aligned_stride(int64_t stride, int size) {
+    return stride < INT64_C(1) << 36 && stride * size % 16 == 0;
+}
 
 static aot_misfits aot_find_misfits(const aot_call *call) {
-    aot_misfits misfits = {0, 0};
+    aot_misfits misfits = {{0, 0}, {0, 0}};
     for (int slot = 0; slot < call->op->operand_count; slot++) {
-        const aot_value *value = &call->values[slot];
+        const aot_value *v = &call->values[slot];
         int size = call->op->operands[slot].size;
-        if (!value->data) continue;
-        if (value->data % 16 || value->col_stride != 1 || value->row_stride < value->cols
-            || value->row_stride >= INT64_C(1) << 36 || value->row_stride * size % 16)
-            misfits.unaligned |= 1u << slot;
-        if (value->cols * size % 16) misfits.ragged |= 1u << slot;
+        if (!v->data) continue;
+        bool starts = v->data % 16 == 0 && aot_is_aligned_stride(v->batch_stride, size);
+        bool rows = v->col_stride == 1 && v->row_stride >= v->cols
+                 && aot_is_aligned_stride(v->row_stride, size);
+        bool columns = (v->row_stride == 1 || v->rows == 1) && v->col_stride >= v->rows
+                    && aot_is_aligned_stride(v->col_stride, size);
+        /* Whether A's columns fit would depend on M. */
+        if (slot == 0 && call->flags & AOTGEMM_BATCH_INVARIANT) columns = false;
+        misfits.unaligned[0] |= (uint32_t)!(starts && rows) << slot;
+        misfits.unaligned[1] |= (uint32_t)!(starts && columns) << slot;
+        misfits.ragged[0] |= (uint32_t)(v->cols * size % 16 != 0) << slot;
+        misfits.ragged[1] |= (uint32_t)(v->rows * size % 16 != 0) << slot;
     }
     return misfits;
 }
 
+static uint32_t aot_in_layout(const aot_variant *variant, const uint32_t slots[2]) {
+    return (slots[0] & ~variant->transposed) | (slots[1] & variant->transposed);
+}
+
 static uint32_t aot_refused_slots(const aot_variant *variant, aot_misfits misfits) {
-    return (variant->aligned & misfits.unaligned) | (variant->whole & misfits.ragged);
+    return (variant->aligned & aot_in_layout(variant, misfits.unaligned))
+         | (variant->whole & aot_in_layout(variant, misfits.ragged));
 }
 
 static bool aot_grids_fit(const aot_call *call, const aot_variant *variant) {
-    if (call->m * call->n < INT32_MAX / 16) return true; /* no grid has 16 blocks an element */
+    if (call->batch == 1 && call->m * call->n < INT32_MAX / 16)
+        return true; /* no grid has 16 blocks an element */
     for (int i = 0; i < variant->launch_count; i++) {
         const aot_grid *grid = &variant->launches[i].grid;
-        if (aot_units(call, grid) > AOT_MAX_SIZE / grid->blocks) return false;
+        if (aot_units_m(call, grid) > AOT_MAX_SIZE / grid->blocks / aot_units_n(call, grid))
+            return false;
     }
     return true;
 }
@@ -81,9 +111,13 @@ static aotgemm_status aot_fail_fit(const aot_call *call, const aot_variant *vari
     if (!slots)
         return AOT_FAIL(AOTGEMM_NOT_SUPPORTED, op->name, "m by n is too many tiles for %s", algo);
     int slot = __builtin_ctz(slots);
+    static const char *const needs[2][2] = {
+        {"rows whose length is a multiple of 16 bytes",
+         "a col_stride of 1, and data, row_stride and batch_stride aligned to 16 bytes"},
+        {"columns whose length is a multiple of 16 bytes",
+         "a row_stride of 1, and data, col_stride and batch_stride aligned to 16 bytes"},
+    };
+    bool unaligned = aot_in_layout(variant, misfits.unaligned) >> slot & 1;
     return AOT_FAIL(AOTGEMM_NOT_SUPPORTED, op->name, "%s does not fit %s, which needs %s",
-                    op->operands[slot].name, algo,
-                    misfits.unaligned >> slot & 1
-                        ? "a col_stride of 1, and data and row_stride aligned to 16 bytes"
-                        : "rows whose length is a multiple of 16 bytes");
+                    op->operands[slot].name, algo, needs[variant->transposed >> slot & 1][unaligned]);
 }

@@ -2,25 +2,6 @@
 
 typedef union { int32_t i32; int64_t i64; float f32; uintptr_t pointer; } aot_word;
 
-static aotgemm_status aot_encode_map(const aot_call *call, const aot_arg *arg, aot_tensor_map *map) {
-    const aot_value *value = &call->values[arg->value];
-    int size = call->op->operands[arg->value].size;
-    uint32_t rows = arg->kind == AOT_ARG_EDGE ? (uint32_t)value->rows % arg->box_rows : arg->box_rows;
-    bool too_few = value->rows < rows && call->op->operands[arg->value].kind != AOT_MATRIX;
-    if (!value->data || !rows || too_few) { /* the kernel will not use it */
-        memset(map, 0, sizeof *map);
-        return AOTGEMM_OK;
-    }
-    /* The driver counts types from 8 bits and swizzles from 32 bytes, each doubling. */
-    int type = __builtin_ctz((unsigned)size);
-    int swizzle = __builtin_ctz(arg->box_cols * (unsigned)size / 16);
-    const uint64_t sizes[] = {(uint64_t)value->cols, (uint64_t)value->rows};
-    const uint64_t strides[] = {(uint64_t)(value->row_stride * size)};
-    const uint32_t box[] = {arg->box_cols, rows}, steps[] = {1, 1};
-    return AOT_CUDA(cuTensorMapEncodeTiled, map, type, 2, (void *)value->data, sizes, strides, box,
-                    steps, 0, swizzle, AOT_CU_L2_PROMOTION_128B, 0);
-}
-
 static uintptr_t aot_region_address(const aot_call *call, const aot_variant *variant, int index) {
     uintptr_t address = call->workspace;
     for (int i = 0; i < index; i++) address += aot_region_bytes(call, &variant->regions[i]);
@@ -33,12 +14,14 @@ static aot_word aot_argument(const aot_call *call, const aot_variant *variant, c
     case AOT_ARG_M: return (aot_word){.i32 = (int32_t)call->m};
     case AOT_ARG_N: return (aot_word){.i32 = (int32_t)call->n};
     case AOT_ARG_K: return (aot_word){.i32 = (int32_t)call->k};
+    case AOT_ARG_BATCH: return (aot_word){.i32 = (int32_t)call->batch};
     case AOT_ARG_FLAGS: return (aot_word){.i32 = (int32_t)call->flags};
     case AOT_ARG_BAND: return (aot_word){.i32 = variant->work.band};
     case AOT_ARG_FLOAT: return (aot_word){.f32 = value->scalar};
     case AOT_ARG_POINTER: return (aot_word){.pointer = value->data};
     case AOT_ARG_ROW_STRIDE: return (aot_word){.i64 = value->row_stride};
     case AOT_ARG_COL_STRIDE: return (aot_word){.i64 = value->col_stride};
+    case AOT_ARG_BATCH_STRIDE: return (aot_word){.i64 = value->batch_stride};
     case AOT_ARG_REGION:
         return (aot_word){.pointer = aot_region_address(call, variant, (int)arg->value)};
     case AOT_ARG_PIECES:
@@ -49,8 +32,11 @@ static aot_word aot_argument(const aot_call *call, const aot_variant *variant, c
 
 static unsigned aot_blocks(const aot_call *call, const aot_grid *grid, int sms) {
     int64_t units = aot_units(call, grid), room = sms > grid->blocks ? sms / grid->blocks : 1;
-    /* The fewest blocks that still finish in the same number of waves. */
-    if (grid->persistent) units = aot_ceil_div(units, aot_ceil_div(units, room));
+    if (grid->persistent && units > room) {
+        /* The fewest blocks that still finish in the same number of waves, where that is known. */
+        bool known = call->op->batching != AOT_GROUPED;
+        units = known ? aot_ceil_div(units, aot_ceil_div(units, room)) : room;
+    }
     return (unsigned)(units * grid->blocks);
 }
 
@@ -62,7 +48,7 @@ static aotgemm_status aot_enqueue(const aot_call *call, const aot_context *conte
     void *args[AOT_MAX_ARGS];
     for (int i = 0; i < launch->arg_count; i++) {
         const aot_arg *arg = &launch->args[i];
-        if (arg->kind == AOT_ARG_MAP || arg->kind == AOT_ARG_EDGE) {
+        if (aot_is_map(arg->kind)) {
             args[i] = map;
             AOT_TRY(aot_encode_map(call, arg, map++));
         } else {

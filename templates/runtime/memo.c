@@ -14,7 +14,9 @@ static uint64_t aot_choice_key(const aot_call *call, const aot_context *context,
     const uint64_t facts[] = {
         (uint64_t)call->m << 32 | (uint64_t)call->n,
         (uint64_t)call->k << 32 | call->flags,
-        (uint64_t)misfits.unaligned << 32 | misfits.ragged,
+        (uint64_t)misfits.unaligned[0] << 32 | misfits.ragged[0],
+        (uint64_t)misfits.unaligned[1] << 32 | misfits.ragged[1],
+        (uint64_t)call->batch,
         present << 32 | (uint64_t)context->machine.sms << 8 | (uint64_t)context->device->ordinal,
         call->workspace_bytes,
     };

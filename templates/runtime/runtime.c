@@ -21,6 +21,7 @@
 #include "memo.c"
 #include "choose.c"
 #include "kernels.c"
+#include "maps.c"
 #include "launch.c"
 
 static aotgemm_status aot_run(const aot_op *op, void *stream, const aotgemm_problem *problem,
@@ -51,6 +52,17 @@ static aotgemm_status aot_query(const aot_op *op, void *stream, const aotgemm_pr
     aotgemm_status status = aot_choose(&call, &context, algo_id, &variant);
     if (variant) *plan = (aotgemm_plan){variant->algo, 0, aot_workspace(&call, variant)};
     return aot_leave(&context, status);
+}
+
+/* A quantizer is an op whose A, W and D are x, a_scale and a. Its grid takes K for N. */
+static inline aotgemm_status aot_quantize(const aot_op *op, void *stream, int64_t m, int64_t k,
+                                          const aotgemm_input *x, const aotgemm_output *a,
+                                          const aotgemm_output *a_scale) {
+    aotgemm_problem problem = {.size = sizeof problem, .m = m, .n = k > 0 ? k : 1, .k = k};
+    if (x) problem.a = *x;
+    if (a) problem.d = *a;
+    if (a_scale) memcpy(&problem.w, a_scale, sizeof problem.w);
+    return aot_run(op, stream, &problem, NULL, AOTGEMM_AUTO);
 }
 
 static const char *aot_algo_name(const aot_op *op, int algo_id) {

@@ -1,10 +1,14 @@
 /* The dispatch tables' types. aotgemm/description.py explains the fields. */
 
-enum { AOT_MAX_OPERANDS = 32, AOT_MAX_ARGS = 4 * AOT_MAX_OPERANDS, AOT_FIRST_FIELD = 3 };
-enum { AOT_REMEMBERED = 1024 };
+enum { AOT_MAX_OPERANDS = 32, AOT_MAX_ARGS = 5 * AOT_MAX_OPERANDS, AOT_FIRST_FIELD = 3 };
+enum { AOT_REMEMBERED = 1024, AOT_SCALE_BLOCK = 128 };
+enum { AOT_PTX = 0 }; /* as an arch */
+
+typedef enum { AOT_NONE, AOT_STRIDED, AOT_GROUPED } aot_batching;
 
 typedef enum {
-    AOT_ACTIVATION, AOT_WEIGHT, AOT_MATRIX, AOT_PER_ROW, AOT_PER_COL, AOT_DEVICE_SCALAR, AOT_SCALAR
+    AOT_ACTIVATION, AOT_WEIGHT, AOT_MATRIX, AOT_PER_ROW, AOT_PER_COL, AOT_DEVICE_SCALAR, AOT_SCALAR,
+    AOT_A_BLOCKS, AOT_W_BLOCKS, AOT_OFFSETS
 } aot_kind;
 
 /* Here and below, a field that names a slot is 0 for none. */
@@ -12,15 +16,17 @@ typedef struct {
     const char *name;
     aot_kind kind;
     int size;
-    bool output, optional;
+    bool output, optional, by_row_stride;
+    bool steps; /* by its batch_stride */
     int unread_if_zero;
     size_t offset; /* in the problem, or from AOT_FIRST_FIELD on in the params */
 } aot_operand;
 
 typedef enum {
-    AOT_ARG_M, AOT_ARG_N, AOT_ARG_K, AOT_ARG_FLAGS, AOT_ARG_BAND, AOT_ARG_NULL, AOT_ARG_FLOAT,
-    AOT_ARG_POINTER, AOT_ARG_ROW_STRIDE, AOT_ARG_COL_STRIDE, AOT_ARG_MAP, AOT_ARG_EDGE,
-    AOT_ARG_REGION, AOT_ARG_PIECES
+    AOT_ARG_M, AOT_ARG_N, AOT_ARG_K, AOT_ARG_BATCH, AOT_ARG_FLAGS, AOT_ARG_BAND, AOT_ARG_NULL,
+    AOT_ARG_FLOAT, AOT_ARG_POINTER, AOT_ARG_ROW_STRIDE, AOT_ARG_COL_STRIDE, AOT_ARG_BATCH_STRIDE,
+    AOT_ARG_MAP, AOT_ARG_BODY, AOT_ARG_EDGE, AOT_ARG_COLUMNS, AOT_ARG_RAGGED, AOT_ARG_REGION,
+    AOT_ARG_PIECES
 } aot_arg_kind;
 
 typedef struct { aot_arg_kind kind; uint32_t value, box_rows, box_cols; } aot_arg;
@@ -50,7 +56,7 @@ typedef struct { int width, piece_bytes, only_with; } aot_region;
 
 typedef struct {
     int algo, arch;
-    uint32_t aligned, whole; /* sets of slots */
+    uint32_t aligned, whole, transposed; /* sets of slots */
     aot_work work;
     int region_count, launch_count;
     const aot_region *regions;
@@ -58,7 +64,7 @@ typedef struct {
 } aot_variant;
 
 typedef struct {
-    int m, n, k;
+    int m, n, k, batch;
     bool static_weights;
     const char *gpu;
     const aot_variant *variant;
@@ -67,7 +73,8 @@ typedef struct {
 typedef struct {
     const char *name;
     int operand_count, kernel_count, variant_count, algo_count, tuned_count;
-    bool reduces;
+    bool reduces, quantizes;
+    aot_batching batching;
     const aot_operand *operands;
     const aot_kernel *kernels;
     const aot_variant *variants;

@@ -8,20 +8,22 @@
 
 #include "standin.h"
 
-enum { DEVICES = 5, CONTEXTS = 6, LIBRARIES = 20000, FUNCTIONS = 64, KEPT = 8 };
+enum { DEVICES = 7, CONTEXTS = 8, LIBRARIES = 20000, FUNCTIONS = 64, KEPT = 8 };
 
 static const struct { const char *name; int arch, sms, shared_bytes; } devices[DEVICES] = {
     {"NVIDIA H100 80GB HBM3", 90, 132, 232448}, {"NVIDIA A100", 80, 108, 166912},
     {"NVIDIA A10", 86, 72, 101376},             {"Tesla T4", 75, 40, 65536},
-    {"NVIDIA H100 PCIe", 90, 114, 232448},
+    {"NVIDIA H100 PCIe", 90, 114, 232448},       {"NVIDIA B200", 100, 148, 232448},
+    {"NVIDIA GeForce RTX 5090", 120, 170, 101376},
 };
 
 struct CUctx_st { int device, sms; };
 struct CUstream_st { int context; };
 struct CUlib_st { const char *image; char symbol[64]; int live, shared_bytes[DEVICES]; };
 
-static struct CUctx_st contexts[CONTEXTS] = {{0, 132}, {1, 108}, {2, 72}, {3, 40}, {4, 114}, {0, 16}};
-static struct CUstream_st streams[CONTEXTS] = {{0}, {1}, {2}, {3}, {4}, {5}};
+static struct CUctx_st contexts[CONTEXTS] = {{0, 132}, {1, 108}, {2, 72}, {3, 40}, {4, 114},
+                                             {0, 16},  {5, 148}, {6, 170}};
+static struct CUstream_st streams[CONTEXTS] = {{0}, {1}, {2}, {3}, {4}, {5}, {6}, {7}};
 static struct CUlib_st libraries[LIBRARIES]; /* never reused, so that a stale handle shows */
 static _Thread_local CUcontext stack[8];
 static _Thread_local int depth;
@@ -150,13 +152,18 @@ static const Elf64_Shdr *section(const char *image, const char *prefix, const ch
     return NULL;
 }
 
+static int is_ptx(const char *image) { return strstr(image, ".target sm_80\n") != NULL; }
+
 static int arch_of(const struct CUlib_st *library) {
-    return ((const Elf64_Ehdr *)(const void *)library->image)->e_flags & 0xff;
+    const Elf64_Ehdr *header = (const void *)library->image;
+    if (is_ptx(library->image)) return 0;
+    return header->e_flags >> (header->e_ident[EI_ABIVERSION] >= 8 ? 8 : 0) & 0xff;
 }
 
 static int runs_here(const struct CUlib_st *library) {
     int built = arch_of(library), here = devices[stack[depth]->device].arch;
-    return built / 10 == here / 10 && built <= here;
+    if (built >= 90) return built == here;
+    return built ? built / 10 == here / 10 && built <= here : here >= 80;
 }
 
 CUresult cuLibraryLoadData(CUlibrary *library, const void *image, CUjit_option *jit_options,
@@ -164,7 +171,7 @@ CUresult cuLibraryLoadData(CUlibrary *library, const void *image, CUjit_option *
                            void **values, unsigned count) {
     ENTER;
     REQUIRE(!jit_options && !jit_values && !jit_count && !options && !values && !count, INVALID_VALUE);
-    REQUIRE(!memcmp(image, ELFMAG, SELFMAG) && (uintptr_t)image % 8 == 0, INVALID_IMAGE);
+    REQUIRE((is_ptx(image) || !memcmp(image, ELFMAG, SELFMAG)) && (uintptr_t)image % 8 == 0, INVALID_IMAGE);
     *library = &libraries[loaded++];
     **library = (struct CUlib_st){.image = image, .live = 1};
     live++;
@@ -180,7 +187,12 @@ CUresult cuLibraryUnload(CUlibrary library) {
 
 CUresult cuLibraryGetKernel(CUkernel *kernel, CUlibrary library, const char *symbol) {
     ENTER;
-    REQUIRE(library->live && section(library->image, ".text.", symbol), NOT_FOUND);
+    REQUIRE(library->live, INVALID_HANDLE);
+    if (is_ptx(library->image)) {
+        REQUIRE(strstr(library->image, symbol), NOT_FOUND);
+    } else {
+        REQUIRE(section(library->image, ".text.", symbol), NOT_FOUND);
+    }
     snprintf(library->symbol, sizeof library->symbol, "%s", symbol);
     *kernel = (CUkernel)library;
     return CUDA_SUCCESS;
@@ -214,15 +226,21 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap *map, CUtensorMapDataType type, cuui
                                 CUtensorMapL2promotion promotion, CUtensorMapFloatOOBfill fill) {
     ENTER;
     NEEDS_CONTEXT;
-    unsigned size = type == CU_TENSOR_MAP_DATA_TYPE_UINT16 ? 2 : type == CU_TENSOR_MAP_DATA_TYPE_UINT32 ? 4 : 0;
+    unsigned size = type == CU_TENSOR_MAP_DATA_TYPE_UINT8 ? 1 : type == CU_TENSOR_MAP_DATA_TYPE_UINT16 ? 2
+                  : type == CU_TENSOR_MAP_DATA_TYPE_UINT32 ? 4 : 0;
     unsigned span = swizzle == CU_TENSOR_MAP_SWIZZLE_128B ? 128 : swizzle == CU_TENSOR_MAP_SWIZZLE_64B ? 64
-                  : swizzle == CU_TENSOR_MAP_SWIZZLE_32B ? 32 : 0;
+                  : swizzle == CU_TENSOR_MAP_SWIZZLE_32B ? 32 : 16;
     REQUIRE((uintptr_t)map % 64 == 0 && (uintptr_t)data % 16 == 0 && data && size, INVALID_VALUE);
-    REQUIRE(rank == 2 && steps[0] == 1 && steps[1] == 1 && !interleave && !fill, INVALID_VALUE);
+    REQUIRE((rank == 2 || rank == 3) && steps[0] == 1 && steps[1] == 1 && !interleave && !fill, INVALID_VALUE);
     REQUIRE(sizes[0] && sizes[1] && strides[0] % 16 == 0 && strides[0] >> 40 == 0, INVALID_VALUE);
     REQUIRE(strides[0] >= sizes[0] * size && promotion <= CU_TENSOR_MAP_L2_PROMOTION_L2_256B, INVALID_VALUE);
     REQUIRE(box[1] && box[1] <= 256 && box[0] * size == span, INVALID_VALUE);
-    standin_map facts = {(uintptr_t)data, sizes[0], sizes[1], strides[0], box[0], box[1]};
+    standin_map facts = {(uintptr_t)data, sizes[0], sizes[1], strides[0], 0, 0, box[0], box[1]};
+    if (rank == 3) {
+        REQUIRE(sizes[2] && strides[1] % 16 == 0 && strides[1] >> 40 == 0, INVALID_VALUE);
+        REQUIRE(box[2] == 1 && steps[2] == 1, INVALID_VALUE);
+        facts.matrices = sizes[2], facts.matrix_bytes = strides[1];
+    }
     memset(map, 0, sizeof *map);
     memcpy(map, &facts, sizeof facts);
     return CUDA_SUCCESS;
@@ -262,7 +280,7 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction kernel, void 
     }
     REQUIRE(launch.cluster <= 8 && launch.blocks % launch.cluster == 0, INVALID_CLUSTER_SIZE);
     memcpy(launch.symbol, library->symbol, sizeof launch.symbol);
-    copy_args(library, args, &launch);
+    if (launch.arch) copy_args(library, args, &launch);
     pthread_mutex_lock(&lock);
     launches[launched++ % KEPT] = launch;
     pthread_mutex_unlock(&lock);

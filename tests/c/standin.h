@@ -1,19 +1,23 @@
 /* What a test can ask of the stand-in driver. There is no preprocessor line here: cffi reads it.
  *
  * Contexts 0 to 4 are on devices 0 to 4: an H100, an A100, an sm_86, an sm_75 and another H100.
- * Context 5 is a green context with 16 of device 0's SMs. */
+ * Context 5 is a green context with 16 of device 0's SMs. Contexts 6 and 7 are on a B200 and an
+ * RTX 5090. */
 
 typedef struct {
-    int context, arch;
+    int context, arch; /* PTX has an arch of 0 */
     void *stream;
     char symbol[64];
     unsigned blocks, threads, shared_bytes, cluster, overlaps;
-    int arg_count, arg_sizes[128];
-    unsigned char args[128][128];
+    int arg_count, arg_sizes[160];
+    unsigned char args[160][128];
 } standin_launch;
 
 /* What the stand-in leaves in a CUtensorMap. */
-typedef struct { uint64_t data, cols, rows, row_bytes; uint32_t box_cols, box_rows; } standin_map;
+typedef struct {
+    uint64_t data, cols, rows, row_bytes, matrices, matrix_bytes; /* the last two are 0 in 2-D */
+    uint32_t box_cols, box_rows;
+} standin_map;
 
 void *standin_stream(int context);
 void standin_set_current(int context); /* -1 for none */

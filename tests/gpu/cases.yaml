@@ -13,7 +13,7 @@ tiles:
   - {backend: cute, m: 64, n: 64, split_k: 2}
   - {backend: cute, m: 8, n: 128, swap_ab: true, split_k: 4}
   - {backend: cute, m: 32, n: 128, swap_ab: true}
-  - {backend: cute, m: 64, n: 32, k: 64, stages: 10}
+  - {backend: cute, m: 64, n: 32, stages: 10}
   - 64x64x64
   - {m: 16, n: 64, split_k: 4}
 groups:
@@ -26,3 +26,16 @@ groups:
       - {backend: cute, m: 64, n: 48, k: 128}
       - {backend: cute, m: 96, n: 128, swap_ab: true, cluster: [2, 1]}
       - {backend: cute, m: 128, n: 192, pingpong: true, cluster: [2, 1]}
+  - dtypes: [{name: e4m3, a: e4m3, w: e4m3, d: fp32}, {name: e4m3_bf16, a: e4m3, w: e4m3, d: bf16}]
+    epilogues: {linear: []}
+    tiles:
+      - {backend: cute, m: 128, n: 256, cluster: [2, 1]}
+      - {backend: cute, m: 64, n: 64, k: 256, direct: true}
+      - {backend: cute, m: 8, n: 64, k: 512, swap_ab: true, split_k: 2}
+      - {m: 64, n: 64, k: 256, stages: 3, direct: true}
+      - {m: 16, n: 64, split_k: 4}
+  - dtypes: [{name: block, a: e4m3, w: e4m3, d: fp32, scaling: block}]
+    batching: grouped
+    epilogues: {experts: [bias]}
+  - dtypes: [{name: block, a: e4m3, w: e4m3, d: fp32, scaling: block}]
+    epilogues: {late: [bias]}

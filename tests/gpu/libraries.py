@@ -7,7 +7,7 @@ from pathlib import Path
 HERE = Path(__file__).parent
 ROOT = HERE.parent.parent
 FOLDER = ROOT / "build" / "gpu"
-NAMES = ("families", "cases", "steps")
+NAMES = ("families", "cases", "steps", "hopper", "portable", "ptx")
 
 STAGED = (
     {"m": 128, "n": 64, "cluster": [2, 1]},
@@ -17,11 +17,11 @@ STAGED = (
 )
 
 
-def steps_spec():
+def steps_groups():
     """Each epilogue on both back ends, with and without split-K."""
     from independent import EPILOGUES
 
-    groups = [
+    return [
         {
             "dtypes": [("bf16", "fp16")[index // 4 % 2]],
             "epilogues": {name: steps},
@@ -33,19 +33,29 @@ def steps_spec():
         }
         for index, (name, steps) in enumerate(EPILOGUES.items())
     ]
-    path = FOLDER / "steps.yaml"
+
+
+def spec_of(name):
+    from combinations import cute_groups, triton_groups
+
+    if (HERE / f"{name}.yaml").exists():
+        return HERE / f"{name}.yaml"
+    first, *others = {"steps": steps_groups, "hopper": cute_groups}.get(name, triton_groups)()
+    targets = {"archs": [80], "ptx": True} if name == "ptx" else {"archs": [90]}
+    path = FOLDER / f"{name}.yaml"
     FOLDER.mkdir(parents=True, exist_ok=True)
-    path.write_text(json.dumps({"name": "steps", "archs": [90], **groups[0], "groups": groups[1:]}))
+    keys = {"name": name, **targets, "fallback": name != "hopper", **first, "groups": others}
+    path.write_text(json.dumps(keys))
     return path
 
 
 def build(name):
     from aotgemm import builder
 
-    builder.build(steps_spec() if name == "steps" else HERE / f"{name}.yaml", FOLDER / name)
+    builder.build(spec_of(name), FOLDER / name)
 
 
 if __name__ == "__main__":
     sys.path.insert(0, str(HERE.parent))
-    for library in NAMES:
+    for library in sys.argv[1:] or NAMES:
         build(library)

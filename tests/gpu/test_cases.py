@@ -6,11 +6,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from aotgemm.device.bounds import NUMPY_TYPES, bits
 from aotgemm.device.case import Case
 from aotgemm.device.cuda import Memory, gpu
 from aotgemm.device.library import AUTO, BATCH_INVARIANT, STATIC_WEIGHTS
-from aotgemm.device.matrix import NUMPY_TYPES, Matrix
-from aotgemm.epilogue.program import A, D, W
+from aotgemm.device.matrix import Matrix
+from aotgemm.epilogue.program import OFFSETS, A, D, W
 
 pytestmark = pytest.mark.gpu
 
@@ -70,11 +71,78 @@ def test_gate_and_up_in_each_packing(ops, packing):
     assert_all(results(case), np.float16(1.4621))
 
 
+def test_fp8_sums_are_promoted(ops):
+    row = np.r_[256, np.full(16383, 0.5)]
+    case = Case(ops("cases")["cases_linear_e4m3"], (5, 8, 16384), given={"a": row, "w": row})
+    assert_all(results(case, at_least=6), 69631.75, atol=32)
+
+
+def test_fp8_into_a_vocabulary_of_odd_size(ops):
+    case = Case(ops("cases")["cases_linear_e4m3_bf16"], (5, 50257, 64), given={"a": 1, "w": 1})
+    assert_all(results(case, at_least=5), 64)
+
+
+def test_a_graph_follows_new_offsets(ops):
+    op, shape = ops("cases")["cases_experts_block"], (70, 136, 272, 4)
+    first, second = (
+        Case(op, shape, given={"offsets": offsets})
+        for offsets in ([0, 0, 3, 3, 70], [0, 70, 70, 70, 70])
+    )
+    contents = [
+        {slot: m.memory.download(0, m.memory.size) for slot, m in case.matrices.items()}
+        for case in (first, second)
+    ]
+    second.matrices = first.matrices
+    for algo in op.algos:
+        assert first.prepare(algo.id) == algo.id
+        graph = gpu().capture(lambda id=algo.id: first.launch(id))
+        for case, content in zip((first, second), contents, strict=True):
+            for slot, data in content.items():
+                first.matrices[slot].memory.upload(data)
+            gpu().call("cuGraphLaunch", graph, gpu().stream)
+            assert case.faults() == [], algo.name
+
+
+def test_offsets_outside_the_rows_lead_to_no_stray_write(ops):
+    op = ops("cases")["cases_experts_block"]
+    case = Case(op, (70, 136, 272, 3), given={"offsets": [0, 9, 70, 70]})
+    case.matrices[OFFSETS].fill(np.array([[-5.0, 9, 1000, 2**31 - 1]]))
+    assert [case.check(algo.id) for algo in op.algos] == [[]] * len(op.algos)
+
+
+def late_writer():
+    source = Path(__file__).with_name("late_writer.ptx").read_bytes()
+    return gpu().new("cuModuleGetFunction", gpu().new("cuModuleLoadData", source), b"late_writer")
+
+
+@pytest.mark.parametrize("name", ["late_block", "experts_block"])
+def test_scales_and_offsets_are_not_read_early_either(ops, name):
+    op, writer = ops("cases")[f"cases_{name}"], late_writer()
+    case = Case(op, (8, 256, 512, 1), given={"a": 1, "w": 1})
+    written = [m for slot, m in case.matrices.items() if slot > D and m.dtype == "fp32"]
+
+    def table(value):
+        rows = [(m.address, m.span // 4, bits(np.array(value), "fp32")) for m in written]
+        if op.program.grouped:
+            rows.append((case.matrices[OFFSETS].address + 4, 1, 4 * value))
+        return Memory.holding(np.array(rows, np.uint64)), len(rows)
+
+    tables = {value: table(value) for value in (1, 2)}
+    for algo in op.algos:
+        assert case.prepare(algo.id, STATIC_WEIGHTS) == algo.id
+        for turn in range(1000):
+            value, expected = 1 + turn % 2, np.full((8, 256), np.nan)
+            case.matrices[D].memory.fill(0xFF)
+            gpu().launch(writer, (1, 1), 1024, tables[value][0].address, tables[value][1])
+            case.launch(algo.id)
+            expected[: 4 * value if op.program.grouped else 8] = 512 * value * value + value
+            assert np.array_equal(case.matrices[D].read(), expected, equal_nan=True), algo.name
+
+
 @pytest.mark.parametrize("flags", [0, STATIC_WEIGHTS])
 def test_nothing_is_read_before_the_kernel_ahead_has_ended(ops, flags):
     case = Case(ops("cases")["cases_late_fp16"], (8, 256, 512), given={"w": 1})
-    source = Path(__file__).with_name("late_writer.ptx").read_bytes()
-    writer = gpu().new("cuModuleGetFunction", gpu().new("cuModuleLoadData", source), b"late_writer")
+    writer = late_writer()
     written = [m for slot, m in case.matrices.items() if slot != D and not (flags and slot == W)]
 
     def table(value):

@@ -1,6 +1,7 @@
 """Every family of kernel, through `verify`'s own checks; and that those checks can fail."""
 
 from collections import Counter
+from itertools import chain
 
 import numpy as np
 import pytest
@@ -16,7 +17,8 @@ pytestmark = pytest.mark.gpu
 @pytest.mark.parametrize("name", ["linear_fp16", "crowded_fp16", "gated_bf16"])
 def test_every_algo_on_ragged_shapes(ops, name):
     op, checked = ops("families")[f"families_{name}"], Counter()
-    assert list(verify.faults(op, [*verify.RAGGED, ((300, 1024, 14336), "packed")], checked)) == []
+    cases = chain(verify.ragged_cases(op), [Case(op, (300, 1024, 14336))])
+    assert list(verify.faults(cases, checked)) == []
     assert len(checked) == len(op.algos) + 1
     assert min(checked.values()) >= 6
 

@@ -4,7 +4,8 @@ import independent
 import numpy as np
 import pytest
 
-from aotgemm.device.case import Case, extent
+from aotgemm.device.case import Case
+from aotgemm.device.patterns import extent
 
 pytestmark = pytest.mark.gpu
 

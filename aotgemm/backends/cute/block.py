@@ -6,7 +6,7 @@ import cutlass.cute as cute
 from cutlass import Boolean, Int8, Int32, Int64, Numeric
 
 from aotgemm.backends.cute import ptx
-from aotgemm.backends.cute.flow import divide
+from aotgemm.backends.cute.flow import divide, select
 from aotgemm.description import MAP_KINDS, Arg
 from aotgemm.plan.hopper import Geometry
 
@@ -35,7 +35,8 @@ class Block:
         self.ring = ptx.pinned(Int32(cute.arch.get_dyn_smem(Int8, alignment=1024).toint()))
         self.buffers = self.ring + geometry.ring_bytes
         self.vectors = self.buffers + geometry.groups * geometry.group_buffer_bytes
-        self.ring_barriers = self.vectors + geometry.groups * geometry.group_vector_bytes
+        self.scales = self.vectors + geometry.groups * geometry.group_vector_bytes
+        self.ring_barriers = self.scales + self.tile.stages * geometry.stage_scale_bytes
         self.start_barrier = self.ring_barriers + 2 * self.tile.stages * 8
         self.buffer_barriers = self.start_barrier + 8
 
@@ -48,14 +49,22 @@ class Block:
     def present(self, slot: int) -> Boolean | bool:
         return self.arg("pointer", slot) != 0 if self.program.operands[slot].nullable else True
 
-    def address(self, slot: int, row: Int32 | None, col: Int32 | None) -> Int64:
+    def address(self, slot: int, batch: Int32, row: Int32 | None, col: Int32 | None) -> Int64:
         """Of an element of an operand; `row` runs over M and `col` over N."""
         offset = Int64(0)
+        if self.program.steps_by_batch(slot):
+            offset += Int64(batch) * self.arg("batch_stride", slot)
         if row is not None:
             offset += Int64(row) * self.arg("row_stride", slot)
         if col is not None:
             offset += Int64(col) * self.arg("col_stride", slot)
         return self.arg("pointer", slot) + offset * self.program.operands[slot].size
+
+    def batch_coordinate(self, slot: int, batch: Int32) -> list[Int32]:
+        """A map's third, if it has one. That of a broadcast operand has just one matrix."""
+        if not self.program.steps_by_batch(slot):
+            return []
+        return [select(self.arg("batch_stride", slot) != 0, batch, Int32(0))]
 
     def sync_group(self) -> None:
         ptx.sync(1 + self.group, 128)

@@ -3,6 +3,7 @@
 from cutlass import Boolean, Float32, Int32, Int64
 
 from aotgemm.backends.cute import ptx
+from aotgemm.backends.cute.elements import from_bits, to_bits
 from aotgemm.backends.cute.fragment import Element, Fragment, SubTile
 
 _EARLY_REGISTERS = 16  # what inputs may hold during the main loop
@@ -27,13 +28,14 @@ class DirectMatrices:
         bits = [
             self.early[slot, at] if self.early else self._request(slot, at) for at in sub.elements
         ]
-        return [ptx.from_bits(word, self.block.program.operands[slot].dtype) for word in bits]
+        return [from_bits(word, self.block.program.operands[slot].dtype) for word in bits]
 
     def write(self, sub: SubTile, outputs: dict[int, list[Float32]]) -> None:
         for slot, values in outputs.items():
-            dtype = self.block.program.operands[slot].dtype
+            operand = self.block.program.operands[slot]
             for at, value in zip(sub.elements, values, strict=True):
-                ptx.store_global(self._address(slot, at), value, dtype, self._exists(slot, at))
+                bits = to_bits(value, operand.dtype)
+                ptx.store_bits(self._address(slot, at), bits, operand.size, self._exists(slot, at))
 
     def _request(self, slot: int, at: Element) -> Int32:
         size = self.block.program.operands[slot].size
@@ -43,7 +45,7 @@ class DirectMatrices:
         block, fragment = self.block, self.fragment
         along_m, along_n = fragment.swapped(*at)
         offset = along_m * block.arg("row_stride", slot) + along_n * block.arg("col_stride", slot)
-        first = block.address(slot, *fragment.swapped(fragment.row, fragment.col))
+        first = fragment.address(slot, fragment.row, fragment.col)
         return first + offset * block.program.operands[slot].size
 
     def _exists(self, slot: int, at: Element) -> Boolean:

@@ -33,6 +33,23 @@ def loop(start: Int32 | int, stop: Int32 | int, step: Int32 | int = 1) -> Iterat
         scf.YieldOp([])
 
 
+def fold(
+    start: int,
+    stop: Int32,
+    step: int,
+    values: Sequence[Int32],
+    update: Callable[[Int32, Sequence[Int32]], Sequence[Int32]],
+) -> list[Int32]:
+    """A loop that carries values from turn to turn."""
+    bounds = (Int32(bound).ir_value() for bound in (start, stop, step))
+    body = scf.ForOp(*bounds, [value.ir_value() for value in values])
+    body.attributes["loop_annotation"] = LoopUnroll(count=1)
+    with ir.InsertionPoint(body.body):
+        so_far = [Int32(value) for value in body.inner_iter_args]
+        scf.YieldOp([value.ir_value() for value in update(Int32(body.induction_variable), so_far)])
+    return [Int32(result) for result in body.results]
+
+
 def unless(
     condition: Boolean, known: Sequence[Int32], compute: Callable[[], Sequence[Int32]]
 ) -> list[Int32]:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
-from cutlass import Boolean, Int32
+from cutlass import Boolean, Int32, Int64
 
 from aotgemm.backends.cute.block import Block
 from aotgemm.backends.cute.scheduler import Assignment
@@ -54,8 +54,8 @@ def sub_tiles(geometry: Geometry) -> list[SubTile]:
 
 class Fragment:
     def __init__(self, block: Block, work: Assignment) -> None:
-        self.block, geometry = block, block.geometry
-        self.row_end, self.col_end = self.swapped(block.m, block.n)
+        self.block, self.work, geometry = block, work, block.geometry
+        self.row_end, self.col_end = self.swapped(work.m_end, block.n)
         self.group_row, self.group_col = self.swapped(work.m, work.n)
         if geometry.sharing > 1:
             self.group_row += block.group * 64
@@ -70,8 +70,8 @@ class Fragment:
         """From (M, N) to wgmma's (rows, columns), or back."""
         return (second, first) if self.block.tile.swap_ab else (first, second)
 
-    def position(self, element: Element) -> tuple[Int32, Int32]:
-        return self.swapped(self.row + element.row, self.col + element.col)
+    def address(self, slot: int, row: Int32 | None, col: Int32 | None) -> Int64:
+        return self.block.address(slot, self.work.batch, *self.swapped(row, col))
 
     def has_row(self, row: int) -> Boolean:
         return self.row_end - self.row > row

@@ -13,8 +13,11 @@ from aotgemm.backends.cute.flow import when
 from aotgemm.backends.cute.mainloop import MainLoop
 from aotgemm.backends.cute.pipeline import Pipeline
 from aotgemm.backends.cute.producer import prefetch_while_waiting, produce
+from aotgemm.backends.cute.scales import feed_scales
 from aotgemm.backends.cute.scheduler import Scheduler
 from aotgemm.backends.cute.split_k import Exchange
+
+_HELPERS = {"produce": produce, "prefetch": prefetch_while_waiting, "scales": feed_scales}
 
 
 def gemm(block: Block) -> None:
@@ -29,19 +32,18 @@ def gemm(block: Block) -> None:
     cute.arch.griddepcontrol_launch_dependents()
     for_producer, for_consumers = _registers(block)
 
-    with when(block.group == geometry.groups):
-        if geometry.moves_registers:
-            cute.arch.setmaxregister_decrease(for_producer)
-        with when(block.leads_group()):
-            produce(scheduler, pipeline)
-        if geometry.keeps_prefetching:
-            with when(((block.warp & 3) == 1) & ptx.elect()):
-                prefetch_while_waiting(scheduler, pipeline)
-
+    # The helpers come last: after their one-lane branches, ptxas takes no value to be uniform.
     with when(block.group != geometry.groups):
         if geometry.moves_registers:
             cute.arch.setmaxregister_increase(for_consumers)
         _consume(block, scheduler, pipeline)
+
+    with when(block.group == geometry.groups):
+        if geometry.moves_registers:
+            cute.arch.setmaxregister_decrease(for_producer)
+        for warp, helper in reversed(list(enumerate(geometry.helpers))):
+            with when((block.warp & 3) == warp):
+                _HELPERS[helper](scheduler, pipeline)
 
 
 def _set_up(block: Block, pipeline: Pipeline) -> None:
@@ -60,7 +62,8 @@ def _registers(block: Block) -> tuple[int, int]:
     """A thread's registers in the producer and in the consumers; an SM has 512 a lane."""
     if block.geometry.groups == 3:
         return 32, 160
-    return (24, 240) if block.geometry.accumulators > 160 else (40, 232)
+    busy_helpers = block.program.grouped or block.program.block_scales
+    return (24, 240) if block.geometry.registers > 160 and not busy_helpers else (40, 232)
 
 
 def _consume(block: Block, scheduler: Scheduler, pipeline: Pipeline) -> None:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from aotgemm.backends.job import Job, Recipe
 from aotgemm.backends.triton.launches import finish_reductions, operand_args
-from aotgemm.description import Arg, Grid, Launch, Needs
+from aotgemm.description import Arg, ArgKind, Grid, Launch, Needs
 from aotgemm.epilogue.program import Program
 from aotgemm.plan.hopper import Geometry
 from aotgemm.plan.tile import Tile
@@ -14,14 +14,16 @@ def recipe(tile: Tile, program: Program, arch: int) -> Recipe:
     geometry = Geometry(tile, program)
     factors = program.slots("activation", "weight")
     mapped = sorted(factors + geometry.staged)
-    args = [Arg("map", slot, geometry.box(slot)) for slot in mapped]
-    args += [Arg("edge", slot, geometry.box(slot)) for slot in factors]
-    args += [Arg("m"), Arg("n"), Arg("k"), Arg("flags"), Arg("band")]
+    args = [Arg(kind, s, geometry.box(s)) for s in mapped for kind in _map_kinds(geometry, s)]
+    args += [Arg("m"), Arg("n"), Arg("k"), Arg("flags"), Arg("band"), Arg("batch")]
     for slot, operand in enumerate(program.operands):
         if slot not in mapped:
             args += operand_args(program, slot)
-        elif operand.nullable:
+            continue
+        if operand.nullable:
             args.append(Arg("pointer", slot))
+        if program.steps_by_batch(slot):
+            args.append(Arg("batch_stride", slot))
     along_m, along_n = tile.cluster
     size = geometry.cluster_size
     grid = Grid(tile.m * along_m, geometry.out_n * along_n, size, geometry.persistent)
@@ -30,4 +32,14 @@ def recipe(tile: Tile, program: Program, arch: int) -> Recipe:
     steps = ((job, Launch(tuple(args), grid, size, waits=True)), *finishes)
     # A TMA store writes whole 16-byte chunks, also past the end of a row.
     stored = tuple(slot for slot in mapped if program.operands[slot].output)
-    return Recipe(steps, tuple(regions), Needs(aligned=tuple(mapped), whole=stored))
+    needs = Needs(tuple(mapped), stored, transposed=tuple(filter(program.transposed, mapped)))
+    return Recipe(steps, tuple(regions), needs)
+
+
+def _map_kinds(geometry: Geometry, slot: int) -> tuple[ArgKind, ...]:
+    program = geometry.program
+    if geometry.has_edge(slot):
+        return "body", "edge"
+    if program.transposed(slot):
+        return ("columns",)
+    return ("ragged",) if program.grouped and program.operands[slot].output else ("map",)

@@ -14,12 +14,14 @@ class Pipeline:
     def __init__(self, block: Block) -> None:
         self.block, self.geometry = block, block.geometry
         self.stages = block.tile.stages
+        # Every warp reads its own block scales, so then each has to hand a stage back itself.
+        self.by_warp = bool(block.program.block_scales)
 
     def initialise(self) -> None:
         # Multicast fills a stage in several blocks at once, so all of them have to release it.
-        readers = self.geometry.sharing * self.geometry.multicast
+        readers = self.geometry.sharing * self.geometry.multicast * (4 if self.by_warp else 1)
         for stage in range(self.stages):
-            ptx.mbarrier_init(self.full(stage), 1)
+            ptx.mbarrier_init(self.full(stage), 1 + 32 * self.by_warp)  # each lane of scales
             ptx.mbarrier_init(self._empty(stage), readers)
 
     def full(self, stage: Int32 | int) -> Int32:
@@ -44,4 +46,5 @@ class Pipeline:
         barrier = self._empty(self.stage(position))
         if peers > 1:
             barrier = ptx.in_block(barrier, block.rank_k * peers + divide(block.lane, peers)[1])
-        ptx.mbarrier_arrive(barrier, (block.in_group < peers) & condition, remote=peers > 1)
+        thread = block.lane if self.by_warp else block.in_group
+        ptx.mbarrier_arrive(barrier, (thread < peers) & condition, remote=peers > 1)

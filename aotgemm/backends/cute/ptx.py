@@ -6,14 +6,11 @@ from typing import Any
 from cutlass import Boolean, Float32, Int32, Int64, Numeric
 from cutlass._mlir.dialects import llvm
 
-from aotgemm.dtypes import Dtype
-
 # L2 cache policies, as `createpolicy` would encode them.
 EVICT_NORMAL = 0x1000000000000000
 EVICT_FIRST = 0x12F0000000000000
 
 _CONSTRAINTS = {Int32: "r", Int64: "l", Float32: "f", Boolean: "b"}
-_PTX_TYPES = {"fp16": "f16", "bf16": "bf16"}
 
 
 def asm(text: str, *inputs: Any, out: Sequence[type] = (), pure: bool = False) -> Any:
@@ -44,9 +41,13 @@ def keep(value: Numeric) -> None:
     asm("// keeps $0", value)
 
 
+def across_warp(op: str, value: Int32) -> Int32:
+    return asm(f"redux.sync.{op}.u32 $0, $1, 0xffffffff;", value, out=[Int32])
+
+
 def pinned(value: Int32) -> Int32:
     """A warp-uniform value that ptxas has to keep, as it cannot compute it again."""
-    return asm("redux.sync.min.u32 $0, $1, 0xffffffff;", value, out=[Int32])
+    return across_warp("min", value)
 
 
 def elect() -> Boolean:
@@ -114,38 +115,36 @@ def prefetch_map(tensor_map: Int64) -> None:
     asm("prefetch.tensormap [$0];", tensor_map)
 
 
+# TMA counts coordinates from the contiguous axis outwards.
+
+
 def tma_load(
     target: Int32,
     tensor_map: Int64,
-    row: Int32,
-    col: Int32,
+    at: Sequence[Int32],
     barrier: Int32,
     policy: Int64,
     receivers: Int32 | None = None,
 ) -> None:
     """Copies a box to shared memory: of this block, or of each block in the `receivers` mask."""
-    copy = "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
-    operands = (target, tensor_map, col, row, barrier, policy)
+    copy = f"cp.async.bulk.tensor.{len(at)}d.shared::cluster.global.mbarrier::complete_tx::bytes"
+    places = f".L2::cache_hint [$0], [$1, {_vector(4, len(at))}], [$2]"
+    operands = (target, tensor_map, barrier, policy, *at)
     if receivers is None:
-        asm(f"{copy}.L2::cache_hint [$0], [$1, {{$2, $3}}], [$4], $5;", *operands)
+        asm(f"{copy}{places}, $3;", *operands)
     else:
-        asm(
-            f"{{ .reg .b16 mask; cvt.u16.u32 mask, $6;\n{copy}.multicast::cluster.L2::cache_hint "
-            "[$0], [$1, {$2, $3}], [$4], mask, $5; }",
-            *operands,
-            receivers,
-        )
+        mask = f".reg .b16 mask; cvt.u16.u32 mask, ${len(operands)};"
+        asm(f"{{ {mask}\n{copy}.multicast::cluster{places}, mask, $3; }}", *operands, receivers)
 
 
-def tma_prefetch(tensor_map: Int64, row: Int32, col: Int32) -> None:
-    asm("cp.async.bulk.prefetch.tensor.2d.L2.global [$0, {$1, $2}];", tensor_map, col, row)
+def tma_prefetch(tensor_map: Int64, at: Sequence[Int32]) -> None:
+    box = f"[$0, {_vector(1, len(at))}]"
+    asm(f"cp.async.bulk.prefetch.tensor.{len(at)}d.L2.global {box};", tensor_map, *at)
 
 
-def tma_store(tensor_map: Int64, row: Int32, col: Int32, source: Int32) -> None:
-    asm(
-        "cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [$0, {$1, $2}], [$3];",
-        *(tensor_map, col, row, source),
-    )
+def tma_store(tensor_map: Int64, at: Sequence[Int32], source: Int32) -> None:
+    copy = f"cp.async.bulk.tensor.{len(at)}d.global.shared::cta.bulk_group"
+    asm(f"{copy} [$0, {_vector(2, len(at))}], [$1];", tensor_map, source, *at)
 
 
 def tma_commit_stores() -> None:
@@ -188,29 +187,44 @@ def store_in_cluster(address: Int32, values: Sequence[Float32]) -> None:
 
 
 def load_bits(address: Int64, size: int, condition: Boolean) -> Int32:
-    """An element's bits, or 0. Nothing waits for the load until `from_bits` is applied."""
+    """An element's bits, or 0. Nothing waits for the load until they are converted."""
     text = f"mov.b32 $0, 0;\n@$2 ld.global.u{size * 8} $0, [$1];"
     return asm(text, address, condition, out=[Int32])
 
 
-def store_global(address: Int64, value: Float32, dtype: Dtype, condition: Boolean) -> None:
-    if dtype == "fp32":
-        asm("@$2 st.global.f32 [$0], $1;", address, value, condition)
-    else:
-        asm("@$2 st.global.u16 [$0], $1;", address, pack(value, value, dtype), condition)
+def store_bits(address: Int64, bits: Int32, size: int, condition: Boolean) -> None:
+    asm(f"@$2 st.global.u{size * 8} [$0], $1;", address, bits, condition)
 
 
-def from_bits(word: Int32, dtype: Dtype, high: bool = False) -> Float32:
-    if dtype == "fp32":
-        text = "mov.b32 $0, $1;"
-    else:
-        convert = f"cvt.f32.{_PTX_TYPES[dtype]} $0, {'high' if high else 'low'};"
-        text = f"{{ .reg .b16 low, high; mov.b32 {{low, high}}, $1; {convert} }}"
-    return asm(text, word, out=[Float32], pure=True)
+def load_shared_bits(address: Int32, size: int) -> Int32:
+    return asm(f"ld.shared.u{size * 8} $0, [$1];", address, out=[Int32])
 
 
-def pack(low: Float32, high: Float32, dtype: Dtype) -> Int32:
-    return asm(f"cvt.rn.{_PTX_TYPES[dtype]}x2.f32 $0, $1, $2;", high, low, out=[Int32], pure=True)
+def store_shared_bits(address: Int32, bits: Int32, size: int) -> None:
+    asm(f"st.shared.u{size * 8} [$0], $1;", address, bits)
+
+
+def copy_word(target: Int32, source: Int64, condition: Boolean) -> None:
+    asm("@$2 cp.async.ca.shared.global [$0], [$1], 4;", target, source, condition)
+
+
+def arrive_after_copies(barrier: Int32) -> None:
+    asm("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [$0];", barrier)
+
+
+def wait_for_copies() -> None:
+    asm("cp.async.wait_all;")
+
+
+def add_in_order(total: Float32, value: Float32, factor: Float32 | None) -> Float32:
+    """Marked as having effects, so that it stays behind the wait for `value`."""
+    if factor is None:
+        return asm("add.rn.f32 $0, $1, $2;", total, value, out=[Float32])
+    return asm("fma.rn.f32 $0, $1, $2, $3;", value, factor, total, out=[Float32])
+
+
+def shuffle_up(value: Int32, lanes: int) -> Int32:
+    return asm(f"shfl.sync.up.b32 $0, $1, {lanes}, 0, 0xffffffff;", value, out=[Int32])
 
 
 def shuffle_xor(value: Float32, lanes: int) -> Float32:

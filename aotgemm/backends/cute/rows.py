@@ -4,6 +4,7 @@ from cutlass import Boolean, Float32, Int32, Int64
 
 from aotgemm.backends.cute import ptx
 from aotgemm.backends.cute.arithmetic import Reduction
+from aotgemm.backends.cute.elements import to_bits
 from aotgemm.backends.cute.flow import divide, select
 from aotgemm.backends.cute.fragment import Fragment, SubTile
 
@@ -32,13 +33,17 @@ class RowPieces:
             self._flush(fragment.row, fragment.group_col, (1, 2), (lane & 3) == 0)
 
     def _flush(self, first_m: Int32, n: Int32, lanes: tuple[int, ...], writes: Boolean) -> None:
-        block = self.block
+        block, work = self.block, self.fragment.work
         base, pieces = block.arg("region", self.region), block.arg("pieces", self.region)
         piece = divide(n, block.geometry.reduction_width)[0]
         writes &= (base != 0) & (n < block.n)
+        if block.program.batching == "strided":
+            base += Int64(work.batch) * Int64(block.m) * Int64(pieces) * 4
         for along_m, reduction in self.running.items():
             reduction.add_lanes(lanes)
             m = first_m + along_m
             address = base + (Int64(m) * Int64(pieces) + Int64(piece)) * 4
-            ptx.store_global(address, reduction.result(), "fp32", writes & (m < block.m))
+            ptx.store_bits(
+                address, to_bits(reduction.result(), "fp32"), 4, writes & (m < work.m_end)
+            )
         self.running.clear()

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 
+import cutlass
 from cutlass import Boolean, Float32, Int32, Int64
 
 from aotgemm.backends.cute import ptx
+from aotgemm.backends.cute.elements import from_bits, pack, to_bits
 from aotgemm.backends.cute.flow import divide, loop, select, when
 from aotgemm.backends.cute.fragment import Element, Fragment, SubTile
 from aotgemm.plan.hopper import BUFFERS
@@ -34,11 +36,12 @@ class StagedMatrices:
             ptx.mbarrier_wait(self._barrier(sub), lap & 1)
 
     def read(self, slot: int, sub: SubTile) -> list[Float32]:
-        dtype = self.operands[slot].dtype
-        if dtype == "fp32":
-            return [ptx.load_shared(self._element(slot, sub, at), 1)[0] for at in sub.elements]
+        dtype, size = self.operands[slot].dtype, self.operands[slot].size
+        if size != 2:
+            addresses = (self._element(slot, sub, at) for at in sub.elements)
+            return [from_bits(ptx.load_shared_bits(at, size), dtype) for at in addresses]
         return [
-            ptx.from_bits(word, dtype, high)
+            from_bits(word, dtype, high)
             for col in range(0, sub.cols, 16)
             for word in ptx.load_matrices(self._matrices(slot, sub, col), self.block.tile.swap_ab)
             for high in (False, True)
@@ -58,19 +61,29 @@ class StagedMatrices:
         with when(block.leads_group()):
             for slot in outputs:
                 with when(block.present(slot)):
-                    for address, row, col in self._boxes(slot, sub):
-                        ptx.tma_store(block.arg("map", slot), row, col, address)
+                    for address, at in self._boxes(slot, sub):
+                        self._store(slot, at, address)
             ptx.tma_commit_stores()
             if self.inputs and sub.number + self.depth < len(self.sub_tiles):
                 self._request(self.sub_tiles[sub.number + self.depth])
 
-    def _fill(self, slot: int, sub: SubTile, values: list[Float32]) -> None:
-        dtype = self.operands[slot].dtype
-        if dtype == "fp32":
-            for at, value in zip(sub.elements, values, strict=True):
-                ptx.store_shared(self._element(slot, sub, at), value)
+    def _store(self, slot: int, at: list[Int32], source: Int32) -> None:
+        if not self.block.program.grouped:
+            ptx.tma_store(self.block.arg("map", slot), at, source)
             return
-        words = [ptx.pack(values[i], values[i + 1], dtype) for i in range(0, len(values), 2)]
+        # A ragged map's [y, z] is row y + z - rows, and y ends at `rows`. That cuts the box off.
+        (col, row), rows = at, self.geometry.box(slot).rows
+        kept = cutlass.min(self.fragment.work.m_end - row, rows)
+        with when(kept > 0):
+            ptx.tma_store(self.block.arg("ragged", slot), [col, rows - kept, row + kept], source)
+
+    def _fill(self, slot: int, sub: SubTile, values: list[Float32]) -> None:
+        dtype, size = self.operands[slot].dtype, self.operands[slot].size
+        if size != 2:
+            for at, value in zip(sub.elements, values, strict=True):
+                ptx.store_shared_bits(self._element(slot, sub, at), to_bits(value, dtype), size)
+            return
+        words = [pack(values[i], values[i + 1], dtype) for i in range(0, len(values), 2)]
         for col in range(0, sub.cols, 16):
             four = words[col // 4 : col // 4 + 4]
             ptx.store_matrices(self._matrices(slot, sub, col), four, self.block.tile.swap_ab)
@@ -83,9 +96,9 @@ class StagedMatrices:
         ptx.mbarrier_expect(barrier, expected)
         for slot in self.inputs:
             with when(block.present(slot)):
-                for address, row, col in self._boxes(slot, sub):
+                for address, at in self._boxes(slot, sub):
                     policy = Int64(ptx.EVICT_NORMAL)
-                    ptx.tma_load(address, block.arg("map", slot), row, col, barrier, policy)
+                    ptx.tma_load(address, block.arg("map", slot), at, barrier, policy)
 
     def _prefetch_the_rest(self) -> None:
         """Brings the sub-tiles that have no buffer yet as far as L2."""
@@ -97,16 +110,17 @@ class StagedMatrices:
             )
             for slot in self.inputs:
                 with when(self.block.present(slot)):
-                    for _, row, col in self._boxes(slot, sub):
-                        ptx.tma_prefetch(self.block.arg("map", slot), row, col)
+                    for _, at in self._boxes(slot, sub):
+                        ptx.tma_prefetch(self.block.arg("map", slot), at)
 
-    def _boxes(self, slot: int, sub: SubTile) -> Iterator[tuple[Int32, Int32, Int32]]:
-        """The shared address, and the row and column of D, of each box in a sub-tile."""
+    def _boxes(self, slot: int, sub: SubTile) -> Iterator[tuple[Int32, list[Int32]]]:
+        """The shared address, and the coordinates, of each box in a sub-tile."""
         fragment, box = self.fragment, self.geometry.box(slot)
         row, col = fragment.swapped(fragment.group_row + sub.row, fragment.group_col + sub.col)
+        batch = self.block.batch_coordinate(slot, fragment.work.batch)
         for first in range(0, fragment.swapped(64, sub.cols)[1], box.cols):
             offset = first * box.rows * self.operands[slot].size
-            yield self._buffer(slot, sub) + offset, row, col + first
+            yield self._buffer(slot, sub) + offset, [col + first, row, *batch]
 
     def _barrier(self, sub: SubTile) -> Int32:
         return (

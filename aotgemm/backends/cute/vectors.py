@@ -3,6 +3,7 @@
 from cutlass import Boolean, Float32, Int32
 
 from aotgemm.backends.cute import ptx
+from aotgemm.backends.cute.elements import from_bits
 from aotgemm.backends.cute.flow import when
 from aotgemm.backends.cute.fragment import Element, Fragment, SubTile
 
@@ -31,7 +32,7 @@ class Vectors:
 
     def _request(self, slot: int, row: Int32 | None, col: Int32 | None, inside: Boolean) -> Int32:
         block = self.block
-        address = block.address(slot, *self.fragment.swapped(row, col))
+        address = self.fragment.address(slot, row, col)
         size = block.program.operands[slot].size
         return ptx.load_bits(address, size, inside & block.present(slot))
 
@@ -60,7 +61,7 @@ class Vectors:
         return [pairs[element.col & ~1][element.col & 1] for element in elements]
 
     def _value(self, slot: int, place: int) -> Float32:
-        return ptx.from_bits(self.bits[slot, place], self.block.program.operands[slot].dtype)
+        return from_bits(self.bits[slot, place], self.block.program.operands[slot].dtype)
 
     def _address(self, slot: int, col: Int32) -> Int32:
         return (

@@ -3,41 +3,77 @@
 from collections.abc import Callable
 from typing import Any
 
+from aotgemm.archs import has_fp8
 from aotgemm.backends.job import Job
+from aotgemm.backends.triton.facts import OperandFacts, OpFacts, TileFacts
 from aotgemm.backends.triton.launches import SUM_ROWS, aligned_slots, operand_args, split_region
 from aotgemm.description import Arg
+from aotgemm.dtypes import LARGEST
+from aotgemm.epilogue.program import D, Program
+from aotgemm.plan.portable import promotes
+from aotgemm.plan.tile import Tile
 
 
 def arguments(job: Job, convert: Callable[[Arg], Any]) -> dict[str, Any]:
     """The kernel's run-time parameters by name, with `convert` applied to each argument."""
     if job.kernel == "finish_rows":
+        values = [convert(arg) for arg in job.args if arg.kind != "null"]
         names = ("out", "out_stride", "workspace", "pieces", "m")
-        return dict(zip(names, map(convert, job.args), strict=False))
+        return dict(zip(names, values, strict=False), batching=tuple(values[len(names) :]))
     assert job.tile and job.program
     slots = range(len(job.program.operands))
+    operands = tuple(tuple(map(convert, operand_args(job.program, slot))) for slot in slots)
+    if job.kernel.startswith("quantize"):
+        return {"operands": operands, "m": convert(Arg("m")), "k": convert(Arg("k"))}
     return {
-        "operands": tuple(tuple(map(convert, operand_args(job.program, slot))) for slot in slots),
+        "operands": operands,
         "partials": tuple(map(convert, split_region(job.tile, job.program))),
-        **{name: convert(Arg(name)) for name in ("m", "n", "k", "band")},
+        **{name: convert(Arg(name)) for name in ("m", "n", "k", "batch", "band")},
     }
 
 
 def constants(job: Job) -> dict[str, Any]:
+    waits = {"PDL": job.arch >= 90}
     if job.reduction:
-        return dict(zip(("KIND", "ROWS", "PIECES"), job.reduction, strict=True), PDL=job.arch >= 90)
+        return dict(zip(("KIND", "ROWS", "PIECES"), job.reduction, strict=True)) | waits
     tile, program = job.tile, job.program
     assert tile and program
+    rows = SUM_ROWS if job.kernel == "sum_splits" else tile.m
+    sizes = TileFacts(rows, tile.n // (1 + program.gated), tile.k, tile.split_k, tile.fallback)
+    operands = _operand_facts(tile, program)
+    if job.kernel.startswith("quantize"):
+        largest = float(LARGEST[program.operands[D].dtype])
+        return {"FACTS": operands, "TILE": sizes, "LARGEST": largest} | waits
+    return {"OP": _op_facts(program, operands, job.arch), "TILE": sizes} | waits
+
+
+def _operand_facts(tile: Tile, program: Program) -> tuple[OperandFacts, ...]:
     aligned = aligned_slots(tile, program)
-    return {
-        "FACTS": tuple(
-            (operand.kind, operand.nullable, 16 // operand.size if slot in aligned else 0)
-            for slot, operand in enumerate(program.operands)
-        ),
-        "NODES": tuple((node.op, node.inputs, node.slot, node.number) for node in program.nodes),
-        "UP": program.weights[1] if program.gated else 0,
-        "BM": tile.m if job.kernel == "gemm" else SUM_ROWS,
-        "BN": tile.n // len(program.weights),
-        "BK": tile.k,
-        "SPLIT": tile.split_k,
-        "PDL": job.arch >= 90,
-    }
+    return tuple(
+        OperandFacts(
+            operand.kind,
+            operand.dtype,
+            operand.nullable,
+            vector=16 // operand.size if slot in aligned else 0,
+            transposed=program.transposed(slot),
+            steps=program.steps_by_batch(slot),
+            reduced=slot in program.reductions,
+        )
+        for slot, operand in enumerate(program.operands)
+    )
+
+
+def _op_facts(program: Program, operands: tuple[OperandFacts, ...], arch: int) -> OpFacts:
+    blocks = {program.operands[slot].scales: slot for slot in program.block_scales}
+    return OpFacts(
+        operands,
+        tuple((node.op, node.inputs, node.slot, node.number) for node in program.nodes),
+        program.batching,
+        "fp8" if program.fp8 and has_fp8(arch) else program.multiplied_as,
+        program.product.acc,
+        program.product.precision,
+        promotes(program, arch),
+        program.exact,
+        program.weights[1] if program.gated else 0,
+        *(blocks.get(matrix, 0) for matrix in ("a", "w", "up")),
+    )

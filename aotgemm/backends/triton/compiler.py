@@ -6,41 +6,61 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
+from aotgemm.archs import has_fp8
 from aotgemm.backends.job import Compiled, Job
-from aotgemm.backends.triton import kernels
+from aotgemm.backends.triton import kernels, quantize
 from aotgemm.backends.triton.arguments import arguments, constants
 from aotgemm.backends.triton.launches import aligned_slots
 from aotgemm.description import ARG_LAYOUTS, Arg
+from aotgemm.dtypes import FP8
+from aotgemm.epilogue.program import OFFSETS
+
+_TYPES = {"int8": "i8", "int32": "i32", "e4m3": "fp8e4nv", "e5m2": "fp8e5"}
+_MOST_REGISTERS = 255
 
 
 def compile_job(job: Job) -> Compiled:
+    fixed = constants(job)
+    signature = arguments(job, lambda arg: _type(job, arg)) | dict.fromkeys(fixed, "constexpr")
+    module = quantize if job.kernel.startswith("quantize") else kernels
+    source = ASTSource(getattr(module, job.kernel), signature, fixed, _alignment(job))
+    tile = None if job.kernel == "sum_splits" else job.tile
+    warps = tile.warps if tile else 1 if job.reduction else 4
+    options = {
+        "num_warps": warps,
+        "num_stages": tile.stages if tile else 1,
+        "enable_fp_fusion": False,
+    }
+    if job.kernel == "gemm":  # left to itself, ptxas may spill to fit one more block on an SM
+        options["maxnreg"] = min(_MOST_REGISTERS, 2048 // warps)
+    return compile_source(source, job.arch, options)
+
+
+def compile_source(source: ASTSource, arch: int, options: dict[str, Any]) -> Compiled:
     knobs = triton.knobs
     knobs.compilation.disable_line_info = True  # it would hold this machine's paths
     # From sm_90 up Triton prefers its CUDA 13 ptxas, whose cubins need a CUDA 13 driver.
     knobs.nvidia.ptxas_blackwell = knobs.nvidia.ptxas.path
-
-    fixed = constants(job)
-    signature = arguments(job, lambda arg: _type(job, arg)) | dict.fromkeys(fixed, "constexpr")
-    source = ASTSource(getattr(kernels, job.kernel), signature, fixed, _alignment(job))
-    tile = job.tile if job.kernel == "gemm" else None
-    options = {
-        "num_warps": tile.warps if tile else 1 if job.reduction else 4,
-        "num_stages": tile.stages if tile else 1,
-        "enable_fp_fusion": False,
-    }
-    kernel = triton.compile(source, GPUTarget("cuda", job.arch, 32), options)
+    kernel = triton.compile(source, GPUTarget("cuda", arch, 32), options)
     return Compiled(
         kernel.asm["cubin"],
         symbol=kernel.metadata.name,
         threads=kernel.metadata.num_warps * 32,
         shared_bytes=kernel.metadata.shared,
         toolchain=f"triton {triton.__version__}, CUDA {knobs.nvidia.ptxas.version}",
+        ptx=kernel.asm["ptx"] if arch == 80 else "",
     )
 
 
 def _type(job: Job, arg: Arg) -> str:
-    if arg.kind == "pointer" and job.program:
-        return f"*{job.program.operands[arg.value].dtype}"
+    program = job.program
+    if arg.kind == "pointer" and program:
+        dtype = program.operands[arg.value].dtype
+        return "*u8" if dtype in FP8 and not has_fp8(job.arch) else f"*{_TYPES.get(dtype, dtype)}"
+    if arg == Arg("pointer", OFFSETS) and Arg("batch") in job.args:  # of finish_rows
+        return "*i32"
+    if program and arg == Arg("region", len(program.reductions)):  # split-K's sums
+        return "*i32" if program.product.acc == "int32" and not program.block_scales else "*fp32"
     if arg.kind in ("pointer", "region"):
         return "*fp32"
     return "fp32" if arg.kind == "float" else f"i{ARG_LAYOUTS[arg.kind][0] * 8}"

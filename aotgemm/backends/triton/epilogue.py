@@ -1,43 +1,23 @@
-"""Runs an op's program on a tile. NODES holds (op, inputs, slot, number) for each node."""
+"""Runs an op's program on a tile."""
 
 import triton
 import triton.language as tl
 
-
-@triton.jit
-def whole(count, VECTOR: tl.constexpr):
-    """The same count, in a form that shows the compiler it is a multiple of VECTOR."""
-    if VECTOR:
-        count = count // VECTOR * VECTOR
-    return count
-
-
-@triton.jit
-def addresses(operand, VECTOR: tl.constexpr, rows, cols):
-    """Pointers to an operand's elements, and its column stride."""
-    pointers = operand[0] + rows.to(tl.int64) * whole(operand[1], VECTOR)
-    if VECTOR:
-        return pointers + cols, 1
-    else:
-        return pointers + cols.to(tl.int64) * operand[2], operand[2]
-
-
-@triton.jit
-def _present(operand):
-    return operand[0].to(tl.int64) != 0
+from aotgemm.backends.triton.elements import narrow, widen
+from aotgemm.backends.triton.operands import addresses, present, whole
 
 
 @triton.jit
 def _elements(operand, FACTS: tl.constexpr, rows, cols, m, n):
     """Pointers and their mask, shaped to broadcast over the tile."""
-    if FACTS[1]:  # a null operand has no elements
-        m, n = tl.where(_present(operand), m, 0), tl.where(_present(operand), n, 0)
-    if FACTS[0] == "matrix":
-        pointers, _ = addresses(operand, FACTS[2], rows[:, None], cols[None, :])
-        inside = (rows < m)[:, None] & (cols < whole(n, FACTS[2]))[None, :]
-    elif FACTS[0] == "per_row":
+    if FACTS.nullable:  # a null operand has no elements
+        m, n = tl.where(present(operand), m, 0), tl.where(present(operand), n, 0)
+    if FACTS.kind == "matrix":
+        pointers, _ = addresses(operand, FACTS, rows[:, None], cols[None, :])
+        inside = (rows < m)[:, None] & (cols < whole(n, FACTS.vector))[None, :]
+    elif FACTS.kind == "per_row":
         pointers, inside = operand[0] + rows.to(tl.int64)[:, None] * operand[1], (rows < m)[:, None]
-    elif FACTS[0] == "per_col":
+    elif FACTS.kind == "per_col":
         pointers, inside = operand[0] + cols.to(tl.int64)[None, :] * operand[2], (cols < n)[None, :]
     else:
         pointers, inside = operand[0], m > 0
@@ -121,21 +101,21 @@ def _run_node(operands, values, product, up, place, FACTS: tl.constexpr, NODE: t
     elif OP == "k":
         value = tl.full((1, 1), k.to(tl.float32), tl.float32)
     elif OP == "load":
-        if FACTS[SLOT][0] == "scalar":
+        if FACTS[SLOT].kind == "scalar":
             value = tl.full((1, 1), operand[0], tl.float32)
         else:
             pointers, inside = _elements(operand, FACTS[SLOT], rows, cols, m, n)
-            value = tl.load(pointers, inside, 0.0).to(tl.float32)
+            value = widen(tl.load(pointers, inside, 0.0), FACTS[SLOT].element).to(tl.float32)
     elif OP == "if_present":
-        value = tl.where(_present(operand), values[INPUTS[0]], values[INPUTS[1]])
+        value = tl.where(present(operand), values[INPUTS[0]], values[INPUTS[1]])
     elif OP == "store":
         pointers, inside = _elements(operand, FACTS[SLOT], rows, cols, m, n)
-        tl.store(pointers, values[INPUTS[0]].to(pointers.dtype.element_ty), inside)
+        tl.store(pointers, narrow(values[INPUTS[0]], pointers, FACTS[SLOT].element), inside)
     elif OP == "reduce_sum" or OP == "reduce_max" or OP == "reduce_lse":
         NEUTRAL: tl.constexpr = 0.0 if OP == "reduce_sum" else float("-inf")
         kept = tl.where((rows < m)[:, None] & (cols < n)[None, :], values[INPUTS[0]], NEUTRAL)
         pointers = operand[0] + rows.to(tl.int64) * operand[1] + tile_n
-        tl.store(pointers, reduce_rows(OP, kept), rows < tl.where(_present(operand), m, 0))
+        tl.store(pointers, reduce_rows(OP, kept), rows < tl.where(present(operand), m, 0))
     elif len(INPUTS) == 1:
         value = _unary(OP, values[INPUTS[0]])
     elif len(INPUTS) == 2:
@@ -146,11 +126,12 @@ def _run_node(operands, values, product, up, place, FACTS: tl.constexpr, NODE: t
 
 
 @triton.jit
-def run_program(
-    operands, product, up, rows, cols, tile_n, m, n, k, FACTS: tl.constexpr, NODES: tl.constexpr
-):
+def run_program(operands, product, up, rows, tile_n, m, n, k, OP: tl.constexpr):
+    if not OP.exact:
+        product, up = product.to(tl.float32), up.to(tl.float32)
+    cols = tile_n * product.shape[1] + tl.arange(0, product.shape[1])
     place = (rows, cols, tile_n, m, n, k)
     values = ()
-    for i in tl.static_range(len(NODES)):
-        value = _run_node(operands, values, product, up, place, FACTS, NODES[i])
+    for i in tl.static_range(len(OP.nodes)):
+        value = _run_node(operands, values, product, up, place, OP.operands, OP.nodes[i])
         values += (value,)  # type: ignore[assignment]

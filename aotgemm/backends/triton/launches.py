@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from aotgemm.backends.job import Job, Recipe
 from aotgemm.description import Arg, Grid, Launch, Needs, Region
-from aotgemm.epilogue.program import Program
+from aotgemm.epilogue.program import OFFSETS, SCALE_BLOCK, A, Program
 from aotgemm.plan.tile import Tile
 
 SUM_ROWS = 4  # in a block of sum_splits
@@ -14,11 +14,10 @@ _SCRATCH = (Arg("null"), Arg("null"))  # Triton appends two pointers that these 
 
 def recipe(tile: Tile, program: Program, arch: int) -> Recipe:
     out_n = tile.n // len(program.weights)
-    slots = range(len(program.operands))
     args = (
-        *(arg for slot in slots for arg in operand_args(program, slot)),
+        *_all_operand_args(program),
         *split_region(tile, program),
-        *(Arg("m"), Arg("n"), Arg("k"), Arg("band")),
+        *(Arg("m"), Arg("n"), Arg("k"), Arg("batch"), Arg("band")),
         *_SCRATCH,
     )
     job = Job("triton", "gemm", arch, args, replace(tile, swizzle=0), program)
@@ -28,13 +27,39 @@ def recipe(tile: Tile, program: Program, arch: int) -> Recipe:
         regions.append(Region(out_n, tile.split_k * tile.n * 4))
         launch = Launch(args, Grid(SUM_ROWS, out_n), waits=arch >= 90)
         steps.append((replace(job, kernel="sum_splits"), launch))
+    return Recipe((*steps, *finishes), tuple(regions), _needs(tile, program))
+
+
+def quantizer_tiles(program: Program) -> list[Tile]:
+    """For aligned operands, and for any."""
+    m, k = (8, 4 * SCALE_BLOCK) if program.slots("a_blocks") else (1, 4096)
+    tile = Tile("triton", m, k, k, stages=1, warps=4)
+    return [tile, replace(tile, warps=8, direct=True, fallback=True)]
+
+
+def quantizer_recipe(tile: Tile, program: Program, arch: int) -> Recipe:
+    """The runtime gives a quantizer's K as N too, so that a grid can run over it."""
+    args = (*_all_operand_args(program), Arg("m"), Arg("k"), *_SCRATCH)
+    blocks = bool(program.slots("a_blocks"))
+    job = Job("triton", "quantize_blocks" if blocks else "quantize_rows", arch, args, tile, program)
+    launch = Launch(args, Grid(tile.m, tile.k if blocks else 0), waits=arch >= 90)
+    return Recipe(((job, launch),), (), _needs(tile, program))
+
+
+def _needs(tile: Tile, program: Program) -> Needs:
     aligned = aligned_slots(tile, program)
-    return Recipe((*steps, *finishes), tuple(regions), Needs(aligned, whole=aligned))
+    return Needs(aligned, aligned, tuple(filter(program.transposed, aligned)))
 
 
 def aligned_slots(tile: Tile, program: Program) -> tuple[int, ...]:
     inputs = [] if tile.fallback else program.slots("activation", "weight")
+    if inputs and program.grouped and program.transposed(A):
+        inputs.remove(A)  # a group may start anywhere in a column
     return tuple(sorted(inputs + ([] if tile.direct else program.slots("matrix"))))
+
+
+def _all_operand_args(program: Program) -> list[Arg]:
+    return [arg for slot in range(len(program.operands)) for arg in operand_args(program, slot)]
 
 
 def operand_args(program: Program, slot: int) -> tuple[Arg, ...]:
@@ -43,7 +68,10 @@ def operand_args(program: Program, slot: int) -> tuple[Arg, ...]:
         return Arg("region", region), Arg("pieces", region)
     if program.operands[slot].kind == "scalar":
         return (Arg("float", slot),)
-    return Arg("pointer", slot), Arg("row_stride", slot), Arg("col_stride", slot)
+    if program.operands[slot].kind == "offsets":
+        return (Arg("pointer", slot),)
+    stepping = [Arg("batch_stride", slot)] if program.steps_by_batch(slot) else []
+    return Arg("pointer", slot), Arg("row_stride", slot), Arg("col_stride", slot), *stepping
 
 
 def split_region(tile: Tile, program: Program) -> tuple[Arg, ...]:
@@ -57,9 +85,15 @@ def finish_reductions(
     rows, pieces = (1, 512) if width <= 32 else (4, 64)
     regions, steps = [], []
     for region, (slot, kind) in enumerate(program.reductions.items()):
+        batching = {
+            "strided": [Arg("batch_stride", slot)],
+            "grouped": [Arg("pointer", OFFSETS), Arg("batch")],
+        }.get(program.batching, [])
         args = (
             *(Arg("pointer", slot), Arg("row_stride", slot)),
-            *(Arg("region", region), Arg("pieces", region), Arg("m"), *_SCRATCH),
+            *(Arg("region", region), Arg("pieces", region), Arg("m")),
+            *batching,
+            *_SCRATCH,
         )
         job = Job("triton", "finish_rows", arch, args, reduction=(kind, rows, pieces))
         regions.append(Region(width, 4, only_with=slot))

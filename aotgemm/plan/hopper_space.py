@@ -1,18 +1,19 @@
-"""The configuration space: every tile that `tiles: all` builds and `tiles: auto` chooses from."""
+"""The CuTe kernel's configuration space."""
 
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import product
 
-from aotgemm.archs import SMALLEST_SHARED_BYTES
-from aotgemm.epilogue.program import Program
-from aotgemm.plan import hopper, portable
+from aotgemm.epilogue.program import A, Program, W
+from aotgemm.plan import hopper
 from aotgemm.plan.tile import Tile, TileError
 
 # As wgmma sees them: rows, columns.
 _COOPERATIVE = ((256, 128), (256, 160), (256, 192), (256, 208), (128, 224), (128, 256))
 _PINGPONG = ((128, 128), (128, 160), (128, 192), (128, 208), (192, 128))
+# With promotion, pingpong would leave the tensor cores idle, and a tile needs more registers.
+_PROMOTED = ((256, 96), (256, 112), (256, 128), (128, 208), (128, 224), (128, 256))
 _NARROW = {
     64: (32, 48, 64, 80, 96, 112, 128),
     128: (48, 64, 80, 96, 112, 128, 144, 160, 176, 192),
@@ -37,31 +38,34 @@ _LARGE_CLUSTERS = (
 _PAIRS = ((2, 1), (1, 2))
 _SWIZZLE = 8
 
-# A draft lacks its stages and warps. It comes with the number of blocks that should fit on an SM.
+# A draft lacks its stages and warps, and counts its k in slabs. It comes with the number of blocks
+# that should fit on an SM.
 Draft = tuple[Tile, int]
 
 
-def space(program: Program, arch: int) -> list[Tile]:
-    tiles = list(_triton(program, arch))
-    if arch == 90:
-        for draft, resident in (*_prefill(program), *_middle(program), *_decode(program)):
-            with suppress(TileError):
-                tiles.append(_fit(draft, program, resident))
+def space(program: Program) -> list[Tile]:
+    tiles = []
+    for draft, resident in (*_prefill(program), *_middle(program), *_decode(program)):
+        with suppress(TileError):
+            tiles.append(_fit(draft, program, resident))
     return list(dict.fromkeys(tiles))
 
 
 def _cute(m: int, n: int, cluster: tuple[int, int] = (1, 1), split_k: int = 1) -> Tile:
     """A small tile takes more of K at once, or the main loop's own latency would limit it."""
-    return Tile("cute", m, n, 128 if m + n <= 192 else 64, 0, 0, split_k, cluster)
+    return Tile("cute", m, n, 2 if m + n <= 192 else 1, 0, 0, split_k, cluster)
 
 
 def _fit(draft: Tile, program: Program, resident: int) -> Tile:
     warps = hopper.default_warps(draft.m, draft.n, draft.swap_ab, draft.pingpong, program.gated)
-    tile = hopper.with_most_stages(replace(draft, warps=warps), program, resident)
+    k = draft.k * hopper.SLAB_BYTES // program.operands[A].size
+    tile = hopper.with_most_stages(replace(draft, k=k, warps=warps), program, resident)
     geometry = hopper.Geometry(tile, program)
     geometry.check()
     if tile.stages < 3 or geometry.resident < resident:
         raise TileError("too shallow a ring to hide the memory's latency")
+    if any(geometry.box(slot).cols < 32 for slot in (A, W)):
+        raise TileError("copies this narrow waste L2's time")
     return tile
 
 
@@ -71,8 +75,10 @@ def _swaps(program: Program) -> bool:
 
 
 def _prefill(program: Program) -> Iterator[Draft]:
-    for (rows, cols), cluster, swizzle in product(_COOPERATIVE + _PINGPONG, _PAIRS, (0, _SWIZZLE)):
-        pingpong = (rows, cols) in _PINGPONG
+    sizes = _PROMOTED if program.promotes else _COOPERATIVE + _PINGPONG
+    swizzles = (0,) if program.batching != "none" else (0, _SWIZZLE)
+    for (rows, cols), cluster, swizzle in product(sizes, _PAIRS, swizzles):
+        pingpong = (rows, cols) in _PINGPONG and not program.promotes
         tile = replace(_cute(rows, cols, cluster), pingpong=pingpong, swizzle=swizzle)
         yield tile, 1
         if _swaps(program):
@@ -80,7 +86,8 @@ def _prefill(program: Program) -> Iterator[Draft]:
     for n in (224, 256):
         yield _cute(128, n), 1
     # For outputs whose rows TMA cannot reach, such as those of a vocabulary of 50257.
-    yield replace(_cute(128, 128), pingpong=True, swap_ab=_swaps(program), direct=True), 1
+    pingpong = not program.promotes and len(program.slots("matrix")) < 3  # or it would spill
+    yield replace(_cute(128, 128), pingpong=pingpong, swap_ab=_swaps(program), direct=True), 1
 
 
 def _middle(program: Program) -> Iterator[Draft]:
@@ -108,20 +115,4 @@ def _decode(program: Program) -> Iterator[Draft]:
     for m, split, resident in product((8, 16, 32, 64), (1, 2, 3, 4), (1, 2)):
         if resident == 1 or (m <= 16 and split > 1):
             tile = replace(_cute(m, n, split_k=split), swap_ab=True, direct=True)
-            yield replace(tile, k=64) if program.gated and resident > 1 else tile, resident
-
-
-def _triton(program: Program, arch: int) -> Iterator[Tile]:
-    sizes = [(128, 256, 32, 4), (256, 128, 32, 4), (128, 128, 64, 3), (64, 128, 64, 4)]
-    sizes += [(64, 64, 64, 5), (32, 64, 128, 4), (16, 64, 128, 4)]
-    if arch == 90:
-        sizes = [(128, 256, 64, 4), (128, 128, 64, 4), (64, 64, 128, 4), (16, 64, 128, 4)]
-    for m, n, k, stages in sizes:
-        warps = portable.default_warps(m, n, program.gated)
-        tile = Tile("triton", m, n, k, stages, warps, direct=m <= 32)
-        assert arch != 80 or portable.shared_bytes(tile, program, arch) <= SMALLEST_SHARED_BYTES
-        yield tile
-        if m <= 64 and n == 64:
-            yield replace(tile, split_k=4)
-        if (m, n) == (64, 128):
-            yield replace(tile, direct=True)
+            yield replace(tile, k=1) if program.gated and resident > 1 else tile, resident

@@ -1,0 +1,50 @@
+"""Addresses an operand, which is a tuple: (value,) for a scalar, (workspace, pieces) for a row
+reduction, and for the rest a pointer, a row stride, a column stride and perhaps a batch stride."""
+
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def whole(count, VECTOR: tl.constexpr):
+    """The same count, in a form that shows the compiler it is a multiple of VECTOR."""
+    if VECTOR:
+        count = count // VECTOR * VECTOR
+    return count
+
+
+@triton.jit
+def present(operand):
+    return operand[0].to(tl.int64) != 0
+
+
+@triton.jit
+def addresses(operand, FACTS: tl.constexpr, rows, cols):
+    """Pointers to an operand's elements, and its column stride."""
+    if not FACTS.vector:
+        pointers = operand[0] + rows.to(tl.int64) * operand[1]
+        return pointers + cols.to(tl.int64) * operand[2], operand[2]
+    elif FACTS.transposed:
+        stride = whole(operand[2], FACTS.vector)
+        return operand[0] + cols.to(tl.int64) * stride + rows, stride
+    else:
+        return operand[0] + rows.to(tl.int64) * whole(operand[1], FACTS.vector) + cols, 1
+
+
+@triton.jit
+def _in_batch(operand, batch, m, FACTS: tl.constexpr):
+    if not FACTS.steps:
+        return operand
+    elif FACTS.reduced:
+        return operand[0] + tl.where(present(operand), batch * m * operand[1], 0), operand[1]
+    else:
+        return operand[0] + batch * whole(operand[3], FACTS.vector), operand[1], operand[2]
+
+
+@triton.jit
+def in_batch(operands, batch, m, OP: tl.constexpr):
+    """The operands of one matrix of a batch, or of one group."""
+    own = ()
+    for slot in tl.static_range(len(OP.operands)):
+        own += (_in_batch(operands[slot], tl.cast(batch, tl.int64), m, OP.operands[slot]),)  # type: ignore[assignment]
+    return own

@@ -1,0 +1,62 @@
+"""Which tile of D a block works on."""
+
+import triton
+import triton.language as tl
+from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
+
+_GROUPS_AT_ONCE = tl.constexpr(128)
+_OFFSETS = tl.constexpr(3)  # its slot
+
+
+@triton.jit
+def follow_predecessor(PDL: tl.constexpr):
+    if PDL:
+        gdc_launch_dependents()
+        gdc_wait()
+
+
+@triton.jit
+def read_offset(offsets, group, groups, m):
+    """Groups past the last are empty, and no offset leads outside the rows."""
+    return tl.minimum(tl.maximum(tl.load(offsets + tl.minimum(group, groups)), 0), m)
+
+
+@triton.jit
+def _find_group(offsets, groups, m, row_tile, BM: tl.constexpr):
+    """The group that has the `row_tile`-th row of tiles: its index, the rows of tiles before it,
+    its first row and its end. All are 0 if no group has."""
+    index, earlier, first, end, seen = 0, 0, 0, 0, 0
+    for start in range(0, groups, _GROUPS_AT_ONCE):
+        group = start + tl.arange(0, _GROUPS_AT_ONCE)
+        firsts = read_offset(offsets, group, groups, m)
+        ends = read_offset(offsets, group + 1, groups, m)
+        counts = tl.cdiv(tl.maximum(ends - firsts, 0), BM)
+        before = seen + tl.cumsum(counts) - counts
+        found = (before <= row_tile) & (row_tile < before + counts)
+        index += tl.sum(tl.where(found, group, 0))
+        earlier += tl.sum(tl.where(found, before, 0))
+        first += tl.sum(tl.where(found, firsts, 0))
+        end += tl.sum(tl.where(found, ends, 0))
+        seen += tl.sum(counts)
+    return index, earlier, first, end
+
+
+@triton.jit
+def locate(index, operands, m, n, batches, band, OP: tl.constexpr, TILE: tl.constexpr):
+    """A tile's batch, first row, the end of its matrix's or group's rows, and its place along N.
+
+    Walks down a band of rows before it moves along N, so that neighbours share L2 lines.
+    """
+    tiles_m, tiles_n = tl.cdiv(m, TILE.m), tl.cdiv(n, TILE.n)
+    batch, first_row, end = 0, 0, m
+    if OP.batching == "strided":
+        batch, index = index // (tiles_m * tiles_n), index % (tiles_m * tiles_n)
+    elif OP.batching == "grouped":
+        found = _find_group(operands[_OFFSETS][0], batches, m, index // tiles_n, TILE.m)
+        batch, earlier, first_row, end = found
+        index = tl.where(end > 0, index - earlier * tiles_n, 0)
+        tiles_m = tl.maximum(tl.cdiv(end - first_row, TILE.m), 1)
+    band = tl.minimum(band, tiles_m)
+    first = index // (band * tiles_n) * band
+    height, place = tl.minimum(tiles_m - first, band), index % (band * tiles_n)
+    return batch, first_row + (first + place % height) * TILE.m, end, place // height

@@ -1,0 +1,103 @@
+"""FP8 and grouped ops beside PyTorch's calls, and cuBLASLt's where it has one. Needs PyTorch.
+
+    aotgemm build specs/fp8.yaml && python benchmarks/torch_peers.py build/fp8 'fp8_linear_*'
+    aotgemm build specs/moe.yaml && python benchmarks/torch_peers.py build/moe moe_linear_bf16
+
+The ratio is to the faster peer. Groups are timed twice: with equal rows, and skewed by Zipf's law.
+"""
+
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from statistics import geometric_mean
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+
+from aotgemm.device.case import Case
+from aotgemm.device.cuda import gpu
+from aotgemm.device.library import Op
+from aotgemm.device.matrix import Matrix
+from aotgemm.device.peer import Peer
+from aotgemm.device.selection import Selection
+from aotgemm.device.timing import Contest
+from aotgemm.epilogue.program import OFFSETS, A, W
+
+ROUNDS = 15
+TYPES = {
+    "bf16": torch.bfloat16,
+    "fp32": torch.float32,
+    "e4m3": torch.float8_e4m3fn,
+    "int32": torch.int32,
+}
+
+
+def tensor(matrix: Matrix, address: int | None = None, batch: int = 0) -> torch.Tensor:
+    """The same memory; or the same shape at another address."""
+    data = (address or matrix.address, False)
+    interface = {"data": data, "shape": (matrix.all_bytes,), "typestr": "|u1", "version": 2}
+    flat = torch.as_tensor(SimpleNamespace(__cuda_array_interface__=interface))
+    shape, strides = matrix.shape, matrix.strides
+    if batch:
+        shape, strides = (batch, *shape), (matrix.batch_stride, *strides)
+    return flat.view(TYPES[matrix.dtype]).as_strided(shape, strides)
+
+
+def torch_call(case: Case) -> Callable[[int], Any]:
+    """Takes the address of the weights."""
+    program, matrices = case.op.program, case.matrices
+    a = tensor(matrices[A])
+    if program.grouped:
+        ends = tensor(matrices[OFFSETS])[0, 1:].clone()
+        return lambda w: torch._grouped_mm(a, tensor(matrices[W], w, len(ends)).mT, ends)
+    a_scale, w_scale = tensor(matrices[3]), tensor(matrices[4])
+    if program.product.a_scaling == "block":
+        w_scale = w_scale.T
+    else:
+        a_scale = a_scale.flatten()[:, None]
+    options = {"out_dtype": torch.bfloat16, "use_fast_accum": program.product.fast_accum}
+    return lambda w: torch._scaled_mm(a, tensor(matrices[W], w).T, a_scale, w_scale, **options)
+
+
+def peers(contest: Contest) -> dict[str, Any]:
+    peer = Peer(contest)  # its case has M padded, where cuBLASLt needs that
+    graphs = dict(zip(["cuBLASLt"], peer.graphs(), strict=False))
+    case = peer.case if graphs else contest.case
+    contest.keep(peer)
+    if case.op.program.product.a_scaling != "tensor":
+        with torch.cuda.stream(torch.cuda.ExternalStream(gpu().stream_address)):
+            call = torch_call(case)
+            contest.keep(call)
+            graphs["torch"] = contest.graph(call)
+    return graphs
+
+
+def cases(selection: Selection, op: Op) -> Iterator[tuple[str, Case]]:
+    for case in selection.cases(op):
+        yield "skewed" if op.program.grouped else "", case
+        if op.program.grouped:
+            m, _, _, batch = case.shape
+            offsets = [m * group // batch for group in range(batch + 1)]
+            yield "even", Case(op, case.shape, given={"offsets": offsets})
+
+
+def main(selection: Selection) -> None:
+    print(f"{gpu().name}, PyTorch {torch.__version__}")
+    for op in selection.load():
+        ratios = []
+        for remark, case in cases(selection, op):
+            if case.check() != []:
+                sys.exit(f"{case} is wrong")
+            contest = Contest(case)
+            times = contest.race({"ours": contest.ours(), **peers(contest)}, ROUNDS)
+            ours = times.pop("ours")
+            ratios.append(min(times.values()) / ours)
+            theirs = " ".join(f"{name} {us:.1f}" for name, us in times.items())
+            algo = op.algos[case.prepare() or 0].name
+            print(f"{case} {remark}: {ours:.1f} us, {theirs}: {ratios[-1]:.2f} {algo}")
+        print(f"{op.name}: geometric mean {geometric_mean(ratios):.3f}, least {min(ratios):.3f}")
+
+
+if __name__ == "__main__":
+    main(Selection(Path(sys.argv[1]), tuple(sys.argv[2:])))

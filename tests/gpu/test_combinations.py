@@ -1,0 +1,71 @@
+"""Every dtype, layout and batching: on the CuTe kernel, on Triton's, and through sm_80's PTX."""
+
+from collections import Counter
+
+import combinations
+import pytest
+
+from aotgemm.device import verify
+from aotgemm.device.case import Case
+
+pytestmark = pytest.mark.gpu
+
+
+def names(library, groups):
+    return [
+        (library, f"{library}_{epilogue}_{dtype if isinstance(dtype, str) else dtype['name']}")
+        for group in groups
+        for epilogue in group["epilogues"]
+        for dtype in group["dtypes"]
+    ]
+
+
+@pytest.mark.parametrize(
+    ("library", "name"),
+    [
+        *names("hopper", combinations.cute_groups()),
+        *names("portable", combinations.triton_groups()),
+        *names("ptx", combinations.triton_groups()),
+    ],
+)
+def test_every_algo_on_ragged_shapes(ops, library, name):
+    op, checked = ops(library)[name], Counter()
+    assert list(verify.faults(verify.ragged_cases(op), checked)) == []
+    assert len(checked) == len(op.algos) + 1
+    assert min(checked.values()) >= 3 * len(op.layouts)
+
+
+@pytest.mark.parametrize("library", ["portable", "ptx"])
+def test_the_quantizers(ops, library):
+    quantizers = next(iter(ops(library).values())).library.quantizers
+    assert len(quantizers) == 6
+    assert [fault for each in quantizers.values() for fault in verify.quantizer_faults(each)] == []
+
+
+@pytest.mark.parametrize("library", ["portable", "ptx"])
+def test_int8_sums_are_exact_past_what_fp32_holds(ops, library):
+    op = ops(library)[f"{library}_linear_none_int8"]
+    case = Case(op, (5, 16, 4096), given={"a": [127] * 4095 + [2], "w": 127})
+    for algo in op.algos:
+        case.prepare(algo.id)
+        case.launch(algo.id)
+        assert (case.matrices[2].read() == 127 * 127 * 4095 + 254).all(), algo.name
+
+
+@pytest.mark.parametrize(
+    ("name", "layout"),
+    [
+        ("hopper_crowded_strided_fp16", "km_nk"),
+        ("hopper_gated_grouped_block", "mk_nk"),
+        ("portable_gated_strided_tensor", "mk_kn"),
+        ("portable_crowded_grouped_block", "mk_nk"),
+    ],
+)
+@pytest.mark.parametrize("shape", [(16, 16384, 4096, 40), (40000, 1024, 64, 64)])
+def test_batches_past_32_bits(ops, name, layout, shape):
+    op = ops(name.partition("_")[0])[name]
+    if op.program.grouped and shape[0] > 16:
+        shape = (shape[0] * shape[3], *shape[1:])
+    case = Case(op, shape, layout=layout)
+    assert max(m.all_bytes // m.size for m in case.matrices.values()) > 2**31
+    assert [case.check(algo.id) for algo in op.algos] == [[]] * len(op.algos)
