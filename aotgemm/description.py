@@ -109,6 +109,7 @@ class Work:
     products: int = 0
     input_size: int = 0  # of an element of W
     copy_bytes: int = 0  # contiguous in a row of one of its copies
+    transposed: int = 0  # W is
     passes: int = 0  # the time that 128 bytes of K take to multiply, where bf16's is 1
     promotes: int = 0  # how often a warpgroup waits for its sums in 128 bytes of K
     scales: int = 0  # block scales that a thread reads in those

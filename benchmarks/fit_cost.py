@@ -5,7 +5,7 @@
     python benchmarks/fit_cost.py fit build/llm_all samples.jsonl         # needs SciPy
 
 The shapes are random, so that the model learns the hardware and not a list of models. Rates that
-no op of the library exercises stay as they are.
+no op of the library exercises stay as they are; so do all others, if rates are named after `fit`.
 """
 
 import ctypes
@@ -20,35 +20,38 @@ import numpy as np
 from aotgemm.device.case import Case
 from aotgemm.device.library import STATIC_WEIGHTS, Library
 from aotgemm.device.timing import Contest
+from aotgemm.epilogue.program import Shape
 
 SHAPES = 120
-RATE = re.compile(r"(    \.\w+ = )[\d.]+f,")
+RATE = re.compile(r"(    \.(\w+) = )[\d.]+f,")
 
 
-def random_shape(rng: random.Random) -> tuple[int, int, int]:
+def random_shape(rng: random.Random, batched: bool) -> Shape:
     def spread(low: int, high: int) -> int:
         return round(low * (high / low) ** rng.random())
 
-    return spread(1, 5000), spread(5, 230) * 128, spread(5, 90) * 128
+    if batched:
+        return Shape(spread(16, 16000), spread(6, 40) * 128, spread(6, 40) * 128, spread(8, 64))
+    return Shape(spread(1, 5000), spread(5, 230) * 128, spread(5, 90) * 128)
 
 
 def measure(folder: Path, samples: Path) -> None:
     rng = random.Random(0)
     with samples.open("w") as file:
         for op in Library(folder).ops.values():
-            for shape in (random_shape(rng) for _ in range(SHAPES)):
-                case, flags = Case(op, shape), rng.choice((0, STATIC_WEIGHTS))
+            for shape in (random_shape(rng, op.program.grouped) for _ in range(SHAPES)):
+                case, flags = Case(op, shape, layout=op.layouts[0]), rng.choice((0, STATIC_WEIGHTS))
                 contest, graphs = Contest(case), {}
                 for algo in op.algos:
                     rows = int(re.findall(r"\d+", algo.name)[0])
-                    suits = min(shape[0], 1024) / 8 <= rows <= max(64, 2 * shape[0])
+                    suits = min(shape.m / shape.batch, 1024) / 8 <= rows <= max(64, 2 * shape.m)
                     if suits and "fallback" not in algo.name and case.check(algo.id) == []:
                         graphs[algo.name] = contest.ours(algo.id, flags)
                 times = contest.race(graphs, rounds=3)
                 print(json.dumps([op.name, shape, bool(flags), times]), file=file, flush=True)
 
 
-def fit(folder: Path, samples: Path) -> None:
+def fit(folder: Path, samples: Path, *names: str) -> None:
     from scipy.optimize import least_squares
 
     from aotgemm.plan import cost
@@ -57,14 +60,17 @@ def fit(folder: Path, samples: Path) -> None:
 
     source, ops, races = TEMPLATES / "runtime" / "cost.c", Library(folder).ops, []
     for op, shape, static, times in map(json.loads, samples.read_text().splitlines()):
-        works = [cost.work_of(parse_name(name), ops[op].program, 90) for name in times]
+        program = ops[op].in_layout(ops[op].layouts[0])
+        works = [cost.work_of(parse_name(name), program, 90) for name in times]
         races.append((works, shape, static, np.log(list(times.values()))))
-    count = len(RATE.findall(source.read_text()))
-    rates = np.ctypeslib.as_array((ctypes.c_float * count).in_dll(cost.model(), "aot_rates"))
+    known = [name for _, name in RATE.findall(source.read_text())]
+    free = [known.index(name) for name in names or known]
+    count = len(free)
+    rates = np.ctypeslib.as_array((ctypes.c_float * len(known)).in_dll(cost.model(), "aot_rates"))
     start = rates.copy()
 
     def predictions(change):
-        rates[:] = start * np.exp(change)
+        rates[free] = start[free] * np.exp(change)
         for works, shape, static, measured in races:
             yield np.log(cost.costs(works, 90, [shape], static)[:, 0]), measured
 
@@ -96,4 +102,6 @@ def fit(folder: Path, samples: Path) -> None:
 
 
 if __name__ == "__main__":
-    {"measure": measure, "fit": fit}[sys.argv[1]](Path(sys.argv[2]), Path(sys.argv[3]))
+    {"measure": measure, "fit": fit}[sys.argv[1]](
+        Path(sys.argv[2]), Path(sys.argv[3]), *sys.argv[4:]
+    )

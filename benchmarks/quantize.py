@@ -13,7 +13,7 @@ from aotgemm.device.library import Library
 from aotgemm.device.quantizing import Quantizing
 from aotgemm.device.timing import race
 
-SHAPES = ((65536, 2048), (32768, 4096), (32768, 7168), (16384, 14336))
+SHAPES = ((196608, 768), (98304, 1408), (65536, 2304), (32768, 4096), (32768, 5120), (16384, 14336))
 LAUNCHES = 8
 
 

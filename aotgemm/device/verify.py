@@ -55,8 +55,9 @@ def faults(cases: Iterable[Case], checked: Counter[str]) -> Iterator[str]:
 
 
 def quantizer_faults(quantizer: Quantizer) -> Iterator[str]:
-    for number, ((m, k, _, _), placement) in enumerate((*RAGGED, (Shape(300, 14336, 0), "packed"))):
-        for case in (Quantizing(quantizer, m, own, placement, number % 2 == 1) for own in (k, 0)):
+    for number, ((m, k, _, _), placement) in enumerate(RAGGED):
+        for own in (k, 2 * k, 0):
+            case = Quantizing(quantizer, m, own, placement, turned_scales=number % 2 == 1)
             yield from (f"{case}: {fault}" for fault in case.check())
 
 

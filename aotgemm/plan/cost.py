@@ -57,6 +57,7 @@ def work_of(tile: Tile, program: Program, arch: int) -> Work:
         products=len(program.weights),
         input_size=size,
         copy_bytes=copy_bytes,
+        transposed=int(program.transposed(W)),
         passes=factor // size * (_FP32_PASSES[program.product.precision] if factor == 4 else 1),
         promotes=promotes,
         scales=scales,

@@ -92,7 +92,7 @@ class Geometry:
         return segments * (2 if self.a_scales else 1)
 
     def _registers(self, part_cols: int, spares: int) -> int:
-        return self.accumulators + spares * part_cols // 2 + self.scale_registers(part_cols)
+        return self.accumulators + spares * (part_cols // 2 + self.scale_registers(part_cols))
 
     @property
     def registers(self) -> int:

@@ -64,6 +64,8 @@ def _fit(draft: Tile, program: Program, resident: int) -> Tile:
     geometry.check()
     if tile.stages < 3 or geometry.resident < resident:
         raise TileError("too shallow a ring to hide the memory's latency")
+    if program.grouped and geometry.registers > (196 if geometry.groups < 3 else 127):
+        raise TileError("it would spill, as finding a group takes registers too")
     if any(geometry.box(slot).cols < 32 for slot in (A, W)):
         raise TileError("copies this narrow waste L2's time")
     return tile
@@ -100,6 +102,9 @@ def _middle(program: Program) -> Iterator[Draft]:
         for n, heights in _NARROW_SWAPPED.items():
             if _swaps(program) and cluster != (1, 2):
                 yield from ((replace(_cute(m, n, cluster), swap_ab=True), 1) for m in heights)
+    if program.promotes:  # with two slabs in a stage, one is promoted while the other is multiplied
+        for n, cluster in product((96, 112, 128), ((1, 1), *_PAIRS)):
+            yield replace(_cute(128, n, cluster), k=2), 1
     for m, n, cluster, split in _LARGE_CLUSTERS:
         swap = m % 64 != 0
         if _swaps(program) or not swap:

@@ -1,6 +1,8 @@
 """From a spec to its variants."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -152,10 +154,10 @@ def _variants(op: Op, target: Target, tiles: list[Tile], ids: dict[Tile, int]) -
     ]
 
 
-def _quantizer_variants(op: Op) -> list[Variant]:
-    return [
-        Variant(op, index, tile, Target(arch), recipe, Work(fallback=tile.fallback))
-        for arch in op.archs
-        for index, tile in enumerate(triton_launches.quantizer_tiles(op.program))
-        for recipe in [triton_launches.quantizer_recipe(tile, op.program, compiled_for(arch))]
-    ]
+def _quantizer_variants(op: Op) -> Iterator[Variant]:
+    """The first that fits runs. A work's `k` is the longest row that it takes, or 0."""
+    tiles = triton_launches.quantizer_tiles(op.program)
+    for arch, (index, tile) in product(op.archs, enumerate(tiles)):
+        recipe = triton_launches.quantizer_recipe(tile, op.program, compiled_for(arch))
+        work = Work(k=tile.k if tile.stages == 1 else 0)
+        yield Variant(op, index, tile, Target(arch), recipe, work)

@@ -90,6 +90,7 @@ static const aot_variant *aot_first_fit(const aot_search *search, int algo_id) {
     for (const aot_variant *each = op->variants; each < op->variants + op->variant_count; each++) {
         if (algo_id != AOTGEMM_AUTO && algo_id != each->algo) continue;
         if (!aot_runs_on(each, search->arch, search->context->device)) continue;
+        if (op->quantizes && each->work.k && each->work.k < search->call->k) continue;
         if (aot_fits(search->call, each, search->misfits)) return each;
         int refused = __builtin_popcount(aot_refused_slots(each, search->misfits));
         if (!closest || refused < fewest) closest = each, fewest = refused;

@@ -42,10 +42,13 @@ AOT_RATES_LINKAGE struct {
     float fp8;             /* the factor for its slab's multiply time */
     float promote;         /* and for promoting its sums */
     float promote_wait;    /* in one warpgroup: from its last wgmma to its next */
+    float promote_ahead;   /* the warpgroups that one counts for, when it has two slabs in flight */
     float promote_sum;     /* for each sum in a thread */
     float promote_scale;   /* for each block scale that it reads */
     float scale_issue;     /* one turn of the main loop, more, with block scales */
     float narrow_copies;   /* the share that traffic grows by with rows of 64 bytes */
+    float narrow_dram;     /* and DRAM's time, with those */
+    float strips;          /* and with a transposed W, for a tile of 64 columns */
     float triton;          /* the factor for Triton's main loop */
     float triton_launch;
     float triton_split;
@@ -79,13 +82,16 @@ AOT_RATES_LINKAGE struct {
     .launch = 821.0f,
     .multicast = 222.0f,
     .prefetch = 0.0566f,
-    .fp8 = 1.0f,
-    .promote = 1.05f,
-    .promote_wait = 60.0f,
-    .promote_sum = 0.7f,
+    .fp8 = 0.969f,
+    .promote = 1.14f,
+    .promote_wait = 10.0f,
+    .promote_ahead = 1.3f,
+    .promote_sum = 0.201f,
     .promote_scale = 3.0f,
-    .scale_issue = 30.0f,
-    .narrow_copies = 0.3f,
+    .scale_issue = 67.4f,
+    .narrow_copies = 0.137f,
+    .narrow_dram = 0.0139f,
+    .strips = 0.102f,
     .triton = 1.2f,
     .triton_launch = 1320.0f,
     .triton_split = 2090.0f,
@@ -124,6 +130,7 @@ static float aot_multiply_slab(const aot_work *w, float rows) {
     if (w->input_size == 1) cores *= aot_rates.fp8;
     if (!w->promotes) return cores;
     float groups = w->pingpong ? 1 : w->warps / 4;
+    if (w->k * w->input_size > AOT_SLAB_BYTES) groups *= aot_rates.promote_ahead;
     float between = w->promotes * aot_rates.promote_wait + w->scales * aot_rates.promote_scale
                   + w->m * w->n / (128 * groups) * aot_rates.promote_sum;
     return aot_slowest(cores * aot_rates.promote, cores / groups + between, 0);
@@ -140,8 +147,9 @@ static aot_demand aot_main_loop(const aot_work *w, const aot_machine *gpu,
     float slabs = clock * k_tiles * (w->k * w->input_size) / AOT_SLAB_BYTES;
     aot_demand demand;
 
-    /* Warpgroups that a group's last tile has no rows for sit out. */
-    bool sits_out = w->grouped && w->tma && !w->swap_ab && !w->pingpong;
+    /* Warpgroups that a group's last tile has no rows for sit out, which speeds up the others. */
+    bool sits_out = w->grouped && w->tma && !w->swap_ab && !w->pingpong && w->m == 16 * w->warps
+                 && w->cluster_m == 1;
     float rows = sits_out ? aot_min(w->m, aot_max(64, (s->m + 32) / tiles_m)) : w->m;
     float narrow = w->copy_bytes < AOT_SLAB_BYTES ? 1 + aot_rates.narrow_copies : 1;
     float received = (w->grouped ? w->m : aot_min(w->m, s->m)) + w->n * narrow;
@@ -164,6 +172,8 @@ static aot_demand aot_main_loop(const aot_work *w, const aot_machine *gpu,
     float passes = weights > gpu->l2_bytes / 2 ? aot_ceil(units_m / w->band) : 1;
     float bytes = weights * passes + (float)s->m * s->n * w->matrix_bytes * aot_rates.dram_output;
     float rate = (gpu->dram_gb_per_s > 0 ? gpu->dram_gb_per_s : 1000) * aot_rates.dram_share;
+    if (w->copy_bytes < AOT_SLAB_BYTES) bytes *= 1 + aot_rates.narrow_dram;
+    if (w->transposed) bytes *= 1 + aot_rates.strips * 64 / (w->n * w->cluster_n);
     demand.dram = bytes / (rate * tiles_m * tiles_n * w->split_k);
     return demand;
 }

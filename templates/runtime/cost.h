@@ -3,8 +3,8 @@
 /* `Work` in aotgemm/description.py. */
 typedef struct {
     int tma, m, n, k, stages, warps, split_k, cluster_m, cluster_n, band, sub_cols, resident;
-    int persistent, pingpong, swap_ab, direct, fallback, products, input_size, copy_bytes, passes;
-    int promotes, scales, grouped, matrix_bytes, operations;
+    int persistent, pingpong, swap_ab, direct, fallback, products, input_size, copy_bytes, transposed;
+    int passes, promotes, scales, grouped, matrix_bytes, operations;
 } aot_work;
 
 typedef struct { int arch, sms, l2_bytes, dram_gb_per_s; } aot_machine;

@@ -37,17 +37,17 @@ def fold(
     start: int,
     stop: Int32,
     step: int,
-    values: Sequence[Int32],
-    update: Callable[[Int32, Sequence[Int32]], Sequence[Int32]],
-) -> list[Int32]:
+    values: Sequence[Numeric],
+    update: Callable[[Int32, Sequence[Numeric]], Sequence[Numeric]],
+) -> list[Numeric]:
     """A loop that carries values from turn to turn."""
     bounds = (Int32(bound).ir_value() for bound in (start, stop, step))
     body = scf.ForOp(*bounds, [value.ir_value() for value in values])
     body.attributes["loop_annotation"] = LoopUnroll(count=1)
     with ir.InsertionPoint(body.body):
-        so_far = [Int32(value) for value in body.inner_iter_args]
+        so_far = [type(old)(new) for old, new in zip(values, body.inner_iter_args, strict=True)]
         scf.YieldOp([value.ir_value() for value in update(Int32(body.induction_variable), so_far)])
-    return [Int32(result) for result in body.results]
+    return [type(old)(new) for old, new in zip(values, body.results, strict=True)]
 
 
 def unless(

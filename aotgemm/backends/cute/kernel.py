@@ -61,7 +61,7 @@ def _set_up(block: Block, pipeline: Pipeline) -> None:
 def _registers(block: Block) -> tuple[int, int]:
     """A thread's registers in the producer and in the consumers; an SM has 512 a lane."""
     if block.geometry.groups == 3:
-        return 32, 160
+        return (40, 152) if block.program.grouped and block.geometry.registers < 128 else (32, 160)
     busy_helpers = block.program.grouped or block.program.block_scales
     return (24, 240) if block.geometry.registers > 160 and not busy_helpers else (40, 232)
 

@@ -1,7 +1,9 @@
 """The wgmmas of one stage, in two ways: straight into the sums, or by way of fp32 additions."""
 
+from collections import deque
 from collections.abc import Callable
 from itertools import product
+from typing import NamedTuple
 
 import cutlass
 import cutlass.cute as cute
@@ -86,6 +88,13 @@ class Chained:
         return index, block, part
 
 
+class _Part(NamedTuple):
+    block: int
+    number: int  # along the columns
+    sums: cute.Tensor
+    scales: list[Float32] | None
+
+
 class Promoted(Chained):
     """fp8 tensor cores keep only about 14 bits of a sum, and know no block scales. So each slab's
     sums start from zero in spare registers, a part of the tile at a time, and are then added."""
@@ -99,27 +108,34 @@ class Promoted(Chained):
             spare.fill(0.0)
 
     def add(self, stage: Int32, release: Release) -> None:
-        geometry, ahead = self.geometry, len(self.spares) - 1
+        geometry, spares = self.geometry, self.spares
         parts = list(product(range(geometry.slabs), range(geometry.blocks), range(geometry.parts)))
         scales = [SlabScales(self.block, stage, slab) for slab in range(geometry.slabs)]
+        running: deque[_Part] = deque()
         for index, (slab, block, part) in enumerate(parts):
-            for early in range(index + ahead if index else 0, min(index + ahead + 1, len(parts))):
-                self._start(stage, *parts[early], self.spares[early % len(self.spares)])
+            if len(running) == len(spares):
+                warpgroup.wait_group(len(running) - 1)
+                self._promote(running.popleft())
+            # Read any later, the scales would stall the wgmmas.
             cols = range(part * geometry.part_cols, (part + 1) * geometry.part_cols)
             factors = scales[slab].of(block, cols) if geometry.slab_scales else None
-            warpgroup.wait_group(min(ahead, len(parts) - 1 - index))
-            if index == len(parts) - 1:
+            running.append(_Part(block, part, spares[index % len(spares)], factors))
+            self._start(stage * geometry.slabs + slab, running[-1])
+        while running:
+            warpgroup.wait_group(len(running) - 1)
+            if len(running) == 1:
                 release(0)
-            spare = self.spares[index % len(self.spares)]
-            for i in range(geometry.part_cols // 2):
-                at, factor = (i, block, part), factors[i] if factors else None
-                self.sums[at] = ptx.add_in_order(self.sums[at], spare[i], factor)
+            self._promote(running.popleft())
 
-    def _start(self, stage: Int32, slab: int, block: int, part: int, spare: cute.Tensor) -> None:
+    def _start(self, slab: Int32, part: _Part) -> None:
         warpgroup.fence()
         for step in range(_WGMMAS_IN_SLAB):
-            at = (step, stage * self.geometry.slabs + slab)
-            rows = cute.append_ones(self.rows[None, block, *at], up_to_rank=2)
-            cols = cute.append_ones(self.cols[None, part, *at], up_to_rank=2)
-            cute.gemm(self.mma if step else self.first_mma, spare, rows, cols, spare)
+            rows = cute.append_ones(self.rows[None, part.block, step, slab], up_to_rank=2)
+            cols = cute.append_ones(self.cols[None, part.number, step, slab], up_to_rank=2)
+            cute.gemm(self.mma if step else self.first_mma, part.sums, rows, cols, part.sums)
         warpgroup.commit_group()
+
+    def _promote(self, part: _Part) -> None:
+        for i in range(self.geometry.part_cols // 2):
+            at, factor = (i, part.block, part.number), part.scales[i] if part.scales else None
+            self.sums[at] = ptx.add_in_order(self.sums[at], part.sums[i], factor)

@@ -204,6 +204,11 @@ def store_shared_bits(address: Int32, bits: Int32, size: int) -> None:
     asm(f"st.shared.u{size * 8} [$0], $1;", address, bits)
 
 
+def advance(address: Int64, by: Int64) -> Int64:
+    """An addition that LLVM cannot turn into a multiplication."""
+    return asm("add.u64 $0, $1, $2;", address, by, out=[Int64], pure=True)
+
+
 def copy_word(target: Int32, source: Int64, condition: Boolean) -> None:
     asm("@$2 cp.async.ca.shared.global [$0], [$1], 4;", target, source, condition)
 

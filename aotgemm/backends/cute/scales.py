@@ -1,5 +1,8 @@
 """Block scales. A warp of their own copies them beside each stage, whatever their strides."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import cutlass
 import cutlass.cute as cute
 from cutlass import Boolean, Float32, Int32, Int64
@@ -7,14 +10,10 @@ from cutlass import Boolean, Float32, Int32, Int64
 from aotgemm.backends.cute import ptx
 from aotgemm.backends.cute.arithmetic import primitive
 from aotgemm.backends.cute.block import Block
-from aotgemm.backends.cute.flow import ceil_div, divide, loop
+from aotgemm.backends.cute.flow import divide, fold, select
 from aotgemm.backends.cute.pipeline import Pipeline
 from aotgemm.backends.cute.scheduler import Assignment, Scheduler
 from aotgemm.epilogue.program import SCALE_BLOCK
-
-# One lane's copy in each slab: its place there, its source for the first block of K, the bytes
-# from one block's to the next, and whether there is one.
-Copy = tuple[Int32, Int64, Int64, Boolean]
 
 
 def _address(block: Block, stage: Int32, slab: int, index: Int32 | int) -> Int32:
@@ -23,41 +22,78 @@ def _address(block: Block, stage: Int32, slab: int, index: Int32 | int) -> Int32
     return block.scales + ((stage * geometry.slabs + slab) * geometry.slab_scales + index) * 4
 
 
+class _Source(NamedTuple):
+    """Lane l copies scales l, l + 32 and so on of one side."""
+
+    first: Int64  # the address of this lane's first, for the first block of K
+    along_k: Int64  # the bytes to the next block's
+    along_lanes: Int64  # and to its next scale
+    exists: list[Boolean]
+    place: int  # of the side's first scale in a slab
+
+
 def feed_scales(scheduler: Scheduler, pipeline: Pipeline) -> None:
-    block, slabs = scheduler.block, scheduler.block.geometry.slabs
-    last = ceil_div(block.k, SCALE_BLOCK) - 1  # a slab past it multiplies zeros
+    block = scheduler.block
     cute.arch.griddepcontrol_wait()
     with scheduler.each_tile() as work:
-        copies = _copies(block, work)
-        with loop(0, scheduler.k_tiles) as k_tile:
-            position = work.turn * scheduler.k_tiles + k_tile
-            stage = pipeline.stage(position)
-            pipeline.wait_until_empty(position)
-            for slab in range(slabs):
-                along_k = Int64(cutlass.min((scheduler.first_k_tile + k_tile) * slabs + slab, last))
-                for index, first, stride, exists in copies:
-                    target = _address(block, stage, slab, index)
-                    ptx.copy_word(target, first + along_k * stride, exists)
-            ptx.arrive_after_copies(pipeline.full(stage))
+        sources = [_of_a(block, work)] if block.geometry.a_scales else []
+        sources += [_of_weights(block, work)] if block.geometry.w_scales else []
+        _feed_tile(scheduler, pipeline, work, sources)
     ptx.wait_for_copies()
 
 
-def _copies(block: Block, work: Assignment) -> list[Copy]:
-    geometry, lane, copies = block.geometry, block.lane, []
+def _feed_tile(
+    scheduler: Scheduler, pipeline: Pipeline, work: Assignment, sources: list[_Source]
+) -> None:
+    """The addresses step from turn to turn. Computing them anew would hold the consumers up."""
+    block, slabs = scheduler.block, scheduler.block.geometry.slabs
 
-    def add(slot: int, index: Int32, row: Int32, exists: Boolean) -> None:
-        first = block.address(slot, work.batch, row, None)
-        copies.append((index, first, block.arg("col_stride", slot) * 4, exists))
+    def turn(k_tile: Int32, addresses: Sequence[Int64]) -> Sequence[Int64]:
+        position = work.turn * scheduler.k_tiles + k_tile
+        stage, left = (
+            pipeline.stage(position),
+            block.k - (scheduler.first_k_tile + k_tile) * block.tile.k,
+        )
+        pipeline.wait_until_empty(position)
+        for slab in range(slabs):
+            for source, address in zip(sources, addresses, strict=True):
+                for i, exists in enumerate(source.exists):
+                    target = _address(block, stage, slab, block.lane + source.place + 32 * i)
+                    ptx.copy_word(target, address, exists)
+                    address = ptx.advance(address, source.along_lanes)
+            # A slab past the end of K multiplies zeros, by the last scales that there are.
+            more = slab == slabs - 1 or left > (slab + 1) * SCALE_BLOCK
+            addresses = [
+                ptx.advance(address, select(Boolean(more), source.along_k, Int64(0)))
+                for source, address in zip(sources, addresses, strict=True)
+            ]
+        ptx.arrive_after_copies(pipeline.full(stage))
+        return addresses
 
-    for slot in block.program.slots("a_blocks"):
-        rows = cutlass.min(work.m_end - work.m, block.tile.m)
-        for first in range(0, block.tile.m, 32):
-            add(slot, first + lane, work.m + first + lane, first + lane < rows)
-    for product, slot in enumerate(block.program.slots("w_blocks")):
-        count, n = geometry.out_n // geometry.segment, work.n + lane * geometry.segment
-        index = geometry.a_scales + product * count + lane
-        add(slot, index, divide(n, SCALE_BLOCK)[0], (lane < count) & (n < block.n))
-    return copies
+    skipped = Int64(scheduler.first_k_tile * slabs)
+    fold(0, scheduler.k_tiles, 1, [each.first + skipped * each.along_k for each in sources], turn)
+
+
+def _of_a(block: Block, work: Assignment) -> _Source:
+    (slot,), rows = block.program.slots("a_blocks"), cutlass.min(work.m_end - work.m, block.tile.m)
+    return _Source(
+        block.address(slot, work.batch, work.m + block.lane, None),
+        block.arg("col_stride", slot) * 4,
+        block.arg("row_stride", slot) * (32 * 4),
+        [block.lane < rows - first for first in range(0, block.tile.m, 32)],
+        place=0,
+    )
+
+
+def _of_weights(block: Block, work: Assignment) -> _Source:
+    geometry, slots = block.geometry, block.program.slots("w_blocks")
+    product, segment = divide(block.lane, geometry.out_n // geometry.segment)
+    n = work.n + segment * geometry.segment
+    firsts = [block.address(slot, work.batch, divide(n, SCALE_BLOCK)[0], None) for slot in slots]
+    strides = [block.arg("col_stride", slot) * 4 for slot in slots]
+    first, along_k = (select(product == 0, each[0], each[-1]) for each in (firsts, strides))
+    exists = (product < len(slots)) & (n < block.n)
+    return _Source(first, along_k, Int64(0), [exists], geometry.a_scales)
 
 
 class SlabScales:

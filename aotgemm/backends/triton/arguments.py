@@ -39,7 +39,9 @@ def constants(job: Job) -> dict[str, Any]:
     tile, program = job.tile, job.program
     assert tile and program
     rows = SUM_ROWS if job.kernel == "sum_splits" else tile.m
-    sizes = TileFacts(rows, tile.n // (1 + program.gated), tile.k, tile.split_k, tile.fallback)
+    sizes = TileFacts(
+        rows, tile.n // (1 + program.gated), tile.k, tile.stages, tile.split_k, tile.fallback
+    )
     operands = _operand_facts(tile, program)
     if job.kernel.startswith("quantize"):
         largest = float(LARGEST[program.operands[D].dtype])

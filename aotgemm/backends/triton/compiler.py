@@ -28,7 +28,7 @@ def compile_job(job: Job) -> Compiled:
     warps = tile.warps if tile else 1 if job.reduction else 4
     options = {
         "num_warps": warps,
-        "num_stages": tile.stages if tile else 1,
+        "num_stages": tile.stages if tile and job.kernel == "gemm" else 1,
         "enable_fp_fusion": False,
     }
     if job.kernel == "gemm":  # left to itself, ptxas may spill to fit one more block on an SM

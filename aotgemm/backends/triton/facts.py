@@ -32,5 +32,6 @@ class TileFacts(NamedTuple):
     m: int
     n: int  # of D
     k: int
+    stages: int
     split: int
     fallback: bool

@@ -31,10 +31,15 @@ def recipe(tile: Tile, program: Program, arch: int) -> Recipe:
 
 
 def quantizer_tiles(program: Program) -> list[Tile]:
-    """For aligned operands, and for any."""
-    m, k = (8, 4 * SCALE_BLOCK) if program.slots("a_blocks") else (1, 4096)
-    tile = Tile("triton", m, k, k, stages=1, warps=4)
-    return [tile, replace(tile, warps=8, direct=True, fallback=True)]
+    """For aligned operands, from short rows to long ones; and for any.
+
+    `stages` counts the passes over a row. With one, a row has to fit in `k`.
+    """
+    tiles = [Tile("triton", 4096 // k, k, k, stages=1, warps=4) for k in (256, 1024, 2048, 4096)]
+    tiles.append(replace(tiles[-1], stages=2))
+    if program.slots("a_blocks"):
+        tiles = [Tile("triton", 8, 4 * SCALE_BLOCK, 4 * SCALE_BLOCK, stages=2, warps=4)]
+    return [*tiles, replace(tiles[-1], warps=8, direct=True, fallback=True)]
 
 
 def quantizer_recipe(tile: Tile, program: Program, arch: int) -> Recipe:

@@ -46,21 +46,23 @@ def quantize_rows(
     LARGEST: tl.constexpr,
     PDL: tl.constexpr,
 ):
-    """A block takes one row. It keeps the first TILE.k, and finds the rest again in the cache."""
+    """A block takes whole rows. It keeps their first TILE.k, and finds the rest again in the cache."""
     x, a_scale, a = operands
-    row, cols = tl.full((1, 1), tl.program_id(0), tl.int32), tl.arange(0, TILE.k)[None, :]
+    rows = tl.program_id(0) * TILE.m + tl.arange(0, TILE.m)[:, None]
+    cols = tl.arange(0, TILE.k)[None, :]
     follow_predecessor(PDL)
-    kept = _read(x, FACTS[0], row, cols, m, k)
+    end = k if TILE.stages > 1 else 0  # the loops cost registers, and so loads in flight
+    kept = _read(x, FACTS[0], rows, cols, m, k)
     magnitudes = tl.abs(kept)
-    for start in range(TILE.k, k, TILE.k):
-        more = tl.abs(_read(x, FACTS[0], row, start + cols, m, k))
+    for start in range(TILE.k, end, TILE.k):
+        more = tl.abs(_read(x, FACTS[0], rows, start + cols, m, k))
         magnitudes = tl.maximum(magnitudes, more, tl.PropagateNan.ALL)
     scale = _scale(magnitudes, LARGEST)
-    tl.store(a_scale[0] + row.to(tl.int64) * a_scale[1], scale)
-    _write(a, FACTS[2], row, cols, m, k, kept, scale)
-    for start in range(TILE.k, k, TILE.k):
-        values = _read(x, FACTS[0], row, start + cols, m, k)
-        _write(a, FACTS[2], row, start + cols, m, k, values, scale)
+    tl.store(a_scale[0] + rows.to(tl.int64) * a_scale[1], scale, rows < m)
+    _write(a, FACTS[2], rows, cols, m, k, kept, scale)
+    for start in range(TILE.k, end, TILE.k):
+        values = _read(x, FACTS[0], rows, start + cols, m, k)
+        _write(a, FACTS[2], rows, start + cols, m, k, values, scale)
 
 
 @triton.jit
