@@ -64,7 +64,6 @@ def peers(contest: Contest) -> dict[str, Any]:
     peer = Peer(contest)  # its case has M padded, where cuBLASLt needs that
     graphs = dict(zip(["cuBLASLt"], peer.graphs(), strict=False))
     case = peer.case if graphs else contest.case
-    contest.keep(peer)
     if case.op.program.product.a_scaling != "tensor":
         with torch.cuda.stream(torch.cuda.ExternalStream(gpu().stream_address)):
             call = torch_call(case)

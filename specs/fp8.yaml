@@ -1,6 +1,7 @@
 # Llama-3-8B in FP8, with each way that checkpoints store their scales. Keep the one you need.
 name: fp8
 archs: [sm_90]
+tuning: fp8.tuning.jsonl
 dtypes:
   - {name: tensor, a: e4m3, w: e4m3, d: bf16, scaling: tensor}
   - {name: tensor_fast, a: e4m3, w: e4m3, d: bf16, scaling: tensor, fast_accum: true}

@@ -8,6 +8,7 @@ from pathlib import Path
 from cffi import FFI
 
 from aotgemm.device.library import Library
+from aotgemm.device.patterns import extent
 
 ROOT = Path(__file__).parent.parent
 C_SOURCES = ROOT / "tests" / "c"
@@ -97,9 +98,9 @@ class Standin:
 class Call:
     """A right call of an op, with packed operands at made-up addresses."""
 
-    def __init__(self, op, m=100, n=256, k=512):
+    def __init__(self, op, m=100, n=256, k=512, batch=1):
         self.op, self.ffi = op, op.library.ffi
-        self.problem = self.ffi.new("aotgemm_problem *", {"m": m, "n": n, "k": k})
+        self.problem = self.ffi.new("aotgemm_problem *", {"m": m, "n": n, "k": k, "batch": batch})
         self.problem.size = self.ffi.sizeof("aotgemm_problem")
         has_params = len(op.program.operands) > 3
         self.params = self.ffi.new(f"{op.name}_params *") if has_params else self.ffi.NULL
@@ -108,9 +109,14 @@ class Call:
             if operand.kind == "scalar":
                 setattr(self.params, operand.name, 1)
                 continue
+            if operand.kind == "offsets":
+                self.params.offsets = self.ffi.cast("int32_t *", (slot + 1) << 40)
+                continue
             field = getattr(self.problem if slot < 3 else self.params, operand.name)
-            pitch = {"activation": k, "weight": k, "matrix": n, "per_row": 1}.get(operand.kind, 0)
-            field.row_stride, field.col_stride = pitch, int(operand.kind != "per_row")
+            rows, cols = extent(operand, m, n, k)
+            vector = operand.kind == "per_row" or operand.by_row_stride
+            field.row_stride = 1 if vector else 0 if operand.kind == "per_col" else cols
+            field.col_stride, field.batch_stride = int(not vector), rows * cols
             self.fields[operand.name] = field
             self.point(operand.name, (slot + 1) << 40)
 

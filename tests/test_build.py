@@ -110,7 +110,7 @@ def test_every_cubin_is_what_the_manifest_says(sample):
     """NVIDIA's own tool is the witness: for the architecture, toolchain and parameters."""
     seen = set()
     variants = {
-        (v.op.name, v.tile.name, f"sm_{v.arch}"): v
+        (v.op.name, v.tile.name, str(v.target)): v
         for v in plan(read_spec(ROOT / "tests" / "sample.yaml"))
     }
     for op in json.loads((sample / "manifest.json").read_text())["ops"]:

@@ -156,10 +156,10 @@ def test_tensor_maps_describe_the_operands(library, driver):
     maps = [driver.tensor_map(index) for index in range(5)]
     assert [(m.data >> 40, m.rows, m.cols, m.row_bytes, m.box_rows) for m in maps] == [
         (1, 300, 520, 1056, 128),
-        (2, 1000, 520, 1040, 64),
-        (3, 300, 1000, 2000, 64),
         (1, 300, 520, 1056, 300 % 128),
+        (2, 1000, 520, 1040, 64),
         (2, 1000, 520, 1040, 1000 % 64),
+        (3, 300, 1000, 2000, 64),
     ]
     launch = driver.launch()
     assert (launch.blocks, launch.cluster, launch.threads, launch.overlaps) == (32, 2, 384, 1)

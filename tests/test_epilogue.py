@@ -114,7 +114,7 @@ def test_the_reference_agrees_with_the_independent_one(tmp_path, name):
     named = {program.operands[slot].name: value for slot, value in inputs.items()}
     named |= {name: abs(value) for name, value in named.items() if name.endswith("eps")}
     inputs = {slot: named[program.operands[slot].name] for slot in inputs}
-    products = [reference.multiply(inputs[0], inputs[slot]) for slot in program.weights]
+    products = [reference.multiply(inputs[0], inputs[slot], program) for slot in program.weights]
     outputs = reference.evaluate(program, products, inputs, 9, np.ones(7))
     expected = independent.run(steps, named)
     assert {program.operands[slot].name for slot in outputs} == set(expected)

@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import write_spec
 
+from aotgemm.epilogue.program import Shape
 from aotgemm.errors import InputError
 from aotgemm.link.directives import Header, header_text, read_header
 from aotgemm.link.library import link
@@ -46,8 +47,8 @@ gpus = st.from_regex(r"[A-Za-z0-9][A-Za-z0-9 ()-]{0,30}", fullmatch=True)
 
 
 @given(
-    st.lists(st.builds(Tuned, gpus, counts, counts, counts, st.booleans()), max_size=3),
-    st.lists(st.tuples(counts, counts, counts), max_size=3),
+    st.lists(st.builds(Tuned, gpus, counts, counts, counts, counts, st.booleans()), max_size=3),
+    st.lists(st.builds(Shape, counts, counts, counts, counts), max_size=3),
     st.sampled_from([("utf-8", "\n", ""), ("utf-8-sig", "\r\n", "  ")]),
 )
 def test_a_header_round_trips(header, tmp_path, tuned, shapes, form):
@@ -88,7 +89,10 @@ ENTRY = Entry(
 
 
 def test_tuning_files_merge_by_concatenation(tmp_path):
-    newer, other = replace(ENTRY, algo="triton_16x16x16_s2_w4"), replace(ENTRY, gpu="NVIDIA H200")
+    newer, other = (
+        replace(ENTRY, algo="triton_16x16x16_s2_w4"),
+        replace(ENTRY, batch=8, layout="mk_kn"),
+    )
     write_tuning(tmp_path / "old", [other, ENTRY])
     write_tuning(tmp_path / "new", [newer])
     both = (tmp_path / "old").read_text() + (tmp_path / "new").read_text()
@@ -100,8 +104,9 @@ def test_tuning_files_merge_by_concatenation(tmp_path):
     ("change", "message"),
     [
         ({"m": "1"}, "'m' is missing, or is no int"),
-        ({"k": 2**31}, "m, n and k must be from 1"),
+        ({"k": 2**31}, "m, n, k and batch must be from 1"),
         ({"gpu": 'H100", 0}; /*'}, "is not a GPU's name"),
+        ({"layout": "kn"}, "unknown layout 'kn'"),
         ({"algo": "fastest"}, "'fastest' is not an algo name"),
         ({"algo": "cute_128x256x64_s6_c1x1"}, "294912 bytes"),
         ({"aotgemm_tuning": 2}, "needs a newer aotgemm"),

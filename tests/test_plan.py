@@ -1,22 +1,25 @@
 """Tiles, their names, the configuration space and the cost model."""
 
+import json
 import re
 from dataclasses import fields, replace
 from itertools import product
 
+import combinations
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support import ROOT, write_spec
 
+from aotgemm.archs import ARCHS
 from aotgemm.description import ARG_LAYOUTS, Work
 from aotgemm.epilogue.compose import compose
 from aotgemm.epilogue.steps import STEPS, Use
-from aotgemm.plan import listed
+from aotgemm.plan import listed, portable, portable_space
+from aotgemm.plan.auto import all_tiles
 from aotgemm.plan.cost import costs, work_of
 from aotgemm.plan.hopper import Geometry
-from aotgemm.plan.space import space
 from aotgemm.plan.tile import TileError, parse_name
 from aotgemm.plan.variants import plan
 from aotgemm.spec.resolve import read_spec
@@ -30,18 +33,49 @@ def program(*steps):
 
 
 @pytest.mark.parametrize("steps", [(), ("swiglu",), ("residual", "store", "row_sumsq")])
-@pytest.mark.parametrize("arch", [80, 90])
+@pytest.mark.parametrize("arch", ARCHS)
 def test_every_tile_of_the_space_is_valid_and_its_name_leads_back_to_it(steps, arch):
-    tiles = space(program(*steps), arch)
+    tiles = all_tiles(program(*steps), arch)
     assert len(tiles) > 8
     for tile in tiles:
         listed.check(tile, program(*steps), arch)
         assert parse_name(tile.name) == tile
 
 
+@pytest.mark.parametrize("arch", [80, 120])
+def test_the_triton_space_spans_decode_and_prefill(arch):
+    tiles = all_tiles(program(), arch)
+    sizes = {(tile.m, tile.n) for tile in tiles}
+    assert {(64, 32), (128, 256), (256, 128), *product((16, 32), (32, 64, 128, 256))} <= sizes
+    assert {tile.split_k for tile in tiles} == {1, 2, 4, 8, 16}
+    assert len(tiles) < len(portable_space.space(program(), arch)) / 4
+    assert all(portable.shared_bytes(tile, program(), arch) <= 101376 for tile in tiles)
+
+
+@pytest.mark.parametrize("dtype", combinations.DTYPES, ids=lambda dtype: dtype["name"])
+@pytest.mark.parametrize("batching", combinations.BATCHINGS)
+def test_every_dtype_has_default_tiles_everywhere(tmp_path, dtype, batching):
+    keys = {
+        "dtypes": [dtype],
+        "epilogues": combinations.EPILOGUES,
+        "archs": list(filter(None, ARCHS)),
+    }
+    keys |= {
+        "layouts": combinations.LAYOUTS[batching == "none" :: 3],
+        "batching": batching,
+        "ptx": True,
+    }
+    path = write_spec(tmp_path, tiles=None, **{key: json.dumps(v) for key, v in keys.items()})
+    fast = [v for v in plan(read_spec(path)) if not v.tile.fallback and not v.op.quantizes]
+    assert len({(v.op.name, v.target) for v in fast}) == 2 * len(ARCHS) * len(keys["layouts"])
+    for variant in fast:
+        own = replace(variant.op.program, layout=variant.target.layout)
+        listed.check(variant.tile, own, variant.target.arch)
+
+
 @pytest.mark.parametrize("gated", [False, True])
 def test_the_space_has_the_large_tiles(gated):
-    tiles = space(program("swiglu") if gated else program(), 90)
+    tiles = all_tiles(program("swiglu") if gated else program(), 90)
     have = {(t.m, t.n, t.pingpong, t.cluster, t.swap_ab, t.swizzle > 0) for t in tiles}
     for size, cluster, swizzled in product(COOPERATIVE + PINGPONG, [(1, 2), (2, 1)], [False, True]):
         plain = (*size, size in PINGPONG, cluster, False, swizzled)
@@ -76,7 +110,7 @@ def test_the_llm_spec_has_both_back_ends_and_ends_each_op_with_the_fallback():
     spec = read_spec(ROOT / "specs" / "llm.yaml")
     variants = plan(spec)
     for op, arch in product(spec.ops, (80, 90)):
-        own = [v for v in variants if v.op is op and v.arch == arch]
+        own = [v for v in variants if v.op is op and v.target.arch == arch]
         assert own[-1].tile.fallback
         assert own[-1].index == max(v.index for v in variants if v.op is op)
         assert any(v.tile.backend == "cute" for v in own) == (arch == 90)
@@ -87,12 +121,12 @@ def test_the_llm_spec_has_both_back_ends_and_ends_each_op_with_the_fallback():
 
 
 size = st.integers(1, 2**31 - 2**16) | st.integers(1, 5000)
-WORKS = [work_of(tile, program(), 90) for tile in space(program(), 90)]
+WORKS = [work_of(tile, program(), 90) for tile in all_tiles(program(), 90)]
 
 
 @given(size, size, size | st.just(0), st.booleans())
 def test_costs_are_finite_and_never_beat_the_hardware(m, n, k, static):
-    table = costs(WORKS, 90, [(m, n, k)], static)
+    table = costs(WORKS, 90, [(m, n, k, 1)], static)
     assert np.isfinite(table).all()
     assert table.min() > max(2 * m * n * k / 1100e6, n * k * 2 / 3.4e6 - 1, 0)
 
@@ -101,11 +135,11 @@ def test_the_model_sees_waves_and_the_epilogue():
     tile = parse_name("cute_128x256x64_s4_c1x1")
     work = work_of(tile, program(), 90)
     full, one_more = costs(
-        [work], 90, [(128 * 12, 256 * 11, 4096), (128 * 12, 256 * 11 + 1, 4096)], False
+        [work], 90, [(128 * 12, 256 * 11, 4096, 1), (128 * 12, 256 * 11 + 1, 4096, 1)], False
     )[0]
     assert one_more > 1.5 * full
     works = [work, replace(work, operations=30), replace(work, matrix_bytes=6)]
-    plain, *fused = costs(works, 90, [(4096, 4096, 512)], False)[:, 0]
+    plain, *fused = costs(works, 90, [(4096, 4096, 512, 1)], False)[:, 0]
     assert min(fused) > plain
 
 

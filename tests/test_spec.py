@@ -7,7 +7,9 @@ from support import ROOT, write_spec
 
 from aotgemm.errors import InputError
 from aotgemm.plan.variants import plan
-from aotgemm.spec.resolve import DEFAULT_SHAPES, read_spec
+from aotgemm.spec.resolve import DEFAULT_M, read_spec
+
+FP8 = "{name: x, a: e4m3, w: e4m3"
 
 
 def failure(path):
@@ -35,7 +37,7 @@ def failure(path):
 def test_other_spellings_mean_the_same(tmp_path, keys):
     def variants(**keys):
         return [
-            (v.op.name, v.tile, v.arch, v.op.program)
+            (v.op.name, v.tile, v.target, v.op.program)
             for v in plan(read_spec(write_spec(tmp_path, **keys)))
         ]
 
@@ -59,14 +61,21 @@ def test_as_editors_save_it(tmp_path, encoding, newline):
         ({"name": '"x; system(y)"'}, "1: 'x; system(y)' is not a C name"),
         ({"name": "int"}, "1: 'int' is a keyword of C"),
         ({"archs": "[sm_75]"}, "2: unknown arch 'sm_75'"),
-        ({"archs": "[sm_100]"}, "2: arch 'sm_100' is not supported yet"),
         ({"archs": "[]"}, "2: archs cannot be empty"),
         ({"dtypes": "[bf61]"}, "3: unknown dtype 'bf61'; did you mean 'bf16'?"),
-        ({"dtypes": "[int8]"}, "3: dtype 'int8' is not supported yet"),
-        ({"dtypes": "[{name: x, a: fp16, w: bf16}]"}, "3: mixed types"),
+        ({"dtypes": "[e4m3]"}, "3: an fp8 dtype is a mapping"),
+        ({"dtypes": "[{name: x, a: int32, w: int8}]"}, "3: unknown input type 'int32'"),
         (
-            {"dtypes": "[{name: x, a: fp16, w: fp16, scaling: {a: none, w: row}}]"},
-            "3: scaling 'row' is not supported yet",
+            {"dtypes": "[{name: x, a: bf16, w: fp16, acc: fp16}]"},
+            "3: acc for bf16 by fp16 can be fp32",
+        ),
+        ({"dtypes": "[{name: x, a: int8, w: fp16, acc: int32}]"}, "can be fp32 or fp16, not int32"),
+        ({"dtypes": "[{name: x, a: fp16, w: fp16, precision: tf32}]"}, "needs an fp32 input"),
+        ({"dtypes": "[{name: x, a: e4m3, w: bf16, fast_accum: true}]"}, "needs fp8 inputs"),
+        ({"dtypes": f"[{FP8}, scaling: block, fast_accum: true}}]"}, "none, tensor or row"),
+        (
+            {"dtypes": "[{name: x, a: int8, w: int8, scaling: row}]"},
+            "3: scaled int8 by int8 has to",
         ),
         ({"dtypes": "[fp16, float16]"}, "5: the C name t_linear_fp16 is already taken"),
         ({"tiles": "fast"}, "4: unknown set of tiles 'fast'"),
@@ -93,9 +102,21 @@ def test_as_editors_save_it(tmp_path, encoding, newline):
         ),
         ({"shapes": "[{n: 0, k: 8}]"}, "6: n: input should be greater than or equal to 1"),
         ({"shapes": "[{n: 8, k: 8, epilogues: [lineer]}]"}, "6: unknown epilogue 'lineer'"),
-        ({"layouts": "[mk_kn]"}, "6: layout 'mk_kn' is not supported yet"),
-        ({"batching": "grouped"}, "6: batching 'grouped' is not supported yet"),
-        ({"ptx": "true"}, "6: 'ptx: true' is not supported yet"),
+        ({"layouts": "[mk_km]"}, "6: unknown layout 'mk_km'"),
+        ({"batching": "group"}, "6: unknown batching 'group'; did you mean 'grouped'?"),
+        ({"dtypes": "[fp32]", "tiles": "[{backend: cute, m: 64, n: 64}]"}, "takes fp16 by fp16"),
+        (
+            {
+                "dtypes": f"[{FP8}}}]",
+                "layouts": "mk_kn",
+                "tiles": "[{backend: cute, m: 64, n: 64}]",
+            },
+            "takes fp8 only as mk_nk",
+        ),
+        (
+            {"dtypes": f"[{FP8}, scaling: row}}]", "epilogues": "{quantize: []}"},
+            "the C name t_quantize_x is already taken by the op",
+        ),
         ({"kernels": "[]"}, "6: 'kernels' is not supported yet"),
         ({"tuning": "missing.jsonl"}, "6: there is no tuning file"),
         ({"groups": "[{archs: [80]}]"}, "6: the C name t_linear_bf16 is already taken"),
@@ -105,6 +126,35 @@ def test_as_editors_save_it(tmp_path, encoding, newline):
 )
 def test_a_bad_spec_is_explained(tmp_path, keys, message):
     assert message in failure(write_spec(tmp_path, **keys))
+
+
+@pytest.mark.parametrize(
+    ("keys", "d", "acc"),
+    [
+        ("a: int8, w: int8", "int32", "int32"),
+        ("a: int8, w: fp16", "fp16", "fp32"),
+        ("a: fp16, w: bf16", "bf16", "fp32"),
+        ("a: bf16, w: fp32", "fp32", "fp32"),
+        ("a: e4m3, w: e5m2", "fp16", "fp32"),
+        ("a: int8, w: float8_e4m3fn", "fp16", "fp32"),
+        ("a: e5m2, w: bf16", "bf16", "fp32"),
+    ],
+)
+def test_promotion(tmp_path, keys, d, acc):
+    (op,) = read_spec(write_spec(tmp_path, dtypes=f"[{{name: x, {keys}}}]")).ops
+    assert (op.program.operands[2].dtype, op.program.product.acc) == (d, acc)
+
+
+def test_the_order_and_types_of_a_scaled_grouped_ops_fields(tmp_path):
+    keys = {"epilogues": "{e: [bias, swiglu]}", "batching": "grouped"}
+    op, quantizer = read_spec(
+        write_spec(tmp_path, dtypes=f"[{FP8}, d: e4m3, scaling: row}}]", **keys)
+    ).ops
+    assert [f"{field.name} {field.dtype}" for field in op.program.operands[3:]] == [
+        *("offsets int32", "a_scale fp32", "w_scale fp32", "up_w_scale fp32"),
+        *("bias fp32", "up_bias fp32", "up e4m3"),
+    ]
+    assert quantizer.name == "t_quantize_x"
 
 
 @pytest.mark.parametrize("backend", ["triton", "cute"])
@@ -151,7 +201,7 @@ def test_groups_inherit_and_shapes_find_their_ops(tmp_path):
     assert [(op.name, op.archs, op.fallback, op.shapes) for op in read_spec(path).ops] == [
         ("t_linear_bf16", (80, 90), True, ((1, 8, 16), (2, 8, 16))),
         ("t_gated_bf16", (80, 90), True, ((3, 24, 8),)),
-        ("t_other_bf16", (80, 90), True, DEFAULT_SHAPES),
+        ("t_other_bf16", (80, 90), True, tuple((m, 4096, 4096, 1) for m in DEFAULT_M)),
         ("t_b_fp16", (90,), False, ((3, 24, 8),)),
     ]
 

@@ -93,8 +93,6 @@ class CublasLt:
 
     def suggest(self, shape: Shape, program: Program, scales: int) -> list[Matmul]:
         """Its algorithms for packed operands, its first choice first; none if it has none."""
-        if program.grouped:
-            return []
         m, n, k, batch = shape
         description = self._describe(program, scales)
         a, w, d = (

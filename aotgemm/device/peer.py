@@ -22,9 +22,16 @@ class Peer:
 
     def __init__(self, contest: Contest) -> None:
         self.contest, self.case = contest, contest.case
-        self._suggest()
+        self.matmuls: list[Matmul] = []
+        if not self.case.op.program.grouped:
+            self._suggest()
         extra = -self.case.shape.m % _ROWS_MULTIPLE
-        if extra and not self.matmuls and self.case.op.program.fp8:
+        if (
+            extra
+            and not self.matmuls
+            and self.case.op.program.fp8
+            and not self.case.op.program.grouped
+        ):
             taller = self.case.shape._replace(m=self.case.shape.m + extra)
             self.case = Case(self.case.op, taller, layout=self.case.layout, turned=["a_scale"])
             self._suggest()
@@ -40,6 +47,7 @@ class Peer:
         self.product = Matrix((m, shape.n), program.operands[D].dtype, count=batch)
         self.scales = Matrix((1, max(m, shape.n) * (k // 128 + 4)), "fp32")
         self.scales.fill(np.linspace(0.005, 0.015, 101)[None])
+        self.contest.keep((self.case, self.product, self.scales))
         self.matmuls = cublaslt().suggest(shape, program, self.scales.address)
 
     def graphs(self) -> list[Any]:

@@ -66,6 +66,8 @@ def _fit(draft: Tile, program: Program, resident: int) -> Tile:
         raise TileError("too shallow a ring to hide the memory's latency")
     if program.grouped and geometry.registers > (196 if geometry.groups < 3 else 127):
         raise TileError("it would spill, as finding a group takes registers too")
+    if program.grouped and tile.n < 64:
+        raise TileError("it would spend its time on rows of A that belong to other groups")
     if any(geometry.box(slot).cols < 32 for slot in (A, W)):
         raise TileError("copies this narrow waste L2's time")
     return tile

@@ -39,8 +39,7 @@ AOT_RATES_LINKAGE struct {
     float launch;
     float multicast;       /* a cluster's start and end */
     float prefetch;        /* saved for each KB of static weights that is fetched early */
-    float fp8;             /* the factor for its slab's multiply time */
-    float promote;         /* and for promoting its sums */
+    float promote;         /* the factor for a slab's time, when its sums are promoted */
     float promote_wait;    /* in one warpgroup: from its last wgmma to its next */
     float promote_ahead;   /* the warpgroups that one counts for, when it has two slabs in flight */
     float promote_sum;     /* for each sum in a thread */
@@ -82,13 +81,12 @@ AOT_RATES_LINKAGE struct {
     .launch = 821.0f,
     .multicast = 222.0f,
     .prefetch = 0.0566f,
-    .fp8 = 0.969f,
-    .promote = 1.14f,
-    .promote_wait = 10.0f,
-    .promote_ahead = 1.3f,
-    .promote_sum = 0.201f,
-    .promote_scale = 3.0f,
-    .scale_issue = 67.4f,
+    .promote = 1.01f,
+    .promote_wait = 1.46f,
+    .promote_ahead = 1.82f,
+    .promote_sum = 2.4f,
+    .promote_scale = 3.94f,
+    .scale_issue = 47.9f,
     .narrow_copies = 0.137f,
     .narrow_dram = 0.0139f,
     .strips = 0.102f,
@@ -127,7 +125,6 @@ typedef struct { float multiply, receive, wait, l2, dram; } aot_demand;
 /* While one warpgroup promotes its sums, only the others can keep the tensor cores busy. */
 static float aot_multiply_slab(const aot_work *w, float rows) {
     float cores = rows * w->n * aot_rates.multiply * w->passes;
-    if (w->input_size == 1) cores *= aot_rates.fp8;
     if (!w->promotes) return cores;
     float groups = w->pingpong ? 1 : w->warps / 4;
     if (w->k * w->input_size > AOT_SLAB_BYTES) groups *= aot_rates.promote_ahead;
@@ -218,11 +215,13 @@ static float aot_cost(const aot_work *w, const aot_machine *gpu, const aot_shape
     aot_shape_facts one = *whole, *s = &one;
     float matrices = s->batch, units_m = aot_ceil_div(s->m, w->m * w->cluster_m);
     if (w->grouped && s->batch > 1) {
-        /* The offsets are on the device. These are close to the means of exponential sizes. */
+        /* The offsets are on the device. So this takes the mean of two cases: groups of one size,
+         * and of exponentially distributed sizes. */
         matrices *= s->m / __builtin_sqrtf((float)s->m * s->m + matrices * matrices);
         s->m = (int64_t)aot_ceil(s->m / matrices), s->static_weights = false;
         float units = (float)s->m / (w->m * w->cluster_m);
-        units_m = units + 0.5f + 0.5f / (1 + 2 * units + 4 * units * units);
+        float even = aot_ceil((float)whole->m / whole->batch / (w->m * w->cluster_m));
+        units_m = (even + units + 0.5f + 0.5f / (1 + 2 * units + 4 * units * units)) / 2;
     }
     float units_n = aot_ceil_div(s->n, w->n / w->products * w->cluster_n);
     int cluster = w->cluster_m * w->cluster_n * w->split_k;

@@ -46,7 +46,7 @@ def quantize_rows(
     LARGEST: tl.constexpr,
     PDL: tl.constexpr,
 ):
-    """A block takes whole rows. It keeps their first TILE.k, and finds the rest again in the cache."""
+    """A block keeps the first TILE.k of its rows, and finds the rest again in the cache."""
     x, a_scale, a = operands
     rows = tl.program_id(0) * TILE.m + tl.arange(0, TILE.m)[:, None]
     cols = tl.arange(0, TILE.k)[None, :]
