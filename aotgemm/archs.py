@@ -1,5 +1,6 @@
 """GPU architectures, each with the card that stands for it while a build is planned."""
 
+import re
 from dataclasses import dataclass
 
 
@@ -26,11 +27,18 @@ ARCHS = {
     120: Arch(SMALLEST_SHARED_BYTES, sms=170, l2_bytes=96 << 20, dram_gb_per_s=1792),  # RTX 5090
     121: Arch(SMALLEST_SHARED_BYTES, sms=48, l2_bytes=24 << 20, dram_gb_per_s=273),  # GB10
 }
+NAMES = tuple(f"sm_{arch}" for arch in ARCHS)
 ARCHS[PTX] = ARCHS[80]
 
 
 def arch_name(arch: int) -> str:
     return "compute_80" if arch == PTX else f"sm_{arch}"
+
+
+def spell_arch(text: str) -> str:
+    """From `90`, `9.0`, `sm_90a`, `cuda:90:32` and the like to `sm_90`."""
+    match = re.fullmatch(r"(?:sm|compute|cuda:)?[_-]?(\d{1,2})\.?(\d)a?(?::32)?", text.lower())
+    return f"sm_{match[1]}{match[2]}" if match else text
 
 
 def parse_arch(name: str) -> int:

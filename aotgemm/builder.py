@@ -7,6 +7,7 @@ from pathlib import Path
 
 from aotgemm.compile.cache import PACKAGE, compiler_versions, digest_of
 from aotgemm.compile.objects import write_objects
+from aotgemm.custom.objects import write_custom_objects
 from aotgemm.link.library import link
 from aotgemm.plan.variants import plan
 from aotgemm.prefix import Prefix
@@ -25,11 +26,13 @@ def build(spec_file: Path, output: Path | None = None, processes: int | None = N
     spec = read_spec(spec_file)
     prefix = Prefix(output or Path("build") / spec.name)
     library, fingerprint = prefix.folder / "lib" / f"lib{spec.name}.so", _fingerprint(spec)
-    if prefix.is_current(fingerprint):
+    if not spec.kernels and prefix.is_current(fingerprint):  # a kernel's file may import others
         return Built(library, None)
     variants = plan(spec)
     with prefix.locked(), prefix.staging() as staged:
-        compiled = write_objects(spec.name, variants, staged / "obj", processes or _processes())
+        (staged / "obj").mkdir()
+        compiled = write_custom_objects(spec, staged / "obj", processes or _processes())
+        compiled += write_objects(spec.name, variants, staged / "obj", processes or _processes())
         link(staged)
         prefix.publish(staged, fingerprint)
     return Built(library, compiled)

@@ -2,13 +2,15 @@
 
 import sys
 from collections.abc import Callable
+from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from aotgemm import __version__
-from aotgemm.errors import AotgemmError
+from aotgemm.archs import NAMES, arch_name, parse_arch, spell_arch
+from aotgemm.errors import AotgemmError, unknown
 
 if TYPE_CHECKING:
     from aotgemm.device.selection import Selection
@@ -27,7 +29,7 @@ class _Commands(click.Group):
             sys.exit(getattr(error, "exit_status", 1))
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
-        if args[0] in ("compile", "link", "init", "inspect"):
+        if args[0] in ("init", "inspect"):
             ctx.fail(f"'{args[0]}' is not supported yet")
         return super().resolve_command(ctx, args)
 
@@ -50,8 +52,12 @@ def build(spec: Path, output: Path | None, jobs: int | None, dry_run: bool) -> N
     from aotgemm.spec.resolve import read_spec
 
     if dry_run:
-        for variant in plan(read_spec(spec)):
+        resolved = read_spec(spec)
+        for variant in plan(resolved):
             click.echo(f"{variant.op.name} {variant.index} {variant.tile.name} {variant.target}")
+        for kernel in resolved.kernels:
+            for (index, algo), arch in product(enumerate(kernel.algos), kernel.archs):
+                click.echo(f"{kernel.name} {index} {algo} {arch_name(arch)}")
         return
     built = builder.build(spec, output, jobs)
     if built.compiled is None:
@@ -59,6 +65,52 @@ def build(spec: Path, output: Path | None, jobs: int | None, dry_run: bool) -> N
     else:
         size = built.library.stat().st_size / 1e6
         click.echo(f"Built {built.library} ({size:.1f} MB, {built.compiled} kernels compiled)")
+
+
+def _archs(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> list[int]:
+    names = [spell_arch(name) for value in values for name in value.replace(",", " ").split()]
+    for name in set(names) - set(NAMES):
+        raise click.BadParameter(unknown("architecture", name, NAMES))
+    return [parse_arch(name) for name in dict.fromkeys(names)]
+
+
+@main.command("compile")
+@click.argument("path", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option("-n", "--kernel-name", required=True, help="The kernel's name in PATH.")
+@click.option("-s", "--signature", required=True, help='Such as "*fp32:16, i32, 1024".')
+@click.option("-g", "--grid", required=True, help='Such as "cdiv(n, 1024), 1, 1".')
+@click.option(
+    *("-t", "--target", "archs"),
+    multiple=True,
+    callback=_archs,
+    help="Such as cuda:90:32; may be repeated.  [default: sm_80, sm_90, and sm_80's PTX]",
+)
+@click.option(
+    "-w", "--num-warps", type=click.Choice([1, 2, 4, 8, 16, 32]), default=1, show_default=True
+)
+@click.option("-ns", "--num-stages", type=click.IntRange(0, 64), default=3, show_default=True)
+@click.option("-on", "--out-name", help="The C name.  [default: the kernel's]")
+@click.option("-o", "--out-path", type=_FILE, help="How the two files' names start.")
+def compile_kernel(**request: Any) -> None:
+    """Compile a Triton kernel of your own to a .h and a .c file. This runs PATH."""
+    from aotgemm.custom.launcher import Request, compile_launcher
+
+    for path in compile_launcher(Request(**request)):
+        click.echo(path)
+
+
+@main.command()
+@click.argument("headers", nargs=-1, required=True, type=_FILE)
+@click.option(
+    "-o", "--out", type=click.Path(path_type=Path), required=True, help="Writes OUT.h and OUT.c."
+)
+@click.option("--prefix", default="", help="Goes before the names that they define.")
+def link(headers: tuple[Path, ...], out: Path, prefix: str) -> None:
+    """Link headers from Triton's compile.py, from `compile`, or from a build's obj/."""
+    from aotgemm.link.sources import link_sources
+
+    for path in link_sources(headers, out, prefix):
+        click.echo(path)
 
 
 def _on_gpu(command: Callable[..., None]) -> Callable[..., None]:

@@ -1,8 +1,10 @@
 """Which names may go into C, and from there into C++ and Rust."""
 
 import re
+from collections.abc import Iterable, Sequence
 
 MAX_LENGTH = 48
+IDENTIFIER = r"^[A-Za-z_][A-Za-z0-9_]*$"
 
 _KEYWORDS = {
     "C": """alignas alignof asm auto bool break case char const constexpr continue default do double
@@ -26,28 +28,43 @@ _TAKEN = re.compile(
 )
 
 
-def check_name(name: str) -> str:
+def check_name(name: str, longest: int = MAX_LENGTH) -> str:
     """For a name or a part of one."""
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name):
         raise ValueError(
             f"{name[:80]!r} is not a C name: use letters, digits and '_', starting with a letter"
         )
-    if len(name) > MAX_LENGTH:
-        raise ValueError(f"a name can have at most {MAX_LENGTH} characters")
+    if len(name) > longest:
+        raise ValueError(f"a name can have at most {longest} characters")
     return name
 
 
-def reserved(name: str) -> str | None:
+def reserved(name: str, languages: Iterable[str] = _KEYWORDS) -> str | None:
     """Why a whole identifier cannot be used, if so."""
-    for language, keywords in _KEYWORDS.items():
-        if name in keywords.split():
+    for language in languages:
+        if name in _KEYWORDS[language].split():
             return f"'{name}' is a keyword of {language}"
     return f"'{name}' is reserved in C" if _TAKEN.fullmatch(name) else None
 
 
+def parameter_names(names: Sequence[str]) -> list[str]:
+    """A kernel's own, changed where they would clash with C or with the parameters that we add."""
+    usable = ["stream", "algo_id"]
+    for name in names:
+        own = f"{name}_" if reserved(name, ("C", "C++")) else name
+        while own in usable:
+            own += "_"
+        usable.append(own)
+    return usable[2:]
+
+
+def kernel_symbols(name: str) -> list[str]:
+    suffixes = ("", "_default", "_get_num_algos", "_get_algo_name")
+    return [*(name + suffix for suffix in suffixes), f"load_{name}", f"unload_{name}"]
+
+
 def op_symbols(op: str) -> list[str]:
-    suffixes = ("", "_default", "_query", "_get_num_algos", "_get_algo_name", "_params")
-    return [*(op + suffix for suffix in suffixes), f"load_{op}", f"unload_{op}"]
+    return [*kernel_symbols(op), f"{op}_query", f"{op}_params"]
 
 
 def library_symbols(name: str) -> list[str]:

@@ -13,6 +13,7 @@ from typing import Any, get_args
 
 from aotgemm.epilogue.program import Layout
 from aotgemm.errors import InputError, unknown
+from aotgemm.outputs import write_together
 from aotgemm.plan.tile import TileError, parse_name
 
 FORMAT = 1
@@ -101,6 +102,4 @@ def write_tuning(path: Path, entries: Iterable[Entry]) -> None:
         {k: v for k, v in asdict(entry).items() if k != "where" and v != _DEFAULTS.get(k)}
         for entry in merged(entries)
     ]
-    draft = path.with_name(f".{path.name}.new")
-    draft.write_text("".join(json.dumps(record) + "\n" for record in records))
-    draft.replace(path)
+    write_together({path: "".join(json.dumps(record) + "\n" for record in records)})

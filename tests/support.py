@@ -1,8 +1,10 @@
 """What the tests share: specs from text, the stand-in driver, and the C compiler."""
 
 import importlib.util
+import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 from cffi import FFI
@@ -38,6 +40,19 @@ def run(*command, **options):
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
     assert done.returncode == 0, done.stdout + done.stderr
     return done
+
+
+def aotgemm(*args, cwd, **environment):
+    """The command's exit status, and all that it printed."""
+    environment = os.environ | {"PYTHONPATH": str(ROOT)} | environment
+    command = [sys.executable, "-m", "aotgemm", *map(str, args)]
+    done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
+    assert "Traceback" not in done.stderr
+    return done.returncode, done.stdout + done.stderr
+
+
+def cuda_flags():
+    return (*STRICT, "-isystem", nvidia_folder() / "include")
 
 
 def nvidia_folder():

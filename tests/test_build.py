@@ -87,7 +87,7 @@ def test_only_the_last_builds_own_files_are_removed(good, tmp_path):
     for name in ("notes.txt", "lib/libother.so", "obj/mine.h"):
         (good / name).write_text("mine")
     build(write_spec(tmp_path, name="renamed", fallback="false"), good)
-    assert sorted(p.name for p in (good / "lib").iterdir()) == ["libother.so", "librenamed.so"]
+    assert sorted(p.name for p in good.glob("lib/*.so")) == ["libother.so", "librenamed.so"]
     assert [p.name for p in good.rglob("t_linear*")] == []
     assert (good / "notes.txt").read_text() == (good / "obj" / "mine.h").read_text() == "mine"
 

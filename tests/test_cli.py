@@ -1,20 +1,10 @@
 """The command line, as a user runs it."""
 
 import ctypes.util
-import os
-import subprocess
 import sys
 
 import pytest
-from support import ROOT, run, write_spec
-
-
-def aotgemm(*args, cwd, **environment):
-    environment = os.environ | {"PYTHONPATH": str(ROOT)} | environment
-    command = [sys.executable, "-m", "aotgemm", *map(str, args)]
-    done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
-    assert "Traceback" not in done.stderr
-    return done.returncode, done.stdout + done.stderr
+from support import ROOT, aotgemm, run, write_spec
 
 
 def test_build_and_build_again(tiny, tmp_path):

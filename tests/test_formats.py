@@ -11,7 +11,7 @@ from support import write_spec
 
 from aotgemm.epilogue.program import Shape
 from aotgemm.errors import InputError
-from aotgemm.link.directives import Header, header_text, read_header
+from aotgemm.link.directives import header_text, read_header
 from aotgemm.link.library import link
 from aotgemm.link.records import Tuned
 from aotgemm.plan.variants import plan
@@ -53,13 +53,12 @@ gpus = st.from_regex(r"[A-Za-z0-9][A-Za-z0-9 ()-]{0,30}", fullmatch=True)
 )
 def test_a_header_round_trips(header, tmp_path, tuned, shapes, form):
     read = read_header(header)
-    changed = Header(
-        replace(read.op, shapes=tuple(shapes)), replace(read.variant, tuned=tuple(tuned))
-    )
+    changed = replace(read.op, shapes=tuple(shapes)), replace(read.variant, tuned=tuple(tuned))
     encoding, newline, indent = form
-    text = header_text(changed, "0" * 8).replace("// ", f"{indent}// ")
+    text = header_text(*changed, "0" * 8).replace("// ", f"{indent}// ")
     (tmp_path / "a.h").write_text(text, encoding, newline=newline)
-    assert read_header(tmp_path / "a.h") == changed
+    again = read_header(tmp_path / "a.h")
+    assert (again.op, again.variant) == changed
 
 
 @pytest.mark.parametrize(

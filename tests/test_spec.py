@@ -9,6 +9,7 @@ from aotgemm.errors import InputError
 from aotgemm.plan.variants import plan
 from aotgemm.spec.resolve import DEFAULT_M, read_spec
 
+KERNEL = "{name: linear_bf16, signature: i32, grid: 1"
 FP8 = "{name: x, a: e4m3, w: e4m3"
 
 
@@ -117,7 +118,10 @@ def test_as_editors_save_it(tmp_path, encoding, newline):
             {"dtypes": f"[{FP8}, scaling: row}}]", "epilogues": "{quantize: []}"},
             "the C name t_quantize_x is already taken by the op",
         ),
-        ({"kernels": "[]"}, "6: 'kernels' is not supported yet"),
+        ({"kernels": "[{name: k, signature: i32, grid: 1}]"}, "6: the key 'file' is missing"),
+        ({"kernels": f"[{KERNEL}, file: none.py}}]"}, "6: there is no file"),
+        ({"kernels": f"[{KERNEL}, file: spec.yaml, warps: 3}}]"}, "6: warps must be"),
+        ({"kernels": f"[{KERNEL}, file: spec.yaml}}]"}, "t_linear_bf16 is already taken by the op"),
         ({"tuning": "missing.jsonl"}, "6: there is no tuning file"),
         ({"groups": "[{archs: [80]}]"}, "6: the C name t_linear_bf16 is already taken"),
         ({"groups": "[{name: other}]"}, "6: unknown key 'name'"),

@@ -33,9 +33,13 @@ def read_cubin(cubin: bytes, symbol: str) -> CubinFacts:
 
 
 def parameter_layout(args: Sequence[Arg]) -> list[tuple[int, int]]:
+    return packed([ARG_LAYOUTS[arg.kind] for arg in args])
+
+
+def packed(parameters: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:
+    """From each one's size and alignment to its offset and size."""
     layout, offset = [], 0
-    for arg in args:
-        size, alignment = ARG_LAYOUTS[arg.kind]
+    for size, alignment in parameters:
         offset += -offset % alignment
         layout.append((offset, size))
         offset += size

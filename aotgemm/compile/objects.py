@@ -13,14 +13,13 @@ from aotgemm.compile.cache import Cache
 from aotgemm.compile.cubin import parameter_layout, read_cubin
 from aotgemm.compile.pool import compile_all
 from aotgemm.errors import AotgemmError
-from aotgemm.link.directives import Header, header_text
+from aotgemm.link.directives import header_text
 from aotgemm.link.records import Kernel, OpRecord, VariantRecord
 from aotgemm.plan.variants import Variant
 
 
 def write_objects(library: str, variants: Sequence[Variant], folder: Path, processes: int) -> int:
     """Returns the number of kernels that were not in the cache."""
-    folder.mkdir()
     # The first variant that needs a job's cubin, or its PTX, gives the file its name.
     owners: dict[Job, dict[bool, Variant]] = {}
     for variant in variants:
@@ -49,9 +48,9 @@ def write_objects(library: str, variants: Sequence[Variant], folder: Path, proce
             progress.advance(task)
 
     for variant in variants:
-        header = _header(library, variant, kernels)
-        digest = hashlib.sha256((folder / header.variant.launches[0][0].file).read_bytes())
-        (folder / f"{variant.stem}.h").write_text(header_text(header, digest.hexdigest()))
+        op, record = _records(library, variant, kernels)
+        digest = hashlib.sha256((folder / record.launches[0][0].file).read_bytes())
+        (folder / f"{variant.stem}.h").write_text(header_text(op, record, digest.hexdigest()))
     return len(missing)
 
 
@@ -82,9 +81,11 @@ def _write_image(folder: Path, variant: Variant, job: Job, compiled: Compiled) -
     )
 
 
-def _header(library: str, variant: Variant, kernels: dict[tuple[Job, bool], Kernel]) -> Header:
+def _records(
+    library: str, variant: Variant, kernels: dict[tuple[Job, bool], Kernel]
+) -> tuple[OpRecord, VariantRecord]:
     op, recipe, ptx = variant.op, variant.recipe, variant.target.arch == PTX
-    return Header(
+    return (
         OpRecord(library, op.name, op.index, op.program, op.shapes, op.layouts, op.quantizes),
         VariantRecord(
             variant.tile.name,

@@ -11,13 +11,22 @@ import tempfile
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Protocol, TypeVar
 
-from aotgemm.backends.job import Compiled, Job
+from aotgemm.backends.job import Compiled
 from aotgemm.compile.cache import PACKAGE
 from aotgemm.errors import AotgemmError
 
 WORKER_COMMAND = (sys.executable, "-P", "-m", "aotgemm.compile.worker")
 TIME_LIMIT_S = 300.0  # for one kernel
+
+
+class _Job(Protocol):
+    @property
+    def backend(self) -> str: ...
+
+
+Job = TypeVar("Job", bound=_Job)
 
 
 class _Worker:
@@ -39,19 +48,20 @@ class _Worker:
     def fileno(self) -> int:
         return self.results.fileno()
 
-    def start(self, job: Job) -> None:
+    def start(self, job: _Job) -> None:
         self.deadline = time.monotonic() + TIME_LIMIT_S
         with contextlib.suppress(BrokenPipeError):  # `finish` reports the death
             pickle.dump(job, self.jobs)
             self.jobs.flush()
 
-    def finish(self) -> Compiled | str:
+    def finish(self) -> Compiled | AotgemmError:
         try:
-            result: Compiled | str = pickle.load(self.results)
+            result: Compiled | AotgemmError = pickle.load(self.results)
         except (EOFError, pickle.UnpicklingError):
             self.stop()
             log = (self.scratch / "log").read_text(errors="replace")[-1000:]
-            return f"the compiler crashed (status {self.process.returncode})\n{log}".strip()
+            status = self.process.returncode
+            return AotgemmError(f"the compiler crashed (status {status})\n{log}".strip())
         return result
 
     def stop(self) -> None:
@@ -95,7 +105,11 @@ def compile_all(jobs: Mapping[Job, str], processes: int) -> Iterator[tuple[Job, 
             ready = select.select(list(busy), [], [], max(0, oldest.deadline - time.monotonic()))[0]
             idle = ready[0] if ready else oldest
             job = busy.pop(idle)
-            result = idle.finish() if ready else f"no result after {TIME_LIMIT_S:g} seconds"
-            if isinstance(result, str):
-                raise AotgemmError(f"cannot compile {jobs[job]}: {result}")
+            result = (
+                idle.finish()
+                if ready
+                else AotgemmError(f"no result after {TIME_LIMIT_S:g} seconds")
+            )
+            if isinstance(result, AotgemmError):
+                raise type(result)(f"cannot compile {jobs[job]}: {result}")
             yield job, result

@@ -1,4 +1,4 @@
-"""A compile worker: pickled jobs come in on stdin, and results or error texts go out on stdout."""
+"""A compile worker: pickled jobs come in on stdin, and results or errors go out on stdout."""
 
 import importlib
 import os
@@ -8,14 +8,21 @@ import traceback
 import warnings
 
 from aotgemm.backends.job import Compiled, Job
+from aotgemm.errors import AotgemmError
 
 
-def answer(job: Job) -> Compiled | str:
+def answer(job: Job) -> Compiled | AotgemmError:
     try:
         compiler = importlib.import_module(f"aotgemm.backends.{job.backend}.compiler")
         compiled: Compiled = compiler.compile_job(job)
+    except AotgemmError as error:
+        return error
     except Exception as error:
-        return "".join(traceback.format_exception_only(error)).strip()
+        causes: list[BaseException] = [error]
+        while causes[-1].__cause__:  # Triton reports a fault at each call on the way to it
+            causes.append(causes[-1].__cause__)
+        lines = (line for cause in causes[-2:] for line in traceback.format_exception_only(cause))
+        return AotgemmError("".join(lines).strip())
     return compiled
 
 

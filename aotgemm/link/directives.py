@@ -1,9 +1,10 @@
-"""Writes and reads the linker directives in a variant's header."""
+"""Writes and reads the linker directives in a header: Triton's own lines, and ours."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -11,46 +12,93 @@ from aotgemm.archs import arch_name
 from aotgemm.description import ARG_LAYOUTS, MAP_KINDS, Arg
 from aotgemm.epilogue.program import Program
 from aotgemm.errors import InputError
-from aotgemm.link.records import IDENTIFIER, OpRecord, VariantRecord
+from aotgemm.link.records import CustomRecord, LauncherRecord, OpRecord, VariantRecord
 from aotgemm.link.render import render
+from aotgemm.link.suffix import parse_suffix, spell_suffix
+from aotgemm.names import IDENTIFIER
 
 FORMAT = 1
+MAX_BYTES = 16 << 20
 
-T = TypeVar("T")
+_KEYS = {
+    OpRecord: "op",
+    VariantRecord: "variant",
+    CustomRecord: "kernel",
+    LauncherRecord: "launcher",
+}
+_ADAPTERS: dict[str, TypeAdapter[Any]] = {key: TypeAdapter(kind) for kind, key in _KEYS.items()}
+_COMMENT = re.compile(r'/\*.*?(?:\*/|\Z)|"(?:\\.|[^"\\\n])*"|//[^\n]*', re.S)
+_DIRECTIVE = re.compile(r"//\s*(tt-linker|tt-linker-backend|aotgemm-linker)\s*:(.*)", re.S)
 
-_OP, _VARIANT = TypeAdapter(OpRecord), TypeAdapter(VariantRecord)
-_DIRECTIVE = re.compile(r"\s*//\s*aotgemm-linker:\s*(\w*)\s*(.*)")
+
+class CParameter(NamedTuple):
+    c_type: str
+    name: str
+
+
+@dataclass(frozen=True)
+class Entry:
+    """What a `tt-linker` line says about one variant's C function."""
+
+    kernel: str
+    symbol: str
+    parameters: tuple[CParameter, ...]
+    hints: tuple[int, ...]
+    algo_info: str
+    where: str
 
 
 @dataclass(frozen=True)
 class Header:
-    op: OpRecord
-    variant: VariantRecord
+    """One from a build has an op and a variant, or a kernel."""
+
+    path: Path
+    entries: tuple[Entry, ...] = ()
+    op: OpRecord | None = None
+    variant: VariantRecord | None = None
+    kernel: CustomRecord | None = None
+    launcher: LauncherRecord | None = None
+
+    @property
+    def library(self) -> str | None:
+        record = self.op or self.kernel
+        return record.library if record else None
 
 
-def header_text(header: Header, digest: str) -> str:
-    """Triton's own line comes first. It cannot say enough, so the linker reads the others."""
-    op, variant = header.op, header.variant
-    args = [arg for arg in variant.launches[0][1].args if arg.kind != "null"]
-    aligned = [
-        f"{index}d"
-        for index, arg in enumerate(args)
-        if arg.kind == "pointer" and arg.value in variant.needs.aligned
+def directive_lines(*records: object) -> list[str]:
+    keys = [_KEYS[type(record)] for record in records]
+    return [f"format {FORMAT}"] + [
+        f"{key} {_ADAPTERS[key].dump_json(record, exclude_defaults=True).decode()}"
+        for key, record in zip(keys, records, strict=True)
     ]
-    directives = {
-        "format": FORMAT,
-        "op": _OP.dump_json(op, exclude_defaults=True).decode(),
-        "variant": _VARIANT.dump_json(variant, exclude_defaults=True).decode(),
-    }
+
+
+def header_text(op: OpRecord, variant: VariantRecord, digest: str) -> str:
+    """Triton's own line comes first. It cannot say enough, so the linker reads the others."""
+    args = [arg for arg in variant.launches[0][1].args if arg.kind != "null"]
+    hints = [16 * (arg.kind == "pointer" and arg.value in variant.needs.aligned) for arg in args]
+    signature = [_c_parameter(arg, op.program) for arg in args]
+    return _text(op.name, variant, digest, hints, signature, directive_lines(op, variant))
+
+
+def custom_header_text(record: CustomRecord, digest: str) -> str:
+    hints = [each.hint for each in record.parameters]
+    signature = [f"{each.c_type} {each.name}" for each in record.parameters]
+    return _text(record.name, record, digest, hints, signature, directive_lines(record))
+
+
+def _text(
+    name: str,
+    variant: VariantRecord | CustomRecord,
+    digest: str,
+    hints: Sequence[int],
+    signature: list[str],
+    directives: list[str],
+) -> str:
+    symbol = f"{name}_{digest[:8]}_{spell_suffix(hints)}"
+    values = {"name": name, "algo": variant.algo, "arch": arch_name(variant.arch)}
     return render(
-        "variant.h.j2",
-        op=op,
-        variant=variant,
-        arch=arch_name(variant.arch),
-        hash=digest[:8],
-        suffix="".join(aligned),
-        signature=[_c_parameter(arg, op.program) for arg in args],
-        directives=directives,
+        "variant.h.j2", symbol=symbol, signature=signature, directives=directives, **values
     )
 
 
@@ -67,30 +115,82 @@ def _c_parameter(arg: Arg, program: Program) -> str:
 
 
 def read_header(path: Path) -> Header:
-    found: dict[str, tuple[int, str]] = {}
-    text = path.read_text(encoding="utf-8-sig", errors="replace")
-    for number, line in enumerate(text.split("\n"), 1):
-        if match := _DIRECTIVE.match(line):
-            if match[1] in found or match[1] not in ("format", "op", "variant"):
-                raise InputError(f"{path}:{number}: unexpected directive '{match[1]}'")
-            found[match[1]] = number, match[2].strip()
-    for key in ("format", "op", "variant"):
-        if key not in found:
-            raise InputError(f"{path}:1: there is no '// aotgemm-linker: {key}' line")
-        if key == "format" and found[key][1] != str(FORMAT):
-            number, version = found[key]
-            raise InputError(f"{path}:{number}: format {version[:20]!r} needs a newer aotgemm")
-    op = _record(_OP, path, *found["op"])
-    for operand in op.program.operands:
-        if not re.fullmatch(IDENTIFIER, operand.name):
-            raise InputError(f"{path}:{found['op'][0]}: {operand.name[:60]!r} is no C name")
-    return Header(op, _record(_VARIANT, path, *found["variant"]))
+    entries: list[Entry] = []
+    records: dict[str, Any] = {}
+    for where, kind, text in _directives(path):
+        if kind == "tt-linker":
+            entries.append(_entry(where, text))
+        elif kind == "aotgemm-linker":
+            _add_record(records, where, *text.partition(" ")[::2])
+        elif text != "cuda":
+            raise InputError(f"{where}: only the cuda back end can be linked, not {text[:40]!r}")
+    records.pop("format", None)
+    if not entries and not records:
+        raise InputError(f"{path}:1: there is no '// tt-linker:' line")
+    for has, lacks in (("op", "variant"), ("variant", "op")):
+        if has in records and lacks not in records:
+            raise InputError(f"{path}:1: there is no '// aotgemm-linker: {lacks}' line")
+    return Header(path, tuple(entries), **records)
 
 
-def _record(adapter: TypeAdapter[T], path: Path, line: int, text: str) -> T:
+def _directives(path: Path) -> list[tuple[str, str, str]]:
+    """Where each is, its kind and its text. One inside a block comment is none."""
     try:
-        return adapter.validate_json(text)
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            text = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    if len(text) > MAX_BYTES:
+        raise InputError(f"{path}:1: a header can have at most {MAX_BYTES} bytes")
+    found, line, seen = [], 1, 0
+    for comment in _COMMENT.finditer(text):
+        if match := _DIRECTIVE.match(comment[0]):
+            line, seen = line + text.count("\n", seen, comment.start()), comment.start()
+            found.append((f"{path}:{line}", match[1], match[2].strip()))
+    return found
+
+
+def _entry(where: str, text: str) -> Entry:
+    fields = [field.strip() for field in text.split(":", 2)]
+    if len(fields) < 3 or not fields[2]:
+        raise InputError(f"{where}: a tt-linker line has three fields, name:signature:algo_info")
+    symbol, signature, algo_info = fields
+    name = re.fullmatch(r"([A-Za-z_]\w*)_([^\W_]+)_([^\W_]*)", symbol[:1000], re.ASCII)
+    if not name or name[0] != symbol:
+        raise InputError(f"{where}: {symbol[:80]!r} is not of the form name_hash_suffix")
+    parts = [] if signature in ("", "void") else signature.split(",")
+    parameters = tuple(_parameter(where, part) for part in parts)
+    try:
+        hints = parse_suffix(name[3], len(parameters))
+    except ValueError as error:
+        raise InputError(f"{where}: {error}") from None
+    return Entry(name[1], symbol, parameters, hints, algo_info, where)
+
+
+def _parameter(where: str, text: str) -> CParameter:
+    *c_type, name = words = re.findall(r"\w+|\S", text, re.ASCII) or [""]
+    valid = all(word == "*" or re.fullmatch(IDENTIFIER, word) for word in words)
+    if not valid or not c_type or "*" in (c_type[0], name):
+        raise InputError(f"{where}: {text.strip()[:80]!r} is not a C type and a name")
+    return CParameter(" ".join(c_type), name)
+
+
+def _add_record(records: dict[str, Any], where: str, key: str, text: str) -> None:
+    if key in records or key not in ("format", *_ADAPTERS):
+        raise InputError(f"{where}: unexpected directive {key[:40]!r}")
+    if key == "format":
+        if text.strip() != str(FORMAT):
+            raise InputError(f"{where}: format {text[:20]!r} needs a newer aotgemm")
+        records[key] = FORMAT
+        return
+    if "format" not in records:
+        raise InputError(f"{where}: a '// aotgemm-linker: format' line has to come first")
+    try:
+        records[key] = record = _ADAPTERS[key].validate_json(text)
     except ValidationError as error:
         first: Any = error.errors()[0]
         field = ".".join(map(str, first["loc"])) or "directive"
-        raise InputError(f"{path}:{line}: {field}: {first['msg']}") from None
+        raise InputError(f"{where}: {field}: {first['msg']}") from None
+    for operand in record.program.operands if key == "op" else ():
+        if not re.fullmatch(IDENTIFIER, operand.name):
+            raise InputError(f"{where}: {operand.name[:60]!r} is no C name")

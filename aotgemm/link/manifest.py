@@ -8,18 +8,19 @@ from aotgemm import __version__
 from aotgemm.archs import arch_name
 from aotgemm.epilogue.program import FIRST_FIELD
 from aotgemm.link.records import VariantRecord
-from aotgemm.link.tables import OpTable
+from aotgemm.link.tables import CustomTable, OpTable
 
 FORMAT = 1
 
 
-def manifest_text(name: str, ops: list[OpTable]) -> str:
+def manifest_text(name: str, ops: list[OpTable], kernels: list[CustomTable]) -> str:
     manifest = {
         "format": FORMAT,
         "aotgemm": __version__,
         "name": name,
         "ops": [_op(op) for op in ops if not op.quantizes],
         "quantizers": [_quantizer(op) for op in ops if op.quantizes],
+        "kernels": [_kernel(kernel) for kernel in kernels],
     }
     return json.dumps(manifest, separators=(",", ":")) + "\n"
 
@@ -54,6 +55,25 @@ def _quantizer(op: OpTable) -> dict[str, Any]:
         "name": op.name,
         "operands": [asdict(operand) for operand in op.program.operands],
         "variants": [_variant(variant) for variant in op.variants],
+    }
+
+
+def _kernel(kernel: CustomTable) -> dict[str, Any]:
+    return {
+        "name": kernel.name,
+        "parameters": [asdict(each) | {"c_type": each.c_type} for each in kernel.parameters],
+        "algos": [
+            {
+                "id": index,
+                "name": algo,
+                "variants": [
+                    {"arch": arch_name(each.arch), "cubins": [asdict(each.kernel)]}
+                    for each in kernel.variants
+                    if each.algo == algo
+                ],
+            }
+            for algo, index in kernel.algos.items()
+        ],
     }
 
 

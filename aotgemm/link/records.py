@@ -3,14 +3,24 @@
 from dataclasses import dataclass
 from typing import Annotated
 
-from pydantic import StringConstraints
+from pydantic import AfterValidator, StringConstraints
 
+from aotgemm.archs import ARCHS
+from aotgemm.custom.grid import GridStep
+from aotgemm.custom.signature import Parameter
 from aotgemm.description import Launch, Needs, Region, Work
 from aotgemm.epilogue.program import Layout, Program, Shape
+from aotgemm.names import IDENTIFIER
 from aotgemm.tuning import GPU_NAME
 
-IDENTIFIER = r"^[A-Za-z_][A-Za-z0-9_]*$"
 
+def _known(arch: int) -> int:
+    if arch not in ARCHS:
+        raise ValueError(f"sm_{arch} needs a newer aotgemm")
+    return arch
+
+
+Arch = Annotated[int, AfterValidator(_known)]
 Identifier = Annotated[str, StringConstraints(pattern=IDENTIFIER, max_length=250)]
 FileName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.]*$")]
 GpuName = Annotated[str, StringConstraints(pattern=GPU_NAME)]
@@ -54,7 +64,7 @@ class Tuned:
 class VariantRecord:
     algo: Identifier
     index: int  # the algo's place in the op
-    arch: int
+    arch: Arch
     layout: Layout
     needs: Needs
     work: Work
@@ -62,3 +72,27 @@ class VariantRecord:
     launches: tuple[tuple[Kernel, Launch], ...]
     tuned: tuple[Tuned, ...]
     promising: tuple[int, ...]  # indexes of the op's shapes for which `tune` should time it
+
+
+@dataclass(frozen=True)
+class CustomRecord:
+    """A variant of one of a spec's `kernels`."""
+
+    library: Identifier
+    name: Identifier
+    index: int
+    algo: Identifier
+    algo_index: int
+    arch: Arch
+    parameters: tuple[Parameter, ...]
+    grid: tuple[GridStep, ...]
+    kernel: Kernel
+
+
+@dataclass(frozen=True)
+class LauncherRecord:
+    """What Triton's line leaves out about a variant from `aotgemm compile`."""
+
+    types: tuple[str, ...]
+    constants: tuple[str, ...]
+    archs: tuple[Arch, ...]

@@ -1,14 +1,12 @@
 """Groups headers into ops, and numbers what the C tables refer to."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
+from aotgemm.custom.signature import Parameter
 from aotgemm.epilogue.program import FIRST_FIELD, Layout, Operand, Program, Shape
-from aotgemm.link.directives import Header
-from aotgemm.link.records import Kernel, OpRecord, Tuned, VariantRecord
-
-H = TypeVar("H", bound=Hashable)
+from aotgemm.link.records import CustomRecord, Kernel, OpRecord, Tuned, VariantRecord
+from aotgemm.link.render import numbered
 
 _SHAPES = {
     "weight": "[n,k]",
@@ -44,17 +42,37 @@ class OpTable:
     tuned: list[tuple[int, Tuned]]  # with the index of its variant
 
 
-def numbered(items: Iterable[H]) -> dict[H, int]:
-    return {item: index for index, item in enumerate(dict.fromkeys(items))}
+@dataclass(frozen=True)
+class CustomTable:
+    name: str
+    parameters: tuple[Parameter, ...]
+    variants: list[CustomRecord]
+    algos: dict[str, int]
+
+    @property
+    def hints(self) -> list[int]:
+        return [parameter.hint for parameter in self.parameters]
 
 
-def op_tables(headers: Sequence[Header]) -> list[OpTable]:
+def custom_tables(records: Sequence[CustomRecord], prefix: str = "") -> list[CustomTable]:
+    by_name: dict[str, list[CustomRecord]] = {}
+    for record in sorted(records, key=lambda each: (each.index, each.algo_index, each.arch)):
+        by_name.setdefault(prefix + record.name, []).append(record)
+    return [
+        CustomTable(name, own[0].parameters, own, numbered(record.algo for record in own))
+        for name, own in by_name.items()
+    ]
+
+
+def op_tables(records: Sequence[tuple[OpRecord, VariantRecord]], prefix: str) -> list[OpTable]:
     by_op: dict[OpRecord, list[VariantRecord]] = {}
-    for header in sorted(headers, key=lambda h: (h.op.index, h.variant.index, h.variant.arch)):
-        by_op.setdefault(header.op, []).append(header.variant)
+    for op, variant in sorted(
+        records, key=lambda r: (r[0].index, r[1].index, r[1].arch, r[1].layout)
+    ):
+        by_op.setdefault(op, []).append(variant)
     return [
         OpTable(
-            op.name,
+            prefix + op.name,
             op.program,
             op.shapes,
             op.layouts,

@@ -90,8 +90,9 @@ def _prefill(program: Program) -> Iterator[Draft]:
     for n in (224, 256):
         yield _cute(128, n), 1
     # For outputs whose rows TMA cannot reach, such as those of a vocabulary of 50257.
-    pingpong = not program.promotes and len(program.slots("matrix")) < 3  # or it would spill
-    yield replace(_cute(128, 128), pingpong=pingpong, swap_ab=_swaps(program), direct=True), 1
+    roomy = len(program.slots("matrix")) < 3  # or it would spill
+    tile = replace(_cute(128, 128 if roomy else 64), pingpong=roomy and not program.promotes)
+    yield replace(tile, swap_ab=_swaps(program), direct=True), 1
 
 
 def _middle(program: Program) -> Iterator[Draft]:

@@ -69,6 +69,6 @@ def default_k(program: Program, arch: int) -> int:
 
 def fallback(program: Program) -> Tile:
     """The same for every architecture, so that it is one algo."""
-    fp32, small = program.multiplied_as == "fp32", sums_in_thread(program, 80) < 64
+    fp32, small = program.multiplied_as == "fp32", sums_in_thread(program, 80) < 128
     m = 32 if small else 64
     return Tile("triton", m, 64, 16 if fp32 else 32, 2, warps=4, direct=True, fallback=True)

@@ -41,6 +41,13 @@ class Document:
     def error(self, place: Sequence[str | int], message: str) -> InputError:
         return InputError(f"{self.where(place)}: {message}")
 
+    def file_named(self, place: Place, name: str, what: str) -> Path:
+        """A file that the spec names, relative to itself."""
+        path = self.path.parent / name
+        if not name.isprintable() or len(name) > 250 or not path.is_file():
+            raise self.error(place, f"there is no {what} {str(path)[:400]!r}")
+        return path
+
     def _parse(self) -> Node | None:
         try:
             with self.path.open("rb") as file:

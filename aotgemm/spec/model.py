@@ -1,8 +1,10 @@
 """A spec with its groups, defaults and short forms resolved."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal
 
+from aotgemm.custom.signature import Constant
 from aotgemm.epilogue.program import Layout, Program, Shape
 from aotgemm.spec.schema import TileEntry
 from aotgemm.tuning import Entry
@@ -30,6 +32,21 @@ class Op:
 
 
 @dataclass(frozen=True)
+class CustomKernel:
+    name: str
+    file: Path
+    function: str
+    signature: tuple[str, ...]
+    grid: str
+    warps: int
+    stages: int
+    algos: dict[str, tuple[tuple[str, Constant], ...]]  # each one's constants
+    archs: tuple[int, ...]
+    where: str = field(repr=False)
+
+
+@dataclass(frozen=True)
 class Spec:
     name: str
     ops: tuple[Op, ...]
+    kernels: tuple[CustomKernel, ...]

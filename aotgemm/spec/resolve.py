@@ -12,8 +12,9 @@ from aotgemm.epilogue.compose import StepError, compose, quantizer
 from aotgemm.epilogue.program import Kind, Program, Shape
 from aotgemm.epilogue.steps import STEPS, Step, Use
 from aotgemm.errors import InputError, unknown
-from aotgemm.names import library_symbols, op_symbols, reserved
+from aotgemm.names import kernel_symbols, library_symbols, op_symbols, reserved
 from aotgemm.spec.document import Document, Place
+from aotgemm.spec.kernels import custom_kernels
 from aotgemm.spec.model import ListedTile, Op, Spec
 from aotgemm.spec.schema import BadKeyError, DtypeEntry, Group, ShapeEntry, SpecFile, StepEntry
 from aotgemm.tuning import Entry, read_tuning
@@ -46,8 +47,10 @@ def read_spec(path: Path) -> Spec:
                 raise InputError(f"{op.where}: a spec can have at most {MAX_OPS} ops")
             ops.append(op)
     ops += _merged(op for group in groups for op in group.quantizers())
-    _check_names(file.name, ops)
-    return Spec(file.name, tuple(replace(op, index=index) for index, op in enumerate(ops)))
+    numbered = tuple(replace(op, index=index) for index, op in enumerate(ops))
+    spec = Spec(file.name, numbered, custom_kernels(document, file, groups[0].archs))
+    _check_names(spec)
+    return spec
 
 
 def _merged(quantizers: Iterable[Op]) -> list[Op]:
@@ -59,14 +62,20 @@ def _merged(quantizers: Iterable[Op]) -> list[Op]:
     return list(merged.values())
 
 
-def _check_names(library: str, ops: list[Op]) -> None:
-    owners = dict.fromkeys(library_symbols(library), "the library")
-    for op in ops:
-        for symbol in [op.name] if op.quantizes else op_symbols(op.name):
+def _check_names(spec: Spec) -> None:
+    owners = dict.fromkeys(library_symbols(spec.name), "the library")
+    things = [("op", op.where, op_symbols(op.name)) for op in spec.ops if not op.quantizes]
+    things += [("quantizer", op.where, [op.name]) for op in spec.ops if op.quantizes]
+    things += [("kernel", kernel.where, kernel_symbols(kernel.name)) for kernel in spec.kernels]
+    for kind, where, symbols in things:
+        for symbol in symbols:
             if symbol in owners:
-                message = f"the C name {symbol} is already taken by {owners[symbol]}"
-                raise InputError(f"{op.where}: {message}")
-            owners[symbol] = f"the {'quantizer' if op.quantizes else 'op'} from {op.where}"
+                raise InputError(
+                    f"{where}: the C name {symbol} is already taken by {owners[symbol]}"
+                )
+            if reason := reserved(symbol):
+                raise InputError(f"{where}: {reason}")
+            owners[symbol] = f"the {kind} from {where}"
 
 
 def _explain(document: Document, error: Any) -> Exception:
@@ -91,10 +100,7 @@ _NOT_KEYS = ("word", "list", "[key]")  # pydantic's own parts of a location
 def _read_tuned(document: Document, file: SpecFile) -> list[Entry]:
     if file.tuning is None:
         return []
-    path = document.path.parent / file.tuning
-    if not file.tuning.isprintable() or len(file.tuning) > 250 or not path.is_file():
-        raise document.error(["tuning"], f"there is no tuning file {str(path)[:400]!r}")
-    return read_tuning(path)
+    return read_tuning(document.file_named(("tuning",), file.tuning, "tuning file"))
 
 
 class _Group:

@@ -15,7 +15,8 @@ from pydantic import (
     model_validator,
 )
 
-from aotgemm.archs import ARCHS, PTX, arch_name
+from aotgemm.archs import NAMES, spell_arch
+from aotgemm.custom.signature import check_warps
 from aotgemm.dtypes import ALIASES, FP8, SIZES, Dtype, promoted
 from aotgemm.epilogue.program import Batching, Layout, Product, Scaling
 from aotgemm.epilogue.steps import STEPS
@@ -38,12 +39,6 @@ def _choice(what: str, choices: Iterable[str], aliases: Mapping[str, str] = {}) 
     return BeforeValidator(check)
 
 
-def _spell_arch(value: Any) -> Any:
-    pattern = r"(?:sm|compute)?[_-]?(\d{1,2})\.?(\d)a?"
-    match = re.fullmatch(pattern, value.lower()) if isinstance(value, str) else None
-    return f"sm_{match[1]}{match[2]}" if match else value
-
-
 def _listed(value: Any) -> Any:
     return [] if value is None else value if isinstance(value, list) else [value]
 
@@ -60,8 +55,8 @@ Size = Annotated[int, Field(ge=1, le=MAX_SIZE)]
 Small = Annotated[int, Field(ge=1, le=1024)]
 ArchName = Annotated[
     str,
-    _choice("arch", [arch_name(arch) for arch in ARCHS if arch != PTX]),
-    BeforeValidator(_spell_arch),
+    _choice("arch", NAMES),
+    BeforeValidator(lambda value: spell_arch(value) if isinstance(value, str) else value),
 ]
 InputType = Annotated[Dtype, _choice("input type", _INPUT_TYPES, ALIASES)]
 AnyType = Annotated[Dtype, _choice("dtype", SIZES, ALIASES)]
@@ -81,8 +76,6 @@ class Section(BaseModel):
         if not isinstance(data, dict):
             raise ValueError(f"expected a mapping with the keys {', '.join(keys)}")
         for key in data:
-            if key == "kernels" and cls is SpecFile:
-                raise BadKeyError(key, "'kernels' is not supported yet")
             if key not in keys:
                 raise BadKeyError(key, unknown("key", key, keys))
         return data
@@ -241,10 +234,27 @@ class Group(Section):
     ptx: bool = False
 
 
+Joined = BeforeValidator(
+    lambda value: ", ".join(map(str, value)) if isinstance(value, list) else value
+)
+
+
+class KernelEntry(Section):
+    name: Name
+    file: str
+    function: str | None = None
+    signature: Annotated[str, Joined]
+    grid: Annotated[str, Joined]
+    warps: Annotated[int, AfterValidator(check_warps)] = 4
+    stages: Small = 3
+    constants: dict[str, Annotated[list[str], Field(min_length=1), Listed]] = {}
+
+
 class SpecFile(Group):
     name: Name
     archs: Archs
     dtypes: Dtypes
     epilogues: Epilogues
     groups: Annotated[list[Group], Listed] = []
+    kernels: Annotated[list[KernelEntry], Listed] = []
     tuning: str | None = None

@@ -82,7 +82,7 @@ static aotgemm_status aot_enter(void *stream, aot_context *context) {
     if ((uintptr_t)stream > 2) { /* not the null, legacy or per-thread stream */
         AOT_TRY(AOT_CUDA(cuStreamGetCtx, stream, &own));
     } else if (!(own = current)) {
-        return AOT_FAIL(AOTGEMM_INVALID_ARGUMENT, "stream",
+        return AOT_FAIL(AOT_NO_CONTEXT, "stream",
                         "a default stream, and load, need a current CUDA context");
     }
     context->pushed = own != current;

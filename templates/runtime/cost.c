@@ -110,13 +110,25 @@ static float aot_ceil(float value) {
 static float aot_max(float a, float b) { return a > b ? a : b; }
 static float aot_min(float a, float b) { return a < b ? a : b; }
 
+/* Whatever flags this is compiled with, it must not need libm. */
+static float aot_sqrt(float value) {
+#if defined __x86_64__
+    __asm__("sqrtss %0, %0" : "+x"(value));
+#elif defined __aarch64__
+    __asm__("fsqrt %s0, %s0" : "+w"(value));
+#else
+    value = __builtin_sqrtf(value);
+#endif
+    return value;
+}
+
 /* A smooth maximum: the 8-norm. */
 static float aot_slowest(float a, float b, float c) {
     float most = aot_max(a, aot_max(b, c)), scale = 1 / (most + 1e-6f);
     a *= scale, b *= scale, c *= scale;
     a *= a, b *= b, c *= c;
     a *= a, b *= b, c *= c;
-    return most * __builtin_sqrtf(__builtin_sqrtf(__builtin_sqrtf(a * a + b * b + c * c)));
+    return most * aot_sqrt(aot_sqrt(aot_sqrt(a * a + b * b + c * c)));
 }
 
 /* One block's main loop: three limits inside its SM, and its share of L2's and DRAM's time. */
@@ -217,7 +229,7 @@ static float aot_cost(const aot_work *w, const aot_machine *gpu, const aot_shape
     if (w->grouped && s->batch > 1) {
         /* The offsets are on the device. So this takes the mean of two cases: groups of one size,
          * and of exponentially distributed sizes. */
-        matrices *= s->m / __builtin_sqrtf((float)s->m * s->m + matrices * matrices);
+        matrices *= s->m / aot_sqrt((float)s->m * s->m + matrices * matrices);
         s->m = (int64_t)aot_ceil(s->m / matrices), s->static_weights = false;
         float units = (float)s->m / (w->m * w->cluster_m);
         float even = aot_ceil((float)whole->m / whole->batch / (w->m * w->cluster_m));

@@ -13,14 +13,14 @@ static struct {
     aot_result (*cuCtxGetDevResource)(void *context, aot_resource *resource, int type);
 } aot_cuda;
 
-static aotgemm_status aot_cuda_failed(aotgemm_status status, const char *name, aot_result result) {
+static inline const char *aot_result_name(aot_result result) {
     const char *text = NULL;
     aot_cuda.cuGetErrorName(result, &text);
-    return AOT_FAIL(status, name, "%s (%d)", text ? text : "unknown CUDA error", result);
+    return text ? text : "unknown CUDA error";
 }
 
 static aotgemm_status aot_cuda_status(const char *name, aot_result result) {
-    return result ? aot_cuda_failed(AOTGEMM_CUDA_ERROR, name, result) : AOTGEMM_OK;
+    return result ? AOT_CUDA_FAILED(AOTGEMM_CUDA_ERROR, name, result) : AOTGEMM_OK;
 }
 
 #define AOT_CUDA(name, ...) aot_cuda_status(#name, aot_cuda.name(__VA_ARGS__))
@@ -40,7 +40,7 @@ static aotgemm_status aot_start_driver(void *driver) {
     aot_bind(driver, "cuCtxGetDevResource", &aot_cuda.cuCtxGetDevResource);
     int version;
     aot_result result = aot_cuda.cuInit(0);
-    if (result) return aot_cuda_failed(AOTGEMM_NO_DRIVER, "cuInit", result);
+    if (result) return AOT_CUDA_FAILED(AOTGEMM_NO_DRIVER, "cuInit", result);
     AOT_TRY(AOT_CUDA(cuDriverGetVersion, &version));
     if (version < AOT_OLDEST_DRIVER)
         return AOT_FAIL(AOTGEMM_NO_DRIVER, "libcuda.so.1", "it is for CUDA %d.%d; 12.9 is needed",

@@ -1,7 +1,5 @@
 /* Each thread's last failure. A pthread key, as _Thread_local would link the dynamic loader. */
 
-#define AOT_TRY(call) do { aotgemm_status failed = (call); if (failed) return failed; } while (0)
-
 enum { AOT_MESSAGE_BYTES = 384 };
 
 static pthread_key_t aot_message_key;
@@ -42,3 +40,7 @@ static void aot_set_message(const char *name, const char *format, ...) {
 
 /* `name` is the op or driver function that failed. */
 #define AOT_FAIL(status, name, ...) (aot_set_message(name, __VA_ARGS__), status)
+
+#define AOT_NO_CONTEXT AOTGEMM_INVALID_ARGUMENT
+#define AOT_CUDA_FAILED(status, name, result) \
+    AOT_FAIL(status, name, "%s (%d)", aot_result_name(result), result)

@@ -45,11 +45,42 @@ static aotgemm_status aot_make_resident(const aot_launch *launch, const aot_devi
 static aotgemm_status aot_release(const aot_kernel *kernel) {
     aot_loaded *loaded = kernel->loaded;
     pthread_mutex_lock(&aot_lock);
-    aotgemm_status status = loaded->library ? AOT_CUDA(cuLibraryUnload, loaded->library) : 0;
+    aotgemm_status status = loaded->library ? AOT_CUDA(cuLibraryUnload, loaded->library)
+                                            : AOTGEMM_OK;
     if (!status) {
         loaded->devices = 0;
         loaded->library = loaded->handle = NULL;
     }
     pthread_mutex_unlock(&aot_lock);
+    return status;
+}
+
+/* Ops that were built for other GPUs only are passed over. */
+static aotgemm_status aot_load(const aot_op *const *ops, int count) {
+    aot_context context;
+    aotgemm_status status = AOTGEMM_OK;
+    bool any = false;
+    AOT_TRY(aot_enter(NULL, &context));
+    for (int i = 0; i < count && !status; i++) {
+        int arch = aot_best_arch(ops[i], context.device);
+        for (int v = 0; v < ops[i]->variant_count && !status; v++) {
+            const aot_variant *variant = &ops[i]->variants[v];
+            if (!aot_runs_on(variant, arch, context.device)) continue;
+            any = true;
+            for (int l = 0; l < variant->launch_count && !status; l++)
+                status = aot_make_resident(&variant->launches[l], context.device);
+        }
+    }
+    if (!any) status = aot_fail_arch(count == 1 ? ops[0]->name : "load", context.device);
+    return aot_leave(&context, status);
+}
+
+static aotgemm_status aot_unload(const aot_op *const *ops, int count) {
+    aotgemm_status status = AOTGEMM_OK;
+    for (int i = 0; i < count; i++)
+        for (int k = 0; k < ops[i]->kernel_count; k++) {
+            aotgemm_status own = aot_release(&ops[i]->kernels[k]);
+            if (own) status = own;
+        }
     return status;
 }

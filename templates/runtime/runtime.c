@@ -1,20 +1,10 @@
 /* The runtime that interprets a library's tables: check, choose, load, launch. */
-#include <dlfcn.h>
-#include <pthread.h>
-#include <stdarg.h>
-#include <stdatomic.h>
-#include <stdbool.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-
-#include "cuda_api.h"
-#include "cost.h"
-#include "tables.h"
+#include "base.h"
 
 #include "error.c"
 #include "driver.c"
 #include "context.c"
+#include "arch.c"
 #include "call.c"
 #include "cost.c"
 #include "fit.c"
@@ -23,9 +13,11 @@
 #include "kernels.c"
 #include "maps.c"
 #include "launch.c"
+#include "grid.c"
+#include "custom.c"
 
-static aotgemm_status aot_run(const aot_op *op, void *stream, const aotgemm_problem *problem,
-                              const void *params, int algo_id) {
+static inline aotgemm_status aot_run(const aot_op *op, void *stream, const aotgemm_problem *problem,
+                                     const void *params, int algo_id) {
     aot_call call;
     aot_context context;
     const aot_variant *variant;
@@ -37,8 +29,9 @@ static aotgemm_status aot_run(const aot_op *op, void *stream, const aotgemm_prob
     return aot_leave(&context, status);
 }
 
-static aotgemm_status aot_query(const aot_op *op, void *stream, const aotgemm_problem *problem,
-                                const void *params, int algo_id, aotgemm_plan *plan) {
+static inline aotgemm_status aot_query(const aot_op *op, void *stream,
+                                       const aotgemm_problem *problem, const void *params,
+                                       int algo_id, aotgemm_plan *plan) {
     aot_call call;
     aot_context context;
     const aot_variant *variant = NULL;
@@ -65,36 +58,6 @@ static inline aotgemm_status aot_quantize(const aot_op *op, void *stream, int64_
     return aot_run(op, stream, &problem, NULL, AOTGEMM_AUTO);
 }
 
-static const char *aot_algo_name(const aot_op *op, int algo_id) {
+static inline const char *aot_algo_name(const aot_op *op, int algo_id) {
     return algo_id >= 0 && algo_id < op->algo_count ? op->algo_names[algo_id] : NULL;
-}
-
-/* Ops that were built for other GPUs only are passed over. */
-static aotgemm_status aot_load(const aot_op *const *ops, int count) {
-    aot_context context;
-    aotgemm_status status = AOTGEMM_OK;
-    bool any = false;
-    AOT_TRY(aot_enter(NULL, &context));
-    for (int i = 0; i < count && !status; i++) {
-        int arch = aot_best_arch(ops[i], context.device);
-        for (int v = 0; v < ops[i]->variant_count && !status; v++) {
-            const aot_variant *variant = &ops[i]->variants[v];
-            if (!aot_runs_on(variant, arch, context.device)) continue;
-            any = true;
-            for (int l = 0; l < variant->launch_count && !status; l++)
-                status = aot_make_resident(&variant->launches[l], context.device);
-        }
-    }
-    if (!any) status = aot_fail_arch(count == 1 ? ops[0]->name : "load", context.device);
-    return aot_leave(&context, status);
-}
-
-static aotgemm_status aot_unload(const aot_op *const *ops, int count) {
-    aotgemm_status status = AOTGEMM_OK;
-    for (int i = 0; i < count; i++)
-        for (int k = 0; k < ops[i]->kernel_count; k++) {
-            aotgemm_status own = aot_release(&ops[i]->kernels[k]);
-            if (own) status = own;
-        }
-    return status;
 }

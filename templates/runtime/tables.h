@@ -54,13 +54,25 @@ typedef struct {
 
 typedef struct { int width, piece_bytes, only_with; } aot_region;
 
+typedef enum {
+    AOT_GRID_NUMBER, AOT_GRID_PARAMETER, AOT_GRID_SELECT, AOT_GRID_ADD, AOT_GRID_SUB, AOT_GRID_MUL,
+    AOT_GRID_DIV, AOT_GRID_MOD, AOT_GRID_CDIV, AOT_GRID_MIN, AOT_GRID_MAX, AOT_GRID_SHL,
+    AOT_GRID_SHR, AOT_GRID_LT, AOT_GRID_LE, AOT_GRID_GT, AOT_GRID_GE, AOT_GRID_EQ, AOT_GRID_NE,
+    AOT_GRID_AND, AOT_GRID_OR, AOT_GRID_BIT_AND, AOT_GRID_BIT_OR, AOT_GRID_BIT_XOR
+} aot_grid_operation;
+
+/* These two are for a user's own kernel. */
+typedef struct { aot_grid_operation operation; int64_t value; } aot_grid_step;
+typedef struct { const char *name; int hint; } aot_parameter;
+
 typedef struct {
     int algo, arch;
     uint32_t aligned, whole, transposed; /* sets of slots */
     aot_work work;
-    int region_count, launch_count;
+    int region_count, launch_count, step_count;
     const aot_region *regions;
     const aot_launch *launches;
+    const aot_grid_step *steps;
 } aot_variant;
 
 typedef struct {
@@ -72,7 +84,7 @@ typedef struct {
 
 typedef struct {
     const char *name;
-    int operand_count, kernel_count, variant_count, algo_count, tuned_count;
+    int operand_count, kernel_count, variant_count, algo_count, tuned_count, parameter_count;
     bool reduces, quantizes;
     aot_batching batching;
     const aot_operand *operands;
@@ -80,5 +92,6 @@ typedef struct {
     const aot_variant *variants;
     const char *const *algo_names;
     const aot_tuned *tuned;
+    const aot_parameter *parameters;
     _Atomic uint64_t *choices; /* AOT_REMEMBERED of them; see memo.c */
 } aot_op;

@@ -269,9 +269,11 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction kernel, void 
     int opted_in = library->shared_bytes[stack[depth]->device];
     REQUIRE((int)config->sharedMemBytes <= (opted_in > 49152 ? opted_in : 49152), INVALID_VALUE);
     REQUIRE(config->gridDimX && config->gridDimX <= INT32_MAX, INVALID_VALUE);
-    REQUIRE(config->gridDimY * config->gridDimZ * config->blockDimY * config->blockDimZ == 1, INVALID_VALUE);
+    REQUIRE(config->gridDimY - 1 < 65535 && config->gridDimZ - 1 < 65535, INVALID_VALUE);
+    REQUIRE(config->blockDimY * config->blockDimZ == 1, INVALID_VALUE);
     standin_launch launch = {standin_current(), arch_of(library), config->hStream, "", config->gridDimX,
-                             config->blockDimX, config->sharedMemBytes, .cluster = 1};
+                             config->gridDimY, config->gridDimZ, config->blockDimX,
+                             config->sharedMemBytes, .cluster = 1};
     for (unsigned i = 0; i < config->numAttrs; i++) {
         const CUlaunchAttribute *attribute = &config->attrs[i];
         REQUIRE(launch.arch >= 90, NOT_SUPPORTED);

@@ -8,7 +8,7 @@ typedef struct {
     int context, arch; /* PTX has an arch of 0 */
     void *stream;
     char symbol[64];
-    unsigned blocks, threads, shared_bytes, cluster, overlaps;
+    unsigned blocks, blocks_y, blocks_z, threads, shared_bytes, cluster, overlaps;
     int arg_count, arg_sizes[160];
     unsigned char args[160][128];
 } standin_launch;

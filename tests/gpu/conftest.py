@@ -10,8 +10,8 @@ from aotgemm.errors import AotgemmError
 
 
 @pytest.fixture(scope="session")
-def ops():
-    """Gives a library's ops. With no compiler here, `make gpu-libraries` has to have built it."""
+def prepared():
+    """Gives a library's folder. With no compiler here, `make gpu-libraries` has to have run."""
     try:
         if gpu().arch != 90:
             pytest.skip(f"these libraries are for sm_90, and this is {gpu().name}")
@@ -22,6 +22,11 @@ def ops():
     def get(name):
         if importlib.util.find_spec("cutlass"):
             libraries.build(name)
-        return Library(libraries.FOLDER / name).ops
+        return libraries.FOLDER / name
 
     return get
+
+
+@pytest.fixture(scope="session")
+def ops(prepared):
+    return cache(lambda name: Library(prepared(name)).ops)

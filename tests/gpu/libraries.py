@@ -7,7 +7,7 @@ from pathlib import Path
 HERE = Path(__file__).parent
 ROOT = HERE.parent.parent
 FOLDER = ROOT / "build" / "gpu"
-NAMES = ("families", "cases", "steps", "hopper", "portable", "ptx")
+NAMES = ("families", "cases", "steps", "hopper", "portable", "ptx", "custom", "linked")
 
 STAGED = (
     {"m": 128, "n": 64, "cluster": [2, 1]},
@@ -52,10 +52,15 @@ def spec_of(name):
 def build(name):
     from aotgemm import builder
 
-    builder.build(spec_of(name), FOLDER / name)
+    if name == "linked":
+        import linked
+
+        linked.prepare(FOLDER / name)
+    else:
+        builder.build(spec_of(name), FOLDER / name)
 
 
 if __name__ == "__main__":
-    sys.path.insert(0, str(HERE.parent))
+    sys.path[:0] = [str(HERE), str(HERE.parent)]
     for library in sys.argv[1:] or NAMES:
         build(library)

@@ -14,6 +14,7 @@ from aotgemm.backends.triton.launches import aligned_slots
 from aotgemm.description import ARG_LAYOUTS, Arg
 from aotgemm.dtypes import FP8
 from aotgemm.epilogue.program import OFFSETS
+from aotgemm.errors import AotgemmError
 
 _TYPES = {"int8": "i8", "int32": "i32", "e4m3": "fp8e4nv", "e5m2": "fp8e5"}
 _MOST_REGISTERS = 255
@@ -42,6 +43,8 @@ def compile_source(source: ASTSource, arch: int, options: dict[str, Any]) -> Com
     # From sm_90 up Triton prefers its CUDA 13 ptxas, whose cubins need a CUDA 13 driver.
     knobs.nvidia.ptxas_blackwell = knobs.nvidia.ptxas.path
     kernel = triton.compile(source, GPUTarget("cuda", arch, 32), options)
+    if kernel.metadata.global_scratch_size or kernel.metadata.profile_scratch_size:
+        raise AotgemmError("it needs scratch memory, as for descriptors made on the device")
     return Compiled(
         kernel.asm["cubin"],
         symbol=kernel.metadata.name,

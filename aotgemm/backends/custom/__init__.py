@@ -1,0 +1,1 @@
+"""Compiles a user's own Triton kernel."""

@@ -1,0 +1,102 @@
+"""Groups Triton's own kind of header into kernels and algos, with Triton's names for them."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from aotgemm.custom.signature import spelled
+from aotgemm.errors import InputError
+from aotgemm.link.directives import CParameter, Entry, Header
+from aotgemm.link.records import LauncherRecord
+from aotgemm.names import reserved
+
+
+@dataclass(frozen=True)
+class Variant:
+    entry: Entry
+    launcher: LauncherRecord | None  # one of ours declines a GPU that it has no cubin for
+
+    @property
+    def rank(self) -> tuple[int, int]:
+        """The most specialised comes first, and then the one for the later GPU."""
+        return -sum(map(bool, self.entry.hints)), -max(
+            self.launcher.archs if self.launcher else (), default=0
+        )
+
+
+@dataclass
+class Algo:
+    name: str
+    variants: list[Variant] = field(default_factory=list)
+
+
+@dataclass
+class Dispatcher:
+    name: str
+    first: Entry
+    algos: dict[object, Algo] = field(default_factory=dict)
+
+    @property
+    def parameters(self) -> Sequence[CParameter]:
+        return self.first.parameters
+
+
+def dispatchers(headers: Iterable[Header], prefix: str) -> list[Dispatcher]:
+    kernels: dict[str, Dispatcher] = {}
+    seen: dict[str, Entry] = {}
+    for header in headers:
+        for entry in header.entries:
+            kernel = kernels.setdefault(entry.kernel, Dispatcher(prefix + entry.kernel, entry))
+            _check_signature(entry, kernel.first)
+            earlier = seen.setdefault(entry.symbol, entry)
+            if earlier is entry:
+                _algo(kernel, entry, header.launcher).variants.append(
+                    Variant(entry, header.launcher)
+                )
+            elif earlier.algo_info != entry.algo_info:
+                raise InputError(
+                    f"{entry.where}: {entry.symbol} is another algo's in {earlier.where}"
+                )
+    for algo in (algo for kernel in kernels.values() for algo in kernel.algos.values()):
+        algo.variants.sort(key=lambda variant: variant.rank)
+    _check_names(kernels.values(), seen)
+    return list(kernels.values())
+
+
+def _check_signature(entry: Entry, first: Entry) -> None:
+    if [each.c_type for each in entry.parameters] != [each.c_type for each in first.parameters]:
+        own, other = (", ".join(map(" ".join, each.parameters)) for each in (entry, first))
+        raise InputError(
+            f"{entry.where}: {entry.kernel} has two signatures:\n"
+            f"  {entry.where}: ({own})\n  {first.where}: ({other})"
+        )
+
+
+def _algo(kernel: Dispatcher, entry: Entry, launcher: LauncherRecord | None) -> Algo:
+    """Triton's algo info leaves out the types that pointers point to. Our headers have them."""
+    key = (entry.algo_info, (launcher.types, launcher.constants) if launcher else None)
+    if key not in kernel.algos:
+        name = f"{kernel.name}_{spelled(entry.algo_info)}"
+        if any(algo.name == name for algo in kernel.algos.values()):
+            name += f"_algo{len(kernel.algos)}"
+        kernel.algos[key] = Algo(name)
+    return kernel.algos[key]
+
+
+def _check_names(kernels: Iterable[Dispatcher], variants: dict[str, Entry]) -> None:
+    owners = {symbol: entry.where for symbol, entry in variants.items()}
+    for kernel in kernels:
+        loadable = [kernel.name, *(algo.name for algo in kernel.algos.values())]
+        symbols = [f"{start}{name}" for name in loadable for start in ("", "load_", "unload_")]
+        for symbol in (*symbols, f"{kernel.name}_default", f"{kernel.name}_get_num_algos"):
+            reason = reserved(symbol, ("C", "C++"))
+            if symbol in owners:
+                reason = f"the C name {symbol} is already taken, by {owners[symbol]}"
+            if reason:
+                raise InputError(f"{kernel.first.where}: {reason}")
+            owners[symbol] = kernel.first.where
+
+
+def check_prefix(prefix: str) -> None:
+    if not re.fullmatch(r"([A-Za-z_][A-Za-z0-9_]{0,99})?", prefix):
+        raise InputError(f"--prefix {prefix[:80]!r} cannot start a C name")

@@ -1,0 +1,17 @@
+/* What every part of the runtime needs. */
+#include <dlfcn.h>
+#include <pthread.h>
+#include <stdarg.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cuda_api.h"
+#include "cost.h"
+#include "tables.h"
+
+#define AOT_TRY(call) do { aotgemm_status failed = (call); if (failed) return failed; } while (0)

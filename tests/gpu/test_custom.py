@@ -1,0 +1,46 @@
+"""Kernels of a user's own: from a spec, and through `compile` and `link`."""
+
+import numpy as np
+import pytest
+from support import C_SOURCES, run
+
+from aotgemm.device.bounds import rounded
+from aotgemm.device.cuda import Memory, gpu
+from aotgemm.device.library import Library
+from aotgemm.device.matrix import Expectation, Matrix
+from aotgemm.epilogue.reference import Bounded
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.mark.parametrize("linker", ["stock", "ours"])
+@pytest.mark.parametrize("compiler", ["stock", "ours"])
+def test_one_program_with_either_linker(prepared, tmp_path, compiler, linker):
+    folder = prepared("linked")
+    sources = [*folder.glob(f"{compiler}/*.c"), folder / compiler / linker / "kernels.c"]
+    includes = (f"-I{folder}", f"-I{folder / compiler / linker}")
+    program = (C_SOURCES / "add_on_gpu.c", "-o", tmp_path / "add")
+    run("cc", *includes, *program, *sources, "-l:libcuda.so.1", "-ldl", "-lpthread")
+    assert run(tmp_path / "add").stdout == "4096 right, 1\n"
+
+
+@pytest.mark.parametrize("algo", [0, 1])
+def test_rms_norm_with_a_float_eps(prepared, algo):
+    library, random, shape = Library(prepared("custom")), np.random.default_rng(0), (37, 1000)
+    x = rounded(random.standard_normal(shape) * 0.1, "bf16")  # so that eps weighs as much
+    weight = rounded(random.standard_normal((1, shape[1])), "bf16")
+    matrices = [Matrix(each.shape, "bf16").fill(each) for each in (x, weight)]
+    y = Matrix(shape, "bf16")
+    pointers = [library.ffi.cast("void *", each.address) for each in (*matrices, y)]
+    library.require(library.c.custom_norm(gpu().stream, *pointers, *shape, 0.01, algo))
+    expected = x / np.sqrt(np.mean(x * x, axis=1, keepdims=True) + 0.01) * weight
+    assert y.check([(y, Expectation(Bounded(expected, np.abs(expected) * 1e-5), "bf16"))]) is None
+
+
+def test_scalars_of_every_width(prepared):
+    library, out = Library(prepared("custom")), Memory(12 * 8)
+    values = [1, -5, 0.333251953125, -30000, 1, -2.5e10, -(2**40), 200, 1e-30, 2**63, 0.1]
+    values[5], values[8] = rounded(values[5], "bf16").item(), rounded(values[8], "fp32").item()
+    address = library.ffi.cast("void *", out.address)
+    library.require(library.c.custom_scalars_default(gpu().stream, address, *values))
+    assert out.download(0, 96).view(np.float64).tolist() == [*values, 7]
