@@ -1,3 +1,36 @@
-"""Compiles fused GEMM kernels ahead of time into one small C library."""
+"""aotgemm: an ahead-of-time GEMM packager. The names in __all__ are its Python API."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from aotgemm.errors import AotgemmError, InputError
+
+if TYPE_CHECKING:
+    from aotgemm.api import Library
 
 __version__ = "0.1.0"
+__all__ = ["AotgemmError", "InputError", "__version__", "build", "load"]
+
+# Each function imports what it needs, as a GPU machine may lack what only a build does.
+
+
+def build(
+    spec: str | os.PathLike[str],
+    output: str | os.PathLike[str] | None = None,
+    *,
+    jobs: int | None = None,
+    max_variants: int | None = None,
+) -> Path:
+    """Does what `aotgemm build` does, and returns the build's folder."""
+    from aotgemm import builder
+
+    folder = None if output is None else Path(output)
+    return builder.build(Path(spec), folder, jobs, max_variants).library.parent.parent
+
+
+def load(folder: str | os.PathLike[str]) -> "Library":
+    """Opens a build, to call it on anything with `__cuda_array_interface__`."""
+    from aotgemm.api import Library
+
+    return Library(Path(folder))

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from aotgemm.compile.cache import PACKAGE, compiler_versions, digest_of
 from aotgemm.compile.objects import write_objects
+from aotgemm.compile.pool import default_processes
 from aotgemm.custom.objects import write_custom_objects
 from aotgemm.link.library import link
 from aotgemm.plan.variants import plan
@@ -22,24 +23,25 @@ class Built:
     compiled: int | None  # kernels that were not in the cache; None if nothing had changed
 
 
-def build(spec_file: Path, output: Path | None = None, processes: int | None = None) -> Built:
+def build(
+    spec_file: Path,
+    output: Path | None = None,
+    processes: int | None = None,
+    max_variants: int | None = None,
+) -> Built:
     spec = read_spec(spec_file)
     prefix = Prefix(output or Path("build") / spec.name)
     library, fingerprint = prefix.folder / "lib" / f"lib{spec.name}.so", _fingerprint(spec)
     if not spec.kernels and prefix.is_current(fingerprint):  # a kernel's file may import others
         return Built(library, None)
-    variants = plan(spec)
+    variants, processes = plan(spec, max_variants), processes or default_processes()
     with prefix.locked(), prefix.staging() as staged:
         (staged / "obj").mkdir()
-        compiled = write_custom_objects(spec, staged / "obj", processes or _processes())
-        compiled += write_objects(spec.name, variants, staged / "obj", processes or _processes())
+        compiled = write_custom_objects(spec, staged / "obj", processes)
+        compiled += write_objects(spec.name, variants, staged / "obj", processes)
         link(staged)
         prefix.publish(staged, fingerprint)
     return Built(library, compiled)
-
-
-def _processes() -> int:
-    return min(len(os.sched_getaffinity(0)), 16)  # a worker takes about 300 MB
 
 
 def _fingerprint(spec: Spec) -> str:

@@ -1,5 +1,7 @@
 """The command line. Each command imports what it needs, as a GPU machine may lack the rest."""
 
+import json
+import signal
 import sys
 from collections.abc import Callable
 from itertools import product
@@ -10,7 +12,8 @@ import click
 
 from aotgemm import __version__
 from aotgemm.archs import NAMES, arch_name, parse_arch, spell_arch
-from aotgemm.errors import AotgemmError, unknown
+from aotgemm.errors import AotgemmError, InputError, unknown
+from aotgemm.outputs import write_together
 
 if TYPE_CHECKING:
     from aotgemm.device.selection import Selection
@@ -18,20 +21,20 @@ if TYPE_CHECKING:
 _FILE = click.Path(dir_okay=False, path_type=Path)
 _FOLDER = click.Path(file_okay=False, path_type=Path)
 _SIZE = click.IntRange(1, 2**31 - 2**16)
+_OP = click.option("--op", "ops", multiple=True, help="Only this op; may be a glob, or repeated.")
 
 
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
+        # As an exception, it stops the compilers and clears their files away.
+        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
         try:
             return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # click ends quietly
         except (AotgemmError, OSError) as error:
             click.echo(f"error: {error}", err=True)
             sys.exit(getattr(error, "exit_status", 1))
-
-    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
-        if args[0] in ("init", "inspect"):
-            ctx.fail(f"'{args[0]}' is not supported yet")
-        return super().resolve_command(ctx, args)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -45,7 +48,12 @@ def main() -> None:
 @click.option("-o", "--output", type=_FOLDER, help="Where to build.  [default: build/NAME]")
 @click.option("-j", "--jobs", type=click.IntRange(1, 256), help="Compilers to run at once.")
 @click.option("--dry-run", is_flag=True, help="List the variants, and build nothing.")
-def build(spec: Path, output: Path | None, jobs: int | None, dry_run: bool) -> None:
+@click.option(
+    "--max-variants", type=click.IntRange(1), help="Refuse a spec with more.  [default: 5000]"
+)
+def build(
+    spec: Path, output: Path | None, jobs: int | None, dry_run: bool, max_variants: int | None
+) -> None:
     """Build the library that SPEC describes. Needs no GPU."""
     from aotgemm import builder
     from aotgemm.plan.variants import plan
@@ -53,13 +61,13 @@ def build(spec: Path, output: Path | None, jobs: int | None, dry_run: bool) -> N
 
     if dry_run:
         resolved = read_spec(spec)
-        for variant in plan(resolved):
+        for variant in plan(resolved, max_variants):
             click.echo(f"{variant.op.name} {variant.index} {variant.tile.name} {variant.target}")
         for kernel in resolved.kernels:
             for (index, algo), arch in product(enumerate(kernel.algos), kernel.archs):
                 click.echo(f"{kernel.name} {index} {algo} {arch_name(arch)}")
         return
-    built = builder.build(spec, output, jobs)
+    built = builder.build(spec, output, jobs, max_variants)
     if built.compiled is None:
         click.echo(f"{built.library} is up to date")
     else:
@@ -72,6 +80,53 @@ def _archs(context: click.Context, option: click.Parameter, values: tuple[str, .
     for name in set(names) - set(NAMES):
         raise click.BadParameter(unknown("architecture", name, NAMES))
     return [parse_arch(name) for name in dict.fromkeys(names)]
+
+
+@main.command()
+@click.argument("model")
+@click.option("-o", "--output", type=_FILE, help="Write the spec here, instead of printing it.")
+@click.option("--tp", type=click.IntRange(1, 1024), default=1, help="GPUs that share each matrix.")
+@click.option(
+    "--arch",
+    "archs",
+    multiple=True,
+    callback=_archs,
+    help="May be repeated.  [default: sm_80, sm_90]",
+)
+@click.option("--name", help="The library's name.  [default: the model's type]")
+@click.option("--force", is_flag=True, help="Replace the output file, if there is one.")
+def init(
+    model: str, output: Path | None, tp: int, archs: list[int], name: str | None, force: bool
+) -> None:
+    """Write a spec for MODEL: a config.json, its folder, or a name on Hugging Face."""
+    from aotgemm.starter.spec import starter_spec
+
+    text = starter_spec(model, tp, archs, name)
+    if output is None:
+        click.echo(text, nl=False)
+    elif output.exists() and not force and output.read_bytes() != text.encode():
+        raise InputError(f"{output} is there already; --force replaces it")
+    else:
+        write_together({output: text})
+        click.echo(f"Wrote {output}. Next: aotgemm build {output}")
+
+
+@main.command()
+@click.argument("folder", metavar="DIR", type=_FOLDER)
+@_OP
+def inspect(folder: Path, ops: tuple[str, ...]) -> None:
+    """List the ops and algos in DIR, with their registers, shared memory and sizes."""
+    from aotgemm import inspection
+
+    inspection.inspect(folder, ops)
+
+
+@main.command()
+def schema() -> None:
+    """Print the spec's JSON Schema, for an editor."""
+    from aotgemm.spec.schema import json_schema
+
+    click.echo(json.dumps(json_schema(), indent=1))
 
 
 @main.command("compile")
@@ -118,9 +173,7 @@ def _on_gpu(command: Callable[..., None]) -> Callable[..., None]:
     sizes = "Instead of the spec's shapes; may be repeated."
     decorators = (
         click.argument("folder", metavar="DIR", type=_FOLDER),
-        click.option(
-            "--op", "ops", multiple=True, help="Only this op; may be a glob, or repeated."
-        ),
+        _OP,
         click.option("-m", "m", type=_SIZE, multiple=True, help=f"An M. {sizes}"),
         click.option("--nk", type=(_SIZE, _SIZE), multiple=True, help=f"An N and a K. {sizes}"),
         click.option("--batch", type=_SIZE, help="The matrices or groups of a batched op."),

@@ -5,9 +5,14 @@ import hashlib
 import json
 import os
 import shutil
+import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from threading import current_thread, main_thread
+
+from aotgemm.errors import AotgemmError
+from aotgemm.outputs import write_together
 
 _RECORD = ".aotgemm.json"
 _STAGING = ".aotgemm-staging"
@@ -50,19 +55,36 @@ class Prefix:
     def publish(self, staged: Path, fingerprint: str) -> None:
         paths = sorted(path for path in staged.rglob("*") if path.is_file())
         files = {str(path.relative_to(staged)): _checksum(path) for path in paths}
-        (staged / _RECORD).write_text(json.dumps({"fingerprint": fingerprint, "files": files}))
         previous = self._read_record()[1]
+        self._refuse_others_files(files, previous)
         for name in files:
             (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
-        # What a program links against changes last, in three renames.
-        for name in sorted(files, key=lambda name: not name.startswith("obj/")):
-            (staged / name).replace(self.folder / name)
-        for name in previous.keys() - files.keys():
+        finished = json.dumps({"fingerprint": fingerprint, "files": files})
+        (staged / _RECORD).write_text(finished)
+        # After a kill from here on, the next build knows which files are its to replace.
+        write_together(
+            {self.folder / _RECORD: json.dumps({"fingerprint": "", "files": previous | files})}
+        )
+        with _uninterrupted():
+            # What a program links against changes last.
+            for name in sorted(files, key=lambda name: not name.startswith("obj/")):
+                if _checksum(self.folder / name) != files[name]:  # or make would rebuild its users
+                    (staged / name).replace(self.folder / name)
+            for name in previous.keys() - files.keys():
+                path = self.folder / name
+                inside = path.resolve().is_relative_to(self.folder.resolve())
+                if inside and _checksum(path) == previous[name]:
+                    path.unlink(missing_ok=True)
+            (staged / _RECORD).replace(self.folder / _RECORD)
+
+    def _refuse_others_files(self, files: dict[str, str], previous: dict[str, str]) -> None:
+        for name, checksum in files.items():
             path = self.folder / name
-            inside = path.resolve().is_relative_to(self.folder.resolve())
-            if inside and _checksum(path) == previous[name]:
-                path.unlink(missing_ok=True)
-        (staged / _RECORD).replace(self.folder / _RECORD)
+            taken = name not in previous and os.path.lexists(path) and _checksum(path) != checksum
+            if taken or path.is_dir():
+                raise AotgemmError(
+                    f"{path} is in the way, and no build wrote it; move it, or use -o"
+                )
 
     def _read_record(self) -> tuple[str, dict[str, str]]:
         try:
@@ -70,6 +92,21 @@ class Prefix:
             return record["fingerprint"], dict(record["files"])
         except (FileNotFoundError, ValueError, KeyError, TypeError):
             return "", {}
+
+
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Holds Ctrl-C and the like back. Python takes signals only in its main thread."""
+    caught: list[int] = []
+    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) * (current_thread() is main_thread())
+    handlers = {n: signal.signal(n, lambda number, _: caught.append(number)) for n in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler or signal.SIG_DFL)
+        for held in caught:
+            signal.raise_signal(held)
 
 
 def _checksum(path: Path) -> str:

@@ -19,7 +19,6 @@ from aotgemm.backends.triton.arguments import arguments, constants
 from aotgemm.backends.triton.elements import narrow, widen
 from aotgemm.backends.triton.launches import quantizer_recipe, quantizer_tiles, recipe
 from aotgemm.device.bounds import NUMPY_TYPES, stored
-from aotgemm.device.patterns import extent
 from aotgemm.plan.tile import parse_name
 from aotgemm.spec.resolve import read_spec
 
@@ -124,7 +123,7 @@ def check(tmp_path, steps, algo, shape, transposed=False, absent=(), dtype="fp16
     program, buffers = replace(program, layout=options.get("layout", "mk_nk")), []
     optional = [operand.name for operand in program.operands if operand.optional]
     for slot, operand in enumerate(program.operands):
-        rows, cols = size = extent(operand, *shape)
+        rows, cols = size = operand.extent(*shape)
         strides = (2, 2 * rows + 1) if transposed else (cols + 16, 1)
         strides = (1, rows + 16) if program.transposed(slot) else strides
         present = operand.name not in [optional[i] for i in absent if i < len(optional)]
@@ -221,7 +220,7 @@ def test_batches_and_layouts(tmp_path, algo, options):
 def test_quantizers(tmp_path, scaling, to, largest, algo, k):
     dtype = combinations.dtype("q", to, to, d="fp16", scaling=scaling)
     program, m = read_ops(tmp_path, [], dtype)[1].program, 9
-    sizes = [extent(operand, m, 1, k) for operand in program.operands]
+    sizes = [operand.extent(m, 1, k) for operand in program.operands]
     x, scales, a = buffers = [
         Buffer(size, operand.dtype, (size[1] + 16, 1) if algo == 0 else (1, m + 1))
         for operand, size in zip(program.operands, sizes, strict=True)

@@ -10,7 +10,6 @@ from pathlib import Path
 from cffi import FFI
 
 from aotgemm.device.library import Library
-from aotgemm.device.patterns import extent
 
 ROOT = Path(__file__).parent.parent
 C_SOURCES = ROOT / "tests" / "c"
@@ -128,7 +127,7 @@ class Call:
                 self.params.offsets = self.ffi.cast("int32_t *", (slot + 1) << 40)
                 continue
             field = getattr(self.problem if slot < 3 else self.params, operand.name)
-            rows, cols = extent(operand, m, n, k)
+            rows, cols = operand.extent(m, n, k)
             vector = operand.kind == "per_row" or operand.by_row_stride
             field.row_stride = 1 if vector else 0 if operand.kind == "per_col" else cols
             field.col_stride, field.batch_stride = int(not vector), rows * cols

@@ -10,7 +10,9 @@ import pytest
 from support import ROOT, nvidia_folder, run, write_spec
 
 from aotgemm.builder import build
-from aotgemm.compile import objects, pool
+from aotgemm.compile import pool
+from aotgemm.compile.cubin import packed
+from aotgemm.description import ARG_LAYOUTS
 from aotgemm.errors import AotgemmError
 from aotgemm.plan.variants import plan
 from aotgemm.spec.resolve import read_spec
@@ -93,8 +95,8 @@ def test_only_the_last_builds_own_files_are_removed(good, tmp_path):
 
 
 def test_a_launch_that_does_not_match_its_cubin_fails_the_build(good, tmp_path, monkeypatch):
-    layout = objects.parameter_layout
-    monkeypatch.setattr(objects, "parameter_layout", lambda args: layout(args[:-1]))
+    monkeypatch.setitem(ARG_LAYOUTS, "float", (8, 8))  # as if it were passed as a double
+    write_spec(tmp_path, epilogues="{scaled: [scale]}", fallback="false")
     with pytest.raises(AotgemmError, match="its cubin's parameters are"):
         build(tmp_path / "spec.yaml", tmp_path / "again")
 
@@ -130,18 +132,7 @@ def check_cubin(path, arch, cubin, launch):
     found = re.findall(r"Ordinal : (\w+)\s+Offset\s+: (\w+)\s+Size\s+: (\w+)", dump)
     parameters = sorted([int(number, 16) for number in row] for row in found)
     layout = [(offset - parameters[0][1], size) for _, offset, size in parameters]
-    assert layout == objects.parameter_layout(launch.args)
+    assert layout == packed([ARG_LAYOUTS[arg.kind] for arg in launch.args])
     assert ("ACQBULK" in dump) == launch.waits  # griddepcontrol.wait
     assert bool(re.search("HG?MMA", dump)) == cubin["symbol"].startswith("gemm")
     assert cubin["stack_bytes"] == 0
-
-
-def test_the_wheel_has_the_templates(tmp_path):
-    import zipfile
-
-    from hatchling.builders.wheel import WheelBuilder
-
-    (wheel,) = WheelBuilder(str(ROOT)).build(directory=str(tmp_path), versions=["standard"])
-    files = [path for path in (ROOT / "templates").rglob("*") if path.is_file()]
-    wanted = {f"aotgemm/{path.relative_to(ROOT)}" for path in files}
-    assert wanted | {"aotgemm/device/helpers.ptx"} <= set(zipfile.ZipFile(wheel).namelist())

@@ -31,7 +31,13 @@ def test_a_dry_run_writes_nothing(tmp_path):
         (["build", "spec.yaml"], {"CC": "no-such-cc"}, 1, "cannot run the C compiler 'no-such-cc'"),
         (["verify", "."], {}, 2, "is not a build"),
         (["bench", ".", "--plot", "a.txt"], {}, 2, ".png or .svg"),
-        (["init", "gpt2"], {}, 2, "'init' is not supported yet"),
+        (["inspect", "."], {}, 2, "is not a build"),
+        (
+            ["build", "spec.yaml", "--max-variants", "1"],
+            {},
+            2,
+            "up to 2 variants, and the limit is 1",
+        ),
     ],
 )
 def test_failures(tmp_path, args, environment, status, message):

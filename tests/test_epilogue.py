@@ -9,7 +9,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import write_spec
 
-from aotgemm.device.case import extent
 from aotgemm.device.matrix import ordered_bounds
 from aotgemm.epilogue import reference
 from aotgemm.epilogue.compose import StepError, compose
@@ -107,7 +106,7 @@ def test_the_reference_agrees_with_the_independent_one(tmp_path, name):
     steps, random = independent.EPILOGUES[name], np.random.default_rng(0)
     program = program_of(tmp_path, json.dumps(steps))
     inputs = {
-        slot: random.uniform(0.5 if operand.kind == "per_row" else -1, 1, extent(operand, 5, 7, 9))
+        slot: random.uniform(0.5 if operand.kind == "per_row" else -1, 1, operand.extent(5, 7, 9))
         for slot, operand in enumerate(program.operands)
         if not operand.output and not (operand.optional and slot % 2)
     }

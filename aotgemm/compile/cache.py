@@ -4,7 +4,6 @@ import hashlib
 import importlib.metadata
 import json
 import os
-import tempfile
 from collections.abc import Iterable
 from dataclasses import asdict
 from functools import cache
@@ -13,6 +12,7 @@ from pathlib import Path
 import platformdirs
 
 from aotgemm.backends.job import Compiled, Job
+from aotgemm.outputs import write_together
 
 PACKAGE = Path(__file__).parent.parent
 
@@ -58,7 +58,7 @@ class Cache:
     def get(self, job: Job) -> Compiled | None:
         try:
             checksum, _, body = self._path(job).read_bytes().partition(b"\n")
-        except FileNotFoundError:
+        except OSError:
             return None
         if checksum != _checksum(body):
             return None
@@ -69,10 +69,7 @@ class Cache:
         facts = asdict(compiled)
         cubin = facts.pop("cubin")
         body = json.dumps(facts).encode() + b"\n" + cubin
-        self.folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=self.folder, delete=False) as file:
-            file.write(_checksum(body) + b"\n" + body)
-        Path(file.name).replace(self._path(job))
+        write_together({self._path(job): _checksum(body) + b"\n" + body})
 
 
 def _checksum(body: bytes) -> bytes:

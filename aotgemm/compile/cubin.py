@@ -4,8 +4,6 @@ import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from aotgemm.description import ARG_LAYOUTS, Arg
-
 _SIZED = 4  # the format of an attribute that carries bytes
 _FRAME_SIZE, _PARAMETER, _REGISTERS = 0x11, 0x17, 0x2F
 
@@ -30,10 +28,6 @@ def read_cubin(cubin: bytes, symbol: str) -> CubinFacts:
             totals[attribute] = max(totals[attribute], struct.unpack("<II", payload)[1])
     parameters = [(places[i][0] - places[0][0], places[i][1]) for i in sorted(places)]
     return CubinFacts(parameters, totals[_REGISTERS], totals[_FRAME_SIZE])
-
-
-def parameter_layout(args: Sequence[Arg]) -> list[tuple[int, int]]:
-    return packed([ARG_LAYOUTS[arg.kind] for arg in args])
 
 
 def packed(parameters: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:

@@ -7,12 +7,12 @@ from pathlib import Path
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from aotgemm.archs import ARCHS, PTX
+from aotgemm.archs import PTX
 from aotgemm.backends.job import Compiled, Job
 from aotgemm.compile.cache import Cache
-from aotgemm.compile.cubin import parameter_layout, read_cubin
+from aotgemm.compile.images import image_of
 from aotgemm.compile.pool import compile_all
-from aotgemm.errors import AotgemmError
+from aotgemm.description import ARG_LAYOUTS
 from aotgemm.link.directives import header_text
 from aotgemm.link.records import Kernel, OpRecord, VariantRecord
 from aotgemm.plan.variants import Variant
@@ -55,30 +55,14 @@ def write_objects(library: str, variants: Sequence[Variant], folder: Path, proce
 
 
 def _write_image(folder: Path, variant: Variant, job: Job, compiled: Compiled) -> Kernel:
-    limit = ARCHS[job.arch].shared_bytes
-    if compiled.shared_bytes > limit:
-        raise AotgemmError(
-            f"{variant} takes {compiled.shared_bytes} bytes of shared memory; the limit is {limit}"
-        )
-    facts = read_cubin(compiled.cubin, compiled.symbol)
-    if facts.parameters != parameter_layout(job.args):
-        raise AotgemmError(
-            f"{variant}: its cubin's parameters are {facts.parameters} (offset, size), but its "
-            f"launch would pass {parameter_layout(job.args)}"
-        )
     step = [own for own, _ in variant.recipe.steps].index(job)
-    ptx = variant.target.arch == PTX
-    name = variant.stem + (f".{step}" if step else "") + (".ptx" if ptx else ".cubin")
-    (folder / name).write_bytes(compiled.ptx.encode() if ptx else compiled.cubin)
-    return Kernel(
-        name,
-        compiled.symbol,
-        compiled.threads,
-        compiled.shared_bytes,
-        facts.registers,
-        facts.stack_bytes,
-        compiled.toolchain,
+    stem, parameters = (
+        variant.stem + f".{step}" * bool(step),
+        [ARG_LAYOUTS[a.kind] for a in job.args],
     )
+    kernel, content = image_of(compiled, variant.target.arch, parameters, stem, str(variant))
+    (folder / kernel.file).write_bytes(content)
+    return kernel
 
 
 def _records(

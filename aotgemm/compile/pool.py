@@ -85,6 +85,10 @@ def _environment(scratch: Path) -> dict[str, str]:
     }
 
 
+def default_processes() -> int:
+    return min(len(os.sched_getaffinity(0)), 16)  # a worker takes about 300 MB
+
+
 def compile_all(jobs: Mapping[Job, str], processes: int) -> Iterator[tuple[Job, Compiled]]:
     """Yields results as they come. `jobs` maps each job to its name in an error."""
     waiting = sorted(jobs, key=lambda job: job.backend)  # a worker imports one compiler

@@ -3,15 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, cast
 
-from aotgemm.archs import ARCHS, arch_name
 from aotgemm.backends.job import Compiled
-from aotgemm.compile.cubin import packed, read_cubin
+from aotgemm.compile.images import Image, image_of
 from aotgemm.compile.pool import compile_all
 from aotgemm.custom.signature import Binding, Constant
-from aotgemm.errors import AotgemmError
-from aotgemm.link.records import Kernel
 
 
 @dataclass(frozen=True)
@@ -32,28 +29,14 @@ class CustomJob:
 class CustomCompiled(Compiled):
     binding: Binding = Binding((), {})  # noqa: RUF009, as it is frozen
 
-    def kernel(self, file: str) -> Kernel:
-        facts = read_cubin(self.cubin, self.symbol)
-        sizes = self.threads, self.shared_bytes, facts.registers, facts.stack_bytes
-        return Kernel(file, self.symbol, *sizes, self.toolchain)
+    def image(self, arch: int, stem: str, what: str) -> Image:
+        sizes = [each.size for each in self.binding.parameters if each.hint != 1]
+        hidden = (8, 8)  # Triton appends two pointers
+        return image_of(self, arch, [(size, size) for size in (*sizes, *hidden)], stem, what)
 
 
 def compile_custom(
     jobs: Mapping[CustomJob, str], processes: int
 ) -> dict[CustomJob, CustomCompiled]:
     """`jobs` maps each job to its name in an error."""
-    results = {}
-    for job, compiled in compile_all(jobs, processes):
-        assert isinstance(compiled, CustomCompiled)
-        limit = ARCHS[job.arch].shared_bytes
-        if compiled.shared_bytes > limit:
-            raise AotgemmError(
-                f"{jobs[job]} takes {compiled.shared_bytes} bytes of shared memory; "
-                f"{arch_name(job.arch)}'s limit is {limit}"
-            )
-        sizes = [each.size for each in compiled.binding.parameters if each.hint != 1]
-        passed = packed([(size, size) for size in (*sizes, 8, 8)])  # and two hidden pointers
-        if passed != read_cubin(compiled.cubin, compiled.symbol).parameters:
-            raise AotgemmError(f"{jobs[job]}: its cubin takes other parameters than its signature")
-        results[job] = compiled
-    return results
+    return {job: cast(CustomCompiled, result) for job, result in compile_all(jobs, processes)}

@@ -1,12 +1,12 @@
 """`aotgemm compile`: one variant of a user's kernel, as a header and a C file."""
 
 import hashlib
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from aotgemm.archs import PTX, arch_name, compiled_for
+from aotgemm.compile.pool import default_processes
 from aotgemm.custom.grid import parse_grid
 from aotgemm.custom.kernel import CustomJob, compile_custom
 from aotgemm.custom.signature import spelled, split_signature
@@ -46,7 +46,7 @@ def compile_launcher(request: Request) -> list[Path]:
     options = (request.num_warps, request.num_stages)
     jobs = {arch: CustomJob(*source, *options, compiled_for(arch)) for arch in archs}
     names = {job: f"{request.kernel_name} for {arch_name(job.arch)}" for job in jobs.values()}
-    results = compile_custom(names, len(os.sched_getaffinity(0)))
+    results = compile_custom(names, default_processes())
     binding = results[jobs[archs[0]]].binding
     parameters, grid = binding.parameters, parse_grid(request.grid, binding)
 
@@ -57,9 +57,9 @@ def compile_launcher(request: Request) -> list[Path]:
     ending = f"{digest}_{spell_suffix([each.hint for each in parameters])}"
     symbol, records, images = f"{name}_{ending}", [], {}
     for arch, job in jobs.items():
-        kernel, compiled = results[job].kernel(arch_name(arch)), results[job]
+        kernel, content = results[job].image(arch, arch_name(arch), names[job])
         records.append(CustomRecord(name, symbol, 0, "only", 0, arch, parameters, grid, kernel))
-        images[kernel.file] = compiled.ptx.encode() if arch == PTX else compiled.cubin
+        images[kernel.file] = content
     types = tuple(each.type for each in parameters)
     values = {
         "kernel": custom_tables(records)[0],

@@ -4,7 +4,7 @@ import hashlib
 from itertools import product
 from pathlib import Path
 
-from aotgemm.archs import PTX, arch_name, compiled_for
+from aotgemm.archs import arch_name, compiled_for
 from aotgemm.custom.grid import parse_grid
 from aotgemm.custom.kernel import CustomJob, compile_custom
 from aotgemm.errors import InputError
@@ -37,11 +37,11 @@ def write_custom_objects(spec: Spec, folder: Path, processes: int) -> int:
         except InputError as error:
             raise InputError(f"{kernel.where}: {error}") from None
         stem = f"{kernel.name}.{algo}.{arch_name(arch)}"
-        file = f"{stem}.ptx" if arch == PTX else f"{stem}.cubin"
-        (folder / file).write_bytes(compiled.ptx.encode() if arch == PTX else compiled.cubin)
+        image = compiled.image(arch, stem, f"{algo} of {kernel.name} for {arch_name(arch)}")
+        (folder / image.kernel.file).write_bytes(image.content)
         record = CustomRecord(
             *(spec.name, kernel.name, index, algo, list(kernel.algos).index(algo), arch),
-            *(compiled.binding.parameters, grid, compiled.kernel(file)),
+            *(compiled.binding.parameters, grid, image.kernel),
         )
         digest = hashlib.sha256(compiled.cubin).hexdigest()
         (folder / f"{stem}.h").write_text(custom_header_text(record, digest))

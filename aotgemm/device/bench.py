@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from aotgemm.device.case import Case
 from aotgemm.device.cublaslt import cublaslt
 from aotgemm.device.cuda import gpu
-from aotgemm.device.library import AUTO, BATCH_INVARIANT, STATIC_WEIGHTS
+from aotgemm.device.library import AUTO, flags
 from aotgemm.device.peer import Peer
 from aotgemm.device.selection import Selection
 from aotgemm.device.timing import Contest, roofline_us
@@ -44,9 +44,8 @@ class Results:
 def run(
     selection: Selection, static_weights: bool, batch_invariant: bool, best_algo: bool
 ) -> Results:
-    flags = STATIC_WEIGHTS * static_weights | BATCH_INVARIANT * batch_invariant
-    ops = selection.load()
-    rows = [measure(case, flags, best_algo) for op in ops for case in selection.cases(op)]
+    ops, bits = selection.load(), flags(static_weights, batch_invariant)
+    rows = [measure(case, bits, best_algo) for op in ops for case in selection.cases(op)]
     return Results(gpu().name, cublaslt().version, static_weights, batch_invariant, rows)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from aotgemm.device.cuda import gpu
 from aotgemm.device.library import AUTO, NOT_SUPPORTED, Op
 from aotgemm.device.matrix import POISON, Expectation, Matrix, View
-from aotgemm.device.patterns import Patterns, extent
+from aotgemm.device.patterns import Patterns
 from aotgemm.dtypes import Dtype
 from aotgemm.epilogue.program import FIRST_FIELD, Layout, Operand, Shape
 from aotgemm.epilogue.reference import Array
@@ -87,7 +87,7 @@ class Case:
     def _add_operand(self, slot: int, operand: Operand) -> None:
         if operand.kind == "offsets":
             offsets = np.array([[self.rows[0].start, *(rows.stop for rows in self.rows)]], float)
-            self.matrices[slot] = Matrix(extent(operand, *self.shape), "int32").fill(offsets)
+            self.matrices[slot] = Matrix(operand.extent(*self.shape), "int32").fill(offsets)
             self.params.offsets = self.op.library.ffi.cast("int32_t *", self.matrices[slot].address)
             return
         varies = self._steps(slot) or self._follows_groups(slot)
@@ -110,7 +110,7 @@ class Case:
         return self.op.program.grouped and self.op.program.operands[slot].kind in _OVER_M
 
     def _allocate(self, slot: int, operand: Operand) -> Matrix:
-        size, count = extent(operand, *self.shape), len(self.rows) if self._steps(slot) else 1
+        size, count = operand.extent(*self.shape), len(self.rows) if self._steps(slot) else 1
         if self.placement == "padded" and operand.kind in ("per_row", "per_col", "device_scalar"):
             # The fast path has to take a vector that is only 4-byte aligned.
             return Matrix(size, operand.dtype, shift=4 // operand.size, count=count)

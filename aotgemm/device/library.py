@@ -1,6 +1,5 @@
 """A built library, called through cffi from its own header and manifest."""
 
-import json
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,11 +9,15 @@ from cffi import FFI
 
 from aotgemm.archs import PTX, parse_arch
 from aotgemm.epilogue.program import Layout, Node, Operand, Product, Program, Shape
-from aotgemm.errors import AotgemmError, InputError
+from aotgemm.errors import AotgemmError
+from aotgemm.manifest import read_manifest
 
-MANIFEST_FORMAT = 1
 AUTO, NOT_SUPPORTED = -1, 2
 STATIC_WEIGHTS, BATCH_INVARIANT = 1, 2
+
+
+def flags(static_weights: bool, batch_invariant: bool) -> int:
+    return STATIC_WEIGHTS * bool(static_weights) | BATCH_INVARIANT * bool(batch_invariant)
 
 
 def declarations(header: Path) -> str:
@@ -24,19 +27,14 @@ def declarations(header: Path) -> str:
 
 class Library:
     def __init__(self, folder: Path) -> None:
-        path = folder / "manifest.json"
-        try:
-            manifest = json.loads(path.read_bytes())
-            version, self.name = manifest["format"], manifest["name"]
-        except (OSError, ValueError, KeyError, TypeError):
-            raise InputError(f"{folder} is not a build: it has no readable manifest.json") from None
-        if version != MANIFEST_FORMAT:
-            raise InputError(f"{path}: format {version} needs a newer aotgemm")
+        manifest = read_manifest(folder)
+        self.name = str(manifest["name"])
         self.ffi = FFI()
         self.ffi.cdef(declarations(folder / "include" / f"{self.name}.h"))
         self.c = self.ffi.dlopen(str((folder / "lib" / f"lib{self.name}.so").resolve()))
         self.ops = {entry["name"]: Op(self, entry) for entry in manifest["ops"]}
         self.quantizers = {each["name"]: Quantizer(self, each) for each in manifest["quantizers"]}
+        self.kernels = {each["name"]: each["parameters"] for each in manifest["kernels"]}
 
     def quantizers_for(self, device_arch: int) -> list["Quantizer"]:
         return [q for q in self.quantizers.values() if _best_arch(q.archs, device_arch) is not None]
@@ -108,4 +106,6 @@ class Quantizer:
         self.library, self.name = library, str(entry["name"])
         self.run = getattr(library.c, self.name)
         self.operands = _operands(entry["operands"])
-        self.archs = {parse_arch(variant["arch"]) for variant in entry["variants"]}
+        self.archs = {
+            parse_arch(variant["arch"]) for algo in entry["algos"] for variant in algo["variants"]
+        }

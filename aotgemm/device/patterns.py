@@ -13,25 +13,11 @@ import numpy as np
 from aotgemm.device.bounds import rounded
 from aotgemm.dtypes import FP8, Dtype
 from aotgemm.epilogue import reference
-from aotgemm.epilogue.program import SCALE_BLOCK, A, Operand, Program, Shape
+from aotgemm.epilogue.program import SCALE_BLOCK, A, Program, Shape
 from aotgemm.epilogue.reference import Array, Bounded
 
 PERIOD_M, PERIOD_N = 131, 257
 PERIOD_N_BLOCKS = 5 * SCALE_BLOCK  # W's block scales have to repeat along with it
-
-
-def extent(operand: Operand, m: int, n: int, k: int, batch: int = 1) -> tuple[int, int]:
-    n_blocks, k_blocks = -(-n // SCALE_BLOCK), -(-k // SCALE_BLOCK)
-    return {
-        "activation": (m, k),
-        "weight": (n, k),
-        "matrix": (m, n),
-        "per_row": (m, 1),
-        "per_col": (1, n),
-        "a_blocks": (m, k_blocks),
-        "w_blocks": (n_blocks, k_blocks),
-        "offsets": (1, batch + 1),
-    }.get(operand.kind, (1, 1))
 
 
 def spread(program: Program, slot: int, k: int) -> float:
@@ -59,7 +45,7 @@ class Patterns:
 
     def make(self, slot: int, variety: int) -> Array:
         operand, k = self.program.operands[slot], self.shape.k
-        size = extent(operand, *self.period)
+        size = operand.extent(*self.period)
         if operand.name in self.given:
             return rounded(np.broadcast_to(self.given[operand.name], size), operand.dtype)
         if operand.kind in ("activation", "weight"):
@@ -98,7 +84,7 @@ class Patterns:
 
     def _as_multiplied(self, inputs: Mapping[int, Array], slot: int, side: str) -> Array:
         program = self.program
-        values = inputs.get(slot, np.zeros(extent(program.operands[slot], *self.period)))
+        values = inputs.get(slot, np.zeros(program.operands[slot].extent(*self.period)))
         if (program.operands[slot].dtype, program.multiplied_as) == ("fp16", "bf16"):
             values = rounded(values, "bf16")  # the one promotion that rounds
         for scale in program.block_scales:

@@ -7,7 +7,7 @@ from aotgemm.device.case import Placement, place
 from aotgemm.device.cuda import gpu
 from aotgemm.device.library import Quantizer
 from aotgemm.device.matrix import Expectation
-from aotgemm.device.patterns import PERIOD_M, extent
+from aotgemm.device.patterns import PERIOD_M
 from aotgemm.dtypes import LARGEST
 from aotgemm.epilogue.program import SCALE_BLOCK
 from aotgemm.epilogue.reference import Bounded
@@ -30,7 +30,7 @@ class Quantizing:
         self.pattern = rounded(random.standard_normal((rows, k)) * sizes, x.dtype)
         self.x = place((m, k), x.dtype, placement).fill(self.pattern)
         self.a = place((m, k), a.dtype, placement)
-        self.a_scale = place(extent(scale, m, 1, k), "fp32", placement, turned_scales)
+        self.a_scale = place(scale.extent(m, 1, k), "fp32", placement, turned_scales)
 
     def launch(self) -> None:
         library = self.quantizer.library

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from itertools import product
 from pathlib import Path
 
@@ -10,7 +9,8 @@ from aotgemm.device.case import Case
 from aotgemm.device.cuda import gpu
 from aotgemm.device.library import Library, Op
 from aotgemm.epilogue.program import Shape
-from aotgemm.errors import AotgemmError, InputError, unknown
+from aotgemm.errors import AotgemmError
+from aotgemm.manifest import matching
 
 
 @dataclass(frozen=True)
@@ -23,12 +23,7 @@ class Selection:
 
     def load(self) -> list[Op]:
         built = Library(self.folder).ops
-        for pattern in self.ops:
-            if not any(fnmatchcase(name, pattern) for name in built):
-                raise InputError(unknown("op", pattern, built))
-        wanted = [
-            op for op in built.values() if any(fnmatchcase(op.name, p) for p in self.ops or "*")
-        ]
+        wanted = [built[name] for name in matching(list(built), self.ops)]
         usable = [op for op in wanted if op.algos_for(gpu().arch)]
         if not usable:
             raise AotgemmError(f"no op was built for {gpu().name} (sm_{gpu().arch})")

@@ -65,6 +65,19 @@ class Operand:
         """A scale for each row of W runs over N like a bias, but is indexed like W."""
         return self.kind == "per_col" and self.scales is not None
 
+    def extent(self, m: int, n: int, k: int, batch: int = 1) -> tuple[int, int]:
+        n_blocks, k_blocks = -(-n // SCALE_BLOCK), -(-k // SCALE_BLOCK)
+        return {
+            "activation": (m, k),
+            "weight": (n, k),
+            "matrix": (m, n),
+            "per_row": (m, 1),
+            "per_col": (1, n),
+            "a_blocks": (m, k_blocks),
+            "w_blocks": (n_blocks, k_blocks),
+            "offsets": (1, batch + 1),
+        }.get(self.kind, (1, 1))
+
 
 @dataclass(frozen=True)
 class Node:

@@ -59,11 +59,12 @@ def _without_repeats(headers: Sequence[Header]) -> list[Header]:
 
 
 def _image_files(headers: Sequence[Header]) -> dict[str, Path]:
-    files = {}
-    for header in headers:
-        kernels = [kernel for kernel, _ in header.variant.launches] if header.variant else []
-        for kernel in [header.kernel.kernel] if header.kernel else kernels:
-            files[kernel.file] = header.path.parent / kernel.file
+    files = {
+        kernel.file: header.path.parent / kernel.file
+        for header in headers
+        if (variant := header.variant or header.kernel)
+        for kernel in variant.kernels
+    }
     return dict(sorted(files.items()))
 
 

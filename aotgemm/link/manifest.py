@@ -7,10 +7,9 @@ from typing import Any
 from aotgemm import __version__
 from aotgemm.archs import arch_name
 from aotgemm.epilogue.program import FIRST_FIELD
-from aotgemm.link.records import VariantRecord
+from aotgemm.link.records import CustomRecord, VariantRecord
 from aotgemm.link.tables import CustomTable, OpTable
-
-FORMAT = 1
+from aotgemm.manifest import FORMAT
 
 
 def manifest_text(name: str, ops: list[OpTable], kernels: list[CustomTable]) -> str:
@@ -18,17 +17,32 @@ def manifest_text(name: str, ops: list[OpTable], kernels: list[CustomTable]) -> 
         "format": FORMAT,
         "aotgemm": __version__,
         "name": name,
-        "ops": [_op(op) for op in ops if not op.quantizes],
-        "quantizers": [_quantizer(op) for op in ops if op.quantizes],
-        "kernels": [_kernel(kernel) for kernel in kernels],
+        "ops": [_entry(op, **_gemm(op)) for op in ops if not op.quantizes],
+        "quantizers": [_entry(op, operands=_operands(op)) for op in ops if op.quantizes],
+        "kernels": [
+            _entry(kernel, parameters=[asdict(p) | {"c_type": p.c_type} for p in kernel.parameters])
+            for kernel in kernels
+        ],
     }
     return json.dumps(manifest, separators=(",", ":")) + "\n"
 
 
-def _op(op: OpTable) -> dict[str, Any]:
-    operands = [asdict(operand) for operand in op.program.operands]
+def _entry(table: OpTable | CustomTable, **facts: Any) -> dict[str, Any]:
+    algos: list[dict[str, Any]] = [
+        {"id": index, "name": name, "variants": []} for name, index in table.algos.items()
+    ]
+    for variant in table.variants:
+        algos[table.algos[variant.algo]]["variants"].append(_variant(variant))
+    return {"name": table.name, **facts, "algos": algos}
+
+
+def _operands(op: OpTable) -> list[dict[str, Any]]:
+    return [asdict(operand) for operand in op.program.operands]
+
+
+def _gemm(op: OpTable) -> dict[str, Any]:
+    operands = _operands(op)
     return {
-        "name": op.name,
         "problem": operands[:FIRST_FIELD],
         "params": [
             operand | {"c_type": field.c_type, "offset": field.offset}
@@ -39,48 +53,11 @@ def _op(op: OpTable) -> dict[str, Any]:
         "nodes": [asdict(node) for node in op.program.nodes],
         "shapes": op.shapes,
         "layouts": op.layouts,
-        "algos": [
-            {
-                "id": index,
-                "name": algo,
-                "variants": [_variant(each) for each in op.variants if each.algo == algo],
-            }
-            for algo, index in op.algos.items()
-        ],
     }
 
 
-def _quantizer(op: OpTable) -> dict[str, Any]:
-    return {
-        "name": op.name,
-        "operands": [asdict(operand) for operand in op.program.operands],
-        "variants": [_variant(variant) for variant in op.variants],
-    }
-
-
-def _kernel(kernel: CustomTable) -> dict[str, Any]:
-    return {
-        "name": kernel.name,
-        "parameters": [asdict(each) | {"c_type": each.c_type} for each in kernel.parameters],
-        "algos": [
-            {
-                "id": index,
-                "name": algo,
-                "variants": [
-                    {"arch": arch_name(each.arch), "cubins": [asdict(each.kernel)]}
-                    for each in kernel.variants
-                    if each.algo == algo
-                ],
-            }
-            for algo, index in kernel.algos.items()
-        ],
-    }
-
-
-def _variant(variant: VariantRecord) -> dict[str, Any]:
-    return {
-        "arch": arch_name(variant.arch),
-        "layout": variant.layout,
-        "cubins": [asdict(kernel) for kernel, _ in variant.launches],
-        "promising": variant.promising,
-    }
+def _variant(variant: VariantRecord | CustomRecord) -> dict[str, Any]:
+    entry = {"arch": arch_name(variant.arch), "cubins": list(map(asdict, variant.kernels))}
+    if isinstance(variant, CustomRecord):
+        return entry
+    return entry | {"layout": variant.layout, "promising": variant.promising}

@@ -45,6 +45,7 @@ class Kernel:
     shared_bytes: int
     registers: int
     stack_bytes: int
+    image_bytes: int
     toolchain: str
 
 
@@ -73,6 +74,10 @@ class VariantRecord:
     tuned: tuple[Tuned, ...]
     promising: tuple[int, ...]  # indexes of the op's shapes for which `tune` should time it
 
+    @property
+    def kernels(self) -> list[Kernel]:
+        return [kernel for kernel, _ in self.launches]
+
 
 @dataclass(frozen=True)
 class CustomRecord:
@@ -87,6 +92,10 @@ class CustomRecord:
     parameters: tuple[Parameter, ...]
     grid: tuple[GridStep, ...]
     kernel: Kernel
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        return [self.kernel]
 
 
 @dataclass(frozen=True)

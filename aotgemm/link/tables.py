@@ -80,7 +80,7 @@ def op_tables(records: Sequence[tuple[OpRecord, VariantRecord]], prefix: str) ->
             _fields(op.program.operands[FIRST_FIELD:]),
             variants,
             algos=numbered(variant.algo for variant in variants),
-            kernels=numbered(kernel for variant in variants for kernel, _ in variant.launches),
+            kernels=numbered(kernel for variant in variants for kernel in variant.kernels),
             tuned=[(i, tuned) for i, variant in enumerate(variants) for tuned in variant.tuned],
         )
         for op, variants in by_op.items()

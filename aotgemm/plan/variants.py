@@ -18,10 +18,10 @@ from aotgemm.link.records import Tuned
 from aotgemm.plan import listed, portable
 from aotgemm.plan.auto import all_tiles, choose_tiles, cost_table
 from aotgemm.plan.cost import work_of
+from aotgemm.plan.size import MAX_VARIANTS, check_size
 from aotgemm.plan.tile import Tile, TileError, parse_name
 from aotgemm.spec.model import ListedTile, Op, Spec
 
-MAX_VARIANTS = 20_000
 TUNE_CANDIDATES = 10
 
 _RECIPES = {"cute": cute_launches.recipe, "triton": triton_launches.recipe}
@@ -54,15 +54,14 @@ class Variant:
         return f"{self.tile.name} of {self.op.name} for {self.target}"
 
 
-def plan(spec: Spec) -> list[Variant]:
+def plan(spec: Spec, max_variants: int | None = None) -> list[Variant]:
+    check_size(spec, max_variants or MAX_VARIANTS)
     variants: list[Variant] = []
     for op in spec.ops:
         if op.quantizes:
             variants += _quantizer_variants(op)
             continue
         algos = _algos(op)
-        if len(variants) + len(algos) > MAX_VARIANTS:
-            raise InputError(f"{op.where}: a build can have at most {MAX_VARIANTS} variants")
         for arch in set(op.archs) - {target.arch for _, target in algos}:
             raise InputError(f"{op.where}: {op.name} has no tile for {arch_name(arch)}")
         ids = {tile: index for index, tile in enumerate(dict.fromkeys(t for t, _ in algos))}

@@ -1,17 +1,16 @@
 """The spec's keys and values. Short forms are spelled out here, so the rest sees only one form."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
 from typing import Annotated, Any, Literal, get_args
 
 from pydantic import (
     AfterValidator,
     BaseModel,
-    BeforeValidator,
     ConfigDict,
     Discriminator,
     Field,
     Tag,
+    WithJsonSchema,
     model_validator,
 )
 
@@ -23,51 +22,34 @@ from aotgemm.epilogue.steps import STEPS
 from aotgemm.errors import unknown
 from aotgemm.names import check_name
 from aotgemm.plan.tile import Backend
+from aotgemm.spec.forms import Joined, Listed, any_of, choice, short_form
 
 MAX_SIZE = 2**31 - 2**16
-
-
-def _choice(what: str, choices: Iterable[str], aliases: Mapping[str, str] = {}) -> BeforeValidator:
-    def check(value: Any) -> str:
-        if not isinstance(value, str):
-            raise ValueError(f"expected one of: {', '.join(choices)}")
-        name = aliases.get(value.lower(), value.lower())
-        if name not in choices:
-            raise ValueError(unknown(what, value, choices))
-        return name
-
-    return BeforeValidator(check)
-
-
-def _listed(value: Any) -> Any:
-    return [] if value is None else value if isinstance(value, list) else [value]
-
-
-def _short_form(spell_out: Callable[[str], dict[str, Any]]) -> BeforeValidator:
-    return BeforeValidator(lambda value: spell_out(value) if isinstance(value, str) else value)
 
 
 _INPUT_TYPES = [dtype for dtype in SIZES if dtype != "int32"]
 _NAMED_TYPES = ("fp16", "bf16", "fp32", "tf32", "int8")
 
 Name = Annotated[str, AfterValidator(check_name)]
+Scalar = Annotated[str, WithJsonSchema({"type": ["string", "number", "boolean"]})]
 Size = Annotated[int, Field(ge=1, le=MAX_SIZE)]
 Small = Annotated[int, Field(ge=1, le=1024)]
 ArchName = Annotated[
     str,
-    _choice("arch", NAMES),
-    BeforeValidator(lambda value: spell_arch(value) if isinstance(value, str) else value),
+    choice("arch", NAMES),
+    short_form(
+        spell_arch, {"type": ["string", "number"], "pattern": r"^[A-Za-z_:-]*\d[\d.:]*[aA]?$"}
+    ),
 ]
-InputType = Annotated[Dtype, _choice("input type", _INPUT_TYPES, ALIASES)]
-AnyType = Annotated[Dtype, _choice("dtype", SIZES, ALIASES)]
-ScalingName = Annotated[Scaling, _choice("scaling", get_args(Scaling))]
+InputType = Annotated[Dtype, choice("input type", _INPUT_TYPES, ALIASES)]
+AnyType = Annotated[Dtype, choice("dtype", SIZES, ALIASES)]
+ScalingName = Annotated[Scaling, choice("scaling", get_args(Scaling))]
 Precision = Literal["ieee", "tf32", "tf32x3"]
 OperandKind = Literal["scalar", "device_scalar", "per_row", "per_col", "matrix"]
-Listed = BeforeValidator(_listed)
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(frozen=True)
+    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
 
     @model_validator(mode="before")
     @classmethod
@@ -92,10 +74,11 @@ class DtypeEntry(Section):
     a: InputType
     w: InputType
     d: AnyType | None = None
-    acc: Annotated[Dtype, _choice("acc", ("fp32", "fp16", "int32"), ALIASES)] | None = None
-    precision: Annotated[Precision, _choice("precision", get_args(Precision))] = "ieee"
+    acc: Annotated[Dtype, choice("acc", ("fp32", "fp16", "int32"), ALIASES)] | None = None
+    precision: Annotated[Precision, choice("precision", get_args(Precision))] = "ieee"
     scaling: Annotated[
-        dict[Literal["a", "w"], ScalingName], _short_form(lambda text: dict.fromkeys("aw", text))
+        dict[Literal["a", "w"], ScalingName],
+        short_form(lambda text: dict.fromkeys("aw", text), *any_of(get_args(Scaling))),
     ] = {}
     fast_accum: bool = False
 
@@ -149,7 +132,7 @@ class TileEntry(Section):
     m: Small
     n: Small
     k: Small | None = None
-    backend: Annotated[Backend, _choice("backend", ("triton", "cute"))] | None = None
+    backend: Annotated[Backend, choice("backend", ("triton", "cute"))] | None = None
     stages: Small | None = None
     warps: Small | None = None
     split_k: Small = 1
@@ -168,19 +151,26 @@ def _spell_tile(text: str) -> dict[str, Any]:
 
 
 Tiles = Annotated[
-    Annotated[Literal["auto", "all"], _choice("set of tiles", ("auto", "all")), Tag("word")]
+    Annotated[Literal["auto", "all"], choice("set of tiles", ("auto", "all")), Tag("word")]
     | Annotated[
-        list[Annotated[TileEntry, _short_form(_spell_tile)]], Field(min_length=1), Tag("list")
+        list[
+            Annotated[
+                TileEntry,
+                short_form(_spell_tile, {"type": "string", "pattern": r"^\d+(\D+\d+){2}$"}),
+            ]
+        ],
+        Field(min_length=1),
+        Tag("list"),
     ],
     Discriminator(lambda value: "list" if isinstance(value, list) else "word"),
 ]
 
 
 class StepEntry(Section):
-    step: Annotated[str, _choice("step", STEPS)] | None = None
+    step: Annotated[str, choice("step", STEPS)] | None = None
     expr: str | None = None
     gate: str | None = None
-    operands: dict[Name, Annotated[OperandKind, _choice("kind", get_args(OperandKind))]] = {}
+    operands: dict[Name, Annotated[OperandKind, choice("kind", get_args(OperandKind))]] = {}
     rename: Name | None = Field(None, alias="as")
     dtype: AnyType | None = None
     optional: bool = False
@@ -198,7 +188,7 @@ class StepEntry(Section):
 
 
 Steps = Annotated[
-    list[Annotated[StepEntry, _short_form(lambda text: {"step": text})]],
+    list[Annotated[StepEntry, short_form(lambda text: {"step": text}, *any_of(STEPS))]],
     Field(max_length=64),
     Listed,
 ]
@@ -214,10 +204,12 @@ class ShapeEntry(Section):
 
 Archs = Annotated[list[ArchName], Field(min_length=1), Listed]
 Dtypes = Annotated[
-    list[Annotated[DtypeEntry, _short_form(_spell_dtype)]], Field(min_length=1), Listed
+    list[Annotated[DtypeEntry, short_form(_spell_dtype, *any_of(_NAMED_TYPES, ALIASES))]],
+    Field(min_length=1),
+    Listed,
 ]
 Epilogues = Annotated[dict[Name, Steps], Field(min_length=1)]
-LayoutName = Annotated[Layout, _choice("layout", get_args(Layout))]
+LayoutName = Annotated[Layout, choice("layout", get_args(Layout))]
 
 
 class Group(Section):
@@ -227,16 +219,16 @@ class Group(Section):
     dtypes: Dtypes = []
     epilogues: Epilogues = {}
     tiles: Tiles = "auto"
+    """`auto`, `all`, or a list of tile configurations."""
     shapes: Annotated[list[ShapeEntry], Listed] = []
+    """What to be fastest at. Shapes never limit an op."""
     fallback: bool = True
+    """End each op with an algo that takes any size, stride and alignment."""
     layouts: Annotated[list[LayoutName], Field(min_length=1), Listed] = ["mk_nk"]
-    batching: Annotated[Batching, _choice("batching", get_args(Batching))] = "none"
+    """The orders of A and W that get fast variants; a pair's last letter is contiguous."""
+    batching: Annotated[Batching, choice("batching", get_args(Batching))] = "none"
     ptx: bool = False
-
-
-Joined = BeforeValidator(
-    lambda value: ", ".join(map(str, value)) if isinstance(value, list) else value
-)
+    """Add sm_80 PTX, for GPUs that `archs` does not name."""
 
 
 class KernelEntry(Section):
@@ -247,14 +239,25 @@ class KernelEntry(Section):
     grid: Annotated[str, Joined]
     warps: Annotated[int, AfterValidator(check_warps)] = 4
     stages: Small = 3
-    constants: dict[str, Annotated[list[str], Field(min_length=1), Listed]] = {}
+    constants: dict[str, Annotated[list[Scalar], Field(min_length=1), Listed]] = {}
 
 
 class SpecFile(Group):
+    """An aotgemm spec. Each epilogue in each dtype becomes a C function, NAME_EPILOGUE_DTYPE."""
+
     name: Name
+    """The library's name, and the start of its symbols."""
     archs: Archs
     dtypes: Dtypes
     epilogues: Epilogues
+    """Names, each with the steps that run on the product."""
     groups: Annotated[list[Group], Listed] = []
     kernels: Annotated[list[KernelEntry], Listed] = []
+    """Triton kernels of your own. A build runs their Python files."""
     tuning: str | None = None
+    """A file from `aotgemm tune`, relative to the spec."""
+
+
+def json_schema() -> dict[str, Any]:
+    dialect = "https://json-schema.org/draft/2020-12/schema"
+    return {"$schema": dialect, **SpecFile.model_json_schema()}

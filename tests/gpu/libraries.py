@@ -1,5 +1,6 @@
 """The libraries that the GPU tests call. Run this file to build them ahead, in build/gpu/."""
 
+import importlib
 import json
 import sys
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 HERE = Path(__file__).parent
 ROOT = HERE.parent.parent
 FOLDER = ROOT / "build" / "gpu"
-NAMES = ("families", "cases", "steps", "hopper", "portable", "ptx", "custom", "linked")
+NAMES = ("families", "cases", "steps", "hopper", "portable", "ptx", "custom", "linked", "examples")
 
 STAGED = (
     {"m": 128, "n": 64, "cluster": [2, 1]},
@@ -52,10 +53,8 @@ def spec_of(name):
 def build(name):
     from aotgemm import builder
 
-    if name == "linked":
-        import linked
-
-        linked.prepare(FOLDER / name)
+    if name in ("linked", "examples"):
+        importlib.import_module(name).prepare(FOLDER / name)
     else:
         builder.build(spec_of(name), FOLDER / name)
 

@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 
 from aotgemm.device.case import Case
-from aotgemm.device.patterns import extent
 
 pytestmark = pytest.mark.gpu
 
@@ -28,7 +27,7 @@ def test_an_epilogue_on_both_back_ends(ops, name):
                 pattern, [(0, n - p) for n, p in zip(size, pattern.shape, strict=True)], "wrap"
             )
             for slot, pattern in case.patterns.items()
-            for size in [extent(operands[slot], *shape)]
+            for size in [operands[slot].extent(*shape)]
         }
         for algo in op.algos:
             if case.prepare(algo.id) is None:

@@ -1,0 +1,37 @@
+"""Checks a compiled kernel against its launch, and makes the record that its header gets."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from aotgemm.archs import ARCHS, PTX
+from aotgemm.backends.job import Compiled
+from aotgemm.compile.cubin import packed, read_cubin
+from aotgemm.errors import AotgemmError
+from aotgemm.link.records import Kernel
+
+
+class Image(NamedTuple):
+    kernel: Kernel
+    content: bytes  # a cubin, or PTX
+
+
+def image_of(
+    compiled: Compiled, arch: int, parameters: Sequence[tuple[int, int]], stem: str, what: str
+) -> Image:
+    """`parameters` has the size and alignment of each that the launch will pass."""
+    limit = ARCHS[arch].shared_bytes
+    if compiled.shared_bytes > limit:
+        raise AotgemmError(
+            f"{what} takes {compiled.shared_bytes} bytes of shared memory; the limit is {limit}"
+        )
+    facts = read_cubin(compiled.cubin, compiled.symbol)
+    if facts.parameters != packed(parameters):
+        raise AotgemmError(
+            f"{what}: its cubin's parameters are {facts.parameters} (offset, size), but its "
+            f"launch would pass {packed(parameters)}"
+        )
+    file, content = (
+        (f"{stem}.ptx", compiled.ptx.encode()) if arch == PTX else (f"{stem}.cubin", compiled.cubin)
+    )
+    sizes = compiled.threads, compiled.shared_bytes, facts.registers, facts.stack_bytes
+    return Image(Kernel(file, compiled.symbol, *sizes, len(content), compiled.toolchain), content)

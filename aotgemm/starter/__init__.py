@@ -1,0 +1,1 @@
+"""`aotgemm init`: from a model's config.json to a spec."""

@@ -1,0 +1,87 @@
+"""Builds examples/ as their README says, on a machine with no CUDA toolkit."""
+
+import ctypes.util
+import json
+import os
+import re
+import shutil
+import struct
+from pathlib import Path
+
+from support import ROOT, STRICT, nvidia_folder, run
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+TOOLS = {"c": ("make", "pkg-config"), "cpp": ("cmake", "c++"), "rust": ("cargo",)}
+
+
+def missing_tool(language):
+    missing = [tool for tool in TOOLS[language] if not shutil.which(tool)]
+    libclang = ctypes.util.find_library("clang") or any(
+        Path("/usr/lib").glob("llvm*/lib/libclang*")
+    )
+    return ", ".join(missing + ["libclang"] * (language == "rust" and not libclang))
+
+
+def make_toolkit(folder):
+    """cuda.h, and a stub of the driver to link against."""
+    header = nvidia_folder() / "include" / "cuda.h"
+    (folder / "include").mkdir(parents=True)
+    (folder / "lib64" / "stubs").mkdir(parents=True)
+    shutil.copy(header, folder / "include")
+    names = set(re.findall(r"CUresult\s+(cu\w+)\(", run("cc", "-E", header).stdout))
+    source = "".join(f"int {name}(void) {{ return 100; }}\n" for name in sorted(names))
+    stub = ("-Wl,-soname,libcuda.so.1", "-o", folder / "lib64" / "stubs" / "libcuda.so")
+    run("cc", "-shared", "-fPIC", "-xc", "-", *stub, input=source)
+
+
+def build_example(language, library, toolkit, folder):
+    """Returns the program."""
+    shutil.copytree(
+        ROOT / "examples" / language, folder, ignore=shutil.ignore_patterns("build", "target")
+    )
+    flags = " ".join(STRICT)
+    settings = {"LIBRARY": library, "CUDA_HOME": toolkit, "CFLAGS": flags, "CXXFLAGS": flags}
+    options = {"cwd": folder, "env": os.environ | {key: str(v) for key, v in settings.items()}}
+    if language == "c":
+        run("make", **options)
+        return folder / "build" / "residual"
+    if language == "cpp":
+        run("cmake", "-B", "build", f"-DCMAKE_PREFIX_PATH={library}", **options)
+        run("cmake", "--build", "build", **options)
+        return folder / "build" / "layer"
+    assert "warning" not in run("cargo", "build", "--locked", **options).stderr
+    return folder / "target" / "debug" / "swiglu"
+
+
+def save_first_layer(path):
+    """The model's own bytes, for layer 0 and the first embeddings only."""
+    from huggingface_hub import hf_hub_download
+
+    content = Path(hf_hub_download(MODEL, "model.safetensors")).read_bytes()
+    (size,) = struct.unpack_from("<Q", content)
+    header, data = {}, b""
+    for name, entry in json.loads(content[8 : 8 + size]).items():
+        if name.startswith(("model.layers.0.", "model.embed_tokens.")):
+            entry["shape"][0] = min(entry["shape"][0], 2048)
+            start = 8 + size + entry["data_offsets"][0]
+            own = content[start : start + 2 * entry["shape"][0] * [*entry["shape"], 1][1]]
+            header[name] = entry | {"data_offsets": [len(data), len(data) + len(own)]}
+            data += own
+    text = json.dumps(header).encode()
+    path.write_bytes(struct.pack("<Q", len(text)) + text + data)
+
+
+def prepare(folder):
+    """For the GPU tests: the programs, their library and a layer's weights."""
+    import tempfile
+
+    import aotgemm
+
+    shutil.rmtree(folder, ignore_errors=True)
+    library = aotgemm.build(ROOT / "examples" / "decoder.yaml", folder)
+    make_toolkit(folder / "cuda")
+    save_first_layer(folder / "layer0.safetensors")
+    for language in (language for language in TOOLS if not missing_tool(language)):
+        with tempfile.TemporaryDirectory() as scratch:
+            program = build_example(language, library, folder / "cuda", Path(scratch) / language)
+            shutil.copy(program, folder / language)
