@@ -2,7 +2,7 @@ import os
 
 import pytest
 from hypothesis import HealthCheck, settings
-from support import ROOT, STRICT, Standin, compile_standin
+from support import ROOT, STRICT, Standin, compile_standin, write_spec
 
 settings.register_profile(
     "seeded",
@@ -67,3 +67,12 @@ def driver(standin_file, tmp_path):
 @pytest.fixture
 def library(driver, sample):
     return driver.open(sample)
+
+
+@pytest.fixture
+def good(tmp_path):
+    """A folder with a good build in it."""
+    from aotgemm.builder import build
+
+    build(write_spec(tmp_path, fallback="false"), tmp_path / "out")
+    return tmp_path / "out"

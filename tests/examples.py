@@ -6,6 +6,8 @@ import os
 import re
 import shutil
 import struct
+import subprocess
+import tempfile
 from pathlib import Path
 
 from support import ROOT, STRICT, nvidia_folder, run
@@ -19,7 +21,28 @@ def missing_tool(language):
     libclang = ctypes.util.find_library("clang") or any(
         Path("/usr/lib").glob("llvm*/lib/libclang*")
     )
-    return ", ".join(missing + ["libclang"] * (language == "rust" and not libclang))
+    if language == "rust" and not missing:
+        missing = ["libclang"] if not libclang else [] if has_bindgen() else ["bindgen to be had"]
+    return ", ".join(missing)
+
+
+def cargo():
+    """Takes Debian's crates, where they are installed."""
+    crates = Path("/usr/share/cargo/registry")
+    settings = ('source.crates-io.replace-with="own"', f'source.own.directory="{crates}"')
+    return ["cargo", *(f"--config={each}" for each in settings if any(crates.glob("bindgen-*")))]
+
+
+def has_bindgen():
+    with tempfile.TemporaryDirectory() as folder:
+        copy_example("rust", Path(folder) / "rust")
+        fetch = [*cargo(), "--config=net.retry=0", "fetch"]
+        return subprocess.run(fetch, cwd=Path(folder) / "rust", capture_output=True).returncode == 0
+
+
+def copy_example(language, folder):
+    outputs = shutil.ignore_patterns("build", "target", "Cargo.lock")
+    shutil.copytree(ROOT / "examples" / language, folder, ignore=outputs)
 
 
 def make_toolkit(folder):
@@ -36,9 +59,7 @@ def make_toolkit(folder):
 
 def build_example(language, library, toolkit, folder):
     """Returns the program."""
-    shutil.copytree(
-        ROOT / "examples" / language, folder, ignore=shutil.ignore_patterns("build", "target")
-    )
+    copy_example(language, folder)
     flags = " ".join(STRICT)
     settings = {"LIBRARY": library, "CUDA_HOME": toolkit, "CFLAGS": flags, "CXXFLAGS": flags}
     options = {"cwd": folder, "env": os.environ | {key: str(v) for key, v in settings.items()}}
@@ -49,7 +70,7 @@ def build_example(language, library, toolkit, folder):
         run("cmake", "-B", "build", f"-DCMAKE_PREFIX_PATH={library}", **options)
         run("cmake", "--build", "build", **options)
         return folder / "build" / "layer"
-    assert "warning" not in run("cargo", "build", "--locked", **options).stderr
+    assert "warning" not in run(*cargo(), "build", **options).stderr
     return folder / "target" / "debug" / "swiglu"
 
 
@@ -73,8 +94,6 @@ def save_first_layer(path):
 
 def prepare(folder):
     """For the GPU tests: the programs, their library and a layer's weights."""
-    import tempfile
-
     import aotgemm
 
     shutil.rmtree(folder, ignore_errors=True)

@@ -155,3 +155,7 @@ class Call:
     @property
     def error(self):
         return self.op.library.last_error()
+
+
+def contents(folder):
+    return {p.relative_to(folder): p.read_bytes() for p in folder.rglob("*") if p.is_file()}

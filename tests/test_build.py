@@ -7,7 +7,7 @@ import shutil
 import sys
 
 import pytest
-from support import ROOT, nvidia_folder, run, write_spec
+from support import ROOT, contents, nvidia_folder, run, write_spec
 
 from aotgemm.builder import build
 from aotgemm.compile import pool
@@ -16,17 +16,6 @@ from aotgemm.description import ARG_LAYOUTS
 from aotgemm.errors import AotgemmError
 from aotgemm.plan.variants import plan
 from aotgemm.spec.resolve import read_spec
-
-
-def contents(folder):
-    return {p.relative_to(folder): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
-
-
-@pytest.fixture
-def good(tmp_path):
-    """A folder with a good build in it."""
-    build(write_spec(tmp_path, fallback="false"), tmp_path / "out")
-    return tmp_path / "out"
 
 
 def test_the_same_spec_gives_the_same_bytes_anywhere(tiny, tmp_path, monkeypatch):

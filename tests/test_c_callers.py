@@ -1,8 +1,10 @@
 """Real C and C++ programs, linked with the real library, against the stand-in driver."""
 
+import os
 import re
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 from support import C_SOURCES, ROOT, STRICT, compile_standin, run
@@ -32,22 +34,39 @@ def test_two_libraries_in_one_program(tiny, sample, standin_file, tmp_path, comp
     ]
 
 
-@pytest.mark.parametrize("sanitizer", ["thread", "address,undefined"])
-def test_eight_threads_make_the_first_call(tmp_path, monkeypatch, sanitizer):
-    flags = (f"-fsanitize={sanitizer}", "-fno-sanitize-recover=all", "-g")
+@pytest.fixture(params=["thread", "address,undefined"])
+def sanitized(request, tmp_path, monkeypatch):
+    """Builds a spec, the stand-in and a program with a sanitizer; gives what the program prints."""
+    flags = (f"-fsanitize={request.param}", "-fno-sanitize-recover=all", "-g")
     probe = ["cc", *flags, "-x", "c", "-", "-o", tmp_path / "probe"]
     if subprocess.run(probe, input=b"int main(void) {}", capture_output=True).returncode:
-        pytest.skip(f"the C compiler has no {sanitizer} sanitizer")
+        pytest.skip(f"the C compiler has no {request.param} sanitizer")
     monkeypatch.setenv("CC", " ".join(("cc", *STRICT, *flags)))
-    build(ROOT / "specs" / "tiny.yaml", tmp_path / "tiny")
-    compile_standin(tmp_path / "libcuda.so.1", *flags)
-    libraries = link_flags(tmp_path / "libcuda.so.1", (tmp_path / "tiny", "tiny"))
-    run(
-        "cc", *STRICT, *flags, C_SOURCES / "threads.c", *libraries, "-pthread", "-o", tmp_path / "a"
+
+    def printed(spec, source):
+        build(ROOT / spec, tmp_path / "built")
+        compile_standin(tmp_path / "libcuda.so.1", *flags)
+        libraries = link_flags(tmp_path / "libcuda.so.1", (tmp_path / "built", Path(spec).stem))
+        run("cc", *STRICT, *flags, C_SOURCES / source, *libraries, "-pthread", "-o", tmp_path / "a")
+        # Older sanitizers cannot cope with the address randomisation of newer kernels.
+        done = run(
+            "setarch", "-R", tmp_path / "a", env={"TSAN_OPTIONS": "atexit_sleep_ms=0", **os.environ}
+        )
+        assert done.stderr == ""
+        return done.stdout
+
+    return printed
+
+
+def test_eight_threads_make_the_first_call(sanitized):
+    assert (
+        sanitized("specs/tiny.yaml", "threads.c")
+        == "loads 2 launches 800 violations 0 unloaded 0\n"
     )
-    # Older sanitizers cannot cope with the address randomisation of newer kernels.
-    done = run("setarch", "-R", tmp_path / "a")
-    assert (done.stdout, done.stderr) == ("loads 2 launches 800 violations 0 unloaded 0\n", "")
+
+
+def test_each_driver_call_fails_in_turn(sanitized):
+    assert int(sanitized("tests/faulty.yaml", "faults.c")) > 80
 
 
 def test_the_library_needs_only_libc_and_exports_only_its_header(sample):

@@ -1,10 +1,15 @@
 """The command line, as a user runs it."""
 
 import ctypes.util
+import json
 import sys
 
 import pytest
+from jsonschema import Draft202012Validator
+from ruamel.yaml import YAML
 from support import ROOT, aotgemm, run, write_spec
+
+from aotgemm.link.directives import read_header
 
 
 def test_build_and_build_again(tiny, tmp_path):
@@ -69,3 +74,44 @@ def test_the_helper_kernels_assemble(tmp_path):
     ptxas, output = nvidia_folder() / "bin" / "ptxas", tmp_path / "a.cubin"
     run(ptxas, "-arch", "sm_80", ROOT / "aotgemm" / "device" / "helpers.ptx", "-o", output)
     assert b"count_touched" in output.read_bytes()
+
+
+def test_inspect(sample, tmp_path):
+    status, output = aotgemm("inspect", sample, "--op", "*rows*", cwd=tmp_path)
+    assert status == 0
+    assert output.startswith(
+        "sample_rows_fp16(a: fp16, w: fp16, d: fp16, aux: fp16, row_sumsq: fp32"
+    )
+    (row,) = [line.split() for line in output.splitlines() if "cute_" in line]
+    header = read_header(next(sample.glob("obj/sample_rows_fp16.cute*.h")))
+    first, size = (
+        header.variant.kernels[0],
+        sum((sample / "obj" / k.file).stat().st_size for k in header.variant.kernels),
+    )
+    assert row[2:] == [
+        "sm_90",
+        "mk_nk",
+        "3",
+        *map(str, (first.registers, first.shared_bytes, 0, size)),
+    ]
+    assert "lib/libsample.a: " in output
+
+
+def test_the_schema_takes_what_the_reader_does(tmp_path):
+    status, output = aotgemm("schema", cwd=tmp_path)
+    assert (status, output) == (0, (ROOT / "docs" / "spec.schema.json").read_text())
+    validator, yaml = Draft202012Validator(json.loads(output)), YAML(typ="safe")
+    for folder in ("specs", "tests", "benchmarks", "examples"):
+        for path in (ROOT / folder).rglob("*.yaml"):
+            validator.validate(yaml.load(path))
+    assert validator.is_valid(
+        yaml.load(write_spec(tmp_path, archs="[90, sm_80a]", dtypes="Float16"))
+    )
+    for keys in (
+        {"tile": "auto"},
+        {"dtypes": "[bf61]"},
+        {"name": None},
+        {"tiles": "[{m: 64}]"},
+        {"epilogues": "{e: [gelu_tan]}"},
+    ):
+        assert not validator.is_valid(yaml.load(write_spec(tmp_path, **keys))), keys

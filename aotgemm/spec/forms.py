@@ -25,7 +25,7 @@ class Form:
 
 
 def any_of(names: Iterable[str], aliases: Iterable[str] = ()) -> list[JsonSchema]:
-    """The names for an editor to offer, and a pattern that takes them and the aliases in any case."""
+    """Names for an editor to offer, and a pattern that takes them and the aliases in any case."""
     words = (
         "".join(f"[{char}{char.upper()}]" if char.isalpha() else char for char in word)
         for word in (*names, *aliases)

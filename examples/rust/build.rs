@@ -14,7 +14,9 @@ fn main() {
     println!("cargo:rerun-if-changed={library}/lib/libdecoder.a");
     bindgen::builder()
         .header(format!("{library}/include/decoder.h"))
-        .allowlist_item("(aotgemm|AOTGEMM|.*decoder).*")
+        .allowlist_function(".*decoder.*")
+        .allowlist_var("AOTGEMM_.*")
+        .size_t_is_usize(true)
         .derive_default(true)
         .generate()
         .expect("run `aotgemm build examples/decoder.yaml` first")

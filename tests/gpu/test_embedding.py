@@ -1,0 +1,142 @@
+"""Safe to embed: no stray access, no wrong element on any call, no race and no leak."""
+
+import os
+import random
+import re
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import C_SOURCES, ROOT, run
+
+import aotgemm
+from aotgemm.device.case import Case
+from aotgemm.device.matrix import Matrix
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.mark.parametrize(
+    ("library", "names"),
+    [
+        ("families", "linear_fp16"),
+        ("families", "crowded_fp16 gated_bf16"),
+        ("hopper", "linear_none_block linear_none_fast crowded_none_fp16"),
+        ("hopper", "gated_grouped_block crowded_strided_block"),
+        ("hopper", "gated_strided_bf16 crowded_grouped_fp16"),
+        ("portable", "linear_none_block crowded_grouped_block plain_grouped_to_e4m3"),
+        ("ptx", "linear_none_int8 gated_strided_tensor"),
+    ],
+)
+def test_memcheck(prepared, library, names):
+    if not shutil.which("compute-sanitizer"):
+        pytest.skip("there is no compute-sanitizer")
+    script = (sys.executable, Path(__file__).with_name("under_memcheck.py"), prepared(library))
+    paths = os.pathsep.join([str(ROOT), *sys.path])
+    done = run(
+        *("compute-sanitizer", "--tool", "memcheck", "--error-exitcode", "9", *script),
+        *(f"{library}_{name}" for name in names.split()),
+        env=os.environ | {"PYTHONPATH": paths},
+    )
+    assert "ERROR SUMMARY: 0 errors" in done.stdout
+    assert int(re.search(r"(\d+) results", done.stdout)[1]) > 40
+
+
+class RandomCase(Case):
+    """Each operand has strides and an alignment of its own. Most suit the fast algos."""
+
+    def __init__(self, op, rng):
+        def size(most):
+            value = round(most ** rng.random())
+            return value if rng.random() < 0.25 else -(-value // 16) * 16
+
+        self.rng, self.awkward = rng, rng.choice((0, 0, 0.3))
+        shape = (size(400), size(700), size(700) * (rng.random() > 0.02), rng.randint(1, 5))
+        shared = [operand.name for operand in op.program.operands if not operand.output]
+        absent = [o.name for o in op.program.operands[3:] if o.optional and rng.random() < 0.3]
+        given, layout = dict.fromkeys(absent), rng.choice(op.layouts)
+        super().__init__(op, shape, "padded", given, layout, broadcast=rng.sample(shared, 1))
+
+    def _allocate(self, slot, operand):
+        rng, size = self.rng, operand.extent(*self.shape)
+        loose = rng.random() < self.awkward or operand.kind not in (
+            "activation",
+            "weight",
+            "matrix",
+        )
+        turned = rng.random() < 0.5 if loose else self.op.in_layout(self.layout).transposed(slot)
+        unit, step = (1, rng.randint(1, 3)) if loose else (16 // operand.size, 1)
+        pitch = (-(-size[not turned] * step // unit) + rng.randint(0, 3)) * unit
+        strides = (step, pitch) if turned else (pitch, step)
+        count = len(self.rows) if self._steps(slot) else 1
+        gap = rng.randint(0, 2) * unit
+        return Matrix(size, operand.dtype, strides, rng.randint(0, 5) * unit, count, gap)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_thousand_random_calls(ops, seed):
+    rng, calls, used = random.Random(seed), 0, set()
+    libraries = [list(ops(name).values()) for name in ("families", "hopper", "portable", "steps")]
+    while calls < 1000:
+        case = RandomCase(rng.choice(rng.choice(libraries)), rng)
+        for algo in [-1, *rng.sample(range(len(case.op.algos)), 3)]:
+            faults = case.check(algo, rng.randrange(4))
+            assert not faults, (str(case), algo, faults)
+            if faults is not None:
+                calls += 1
+                used.add((case.op.name, algo))
+    assert len(used) > 200
+
+
+@pytest.fixture(scope="module")
+def embedded(prepared, tmp_path_factory):
+    program, folder = tmp_path_factory.mktemp("embedded") / "a", prepared("cases")
+    library = (f"-I{folder}/include", f"-L{folder}/lib", "-lcases", f"-Wl,-rpath,{folder}/lib")
+    driver = (f"-I{prepared('linked')}", "-l:libcuda.so.1", "-pthread")
+    run("cc", "-O2", C_SOURCES / "embedded.c", "-o", program, *library, *driver)
+    return program
+
+
+def test_eight_threads_on_two_contexts_match_a_serial_run(embedded):
+    assert (
+        run(embedded, "threads").stdout
+        == "100000 calls; 8 threads have sums of their own; 8 match\n"
+    )
+
+
+def test_a_thousand_loads_leak_nothing(embedded):
+    """It reads the whole device's free memory, so it needs the GPU to itself."""
+    on_device, on_heap = map(int, run(embedded, "cycles").stdout.split())
+    assert on_device <= 0
+    assert on_heap < 8 * 1000  # less than malloc's smallest block for each cycle
+
+
+@pytest.mark.parametrize(
+    ("language", "start"),
+    [("c", "480 of 480"), ("rust", "480 of 480"), ("cpp", "0 of 21312 elements differ")],
+)
+def test_the_examples(prepared, language, start):
+    folder = prepared("examples")
+    if not (folder / language).exists():
+        pytest.skip(f"the {language} example's tools were missing")
+    environment = os.environ | {
+        "LD_LIBRARY_PATH": f"{folder}/lib:{os.environ.get('LD_LIBRARY_PATH', '')}"
+    }
+    output = run(folder / language, folder / "layer0.safetensors", env=environment).stdout
+    print(output)
+    assert output.startswith(start)
+
+
+def test_the_python_api_on_pytorchs_tensors(prepared):
+    torch = pytest.importorskip("torch")
+    library, options = (
+        aotgemm.load(prepared("examples")),
+        {"device": "cuda", "dtype": torch.bfloat16},
+    )
+    x, w, residual = (torch.randn(*shape, **options) for shape in ((9, 64), (64, 40), (9, 40)))
+    y = torch.full_like(residual, np.nan)
+    library.down_bf16(x, w.T, y, residual=residual)
+    expected = x.double() @ w.double() + residual
+    torch.testing.assert_close(y.double(), expected, rtol=2**-8, atol=1e-4)
