@@ -75,7 +75,7 @@ def test_groups_and_their_quantizer(load, driver):
     library.experts_row(
         a, array(W, 4, 64, 256, code="|u1"), array(D, 10, 64), a_scale=scales, **fields
     )
-    assert numbers(driver)[-8:] == [5 << 40, OTHER, 1, 10, 6 << 40, 1, 1, 64]
+    assert numbers(driver)[-8:] == [5 << 40, OTHER, 1, 10, 6 << 40, 64, 1, 64]
 
 
 def test_a_specs_own_kernel(load, driver):

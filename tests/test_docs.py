@@ -1,30 +1,34 @@
 """The docs' specs, C and links work."""
 
+import json
 import re
+import shutil
 
 import pytest
+from ruamel.yaml import YAML
 from support import ROOT, STRICT, run
+from test_init import LLAMA
 
+from aotgemm.builder import build
 from aotgemm.plan.variants import plan
 from aotgemm.spec.resolve import read_spec
+from aotgemm.starter.spec import starter_spec
 from aotgemm.tuning import read_tuning
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "examples" / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def blocks(language):
+def blocks(language, pages=PAGES):
     pattern = re.compile(rf"```{language}\n(.*?)```", re.S)
-    return [block for page in PAGES for block in pattern.findall(page.read_text())]
+    return [block for page in pages for block in pattern.findall(page.read_text())]
 
 
-@pytest.mark.parametrize("text", blocks("yaml"), ids=lambda text: text.split()[1])
-def test_a_spec_in_the_docs_can_be_planned(tmp_path, text):
-    (tmp_path / "spec.yaml").write_text(text)
-    assert plan(read_spec(tmp_path / "spec.yaml"))
-
-
-@pytest.mark.parametrize("path", sorted(ROOT.glob("benchmarks/*.yaml")), ids=lambda path: path.name)
-def test_a_benchmarks_spec_can_be_planned(path):
+@pytest.mark.parametrize(
+    "path",
+    [*sorted(ROOT.glob("benchmarks/*.yaml")), *sorted(ROOT.glob("specs/*.yaml"))],
+    ids=lambda path: path.name,
+)
+def test_a_shipped_spec_can_be_planned(path):
     assert plan(read_spec(path))
 
 
@@ -34,15 +38,23 @@ def test_the_tuning_example_reads(tmp_path):
     assert [entry.m for entry in read_tuning(tmp_path / "t.jsonl")] == [128]
 
 
-def test_the_c_example_compiles(tmp_path):
-    from support import write_spec
-
-    from aotgemm.builder import build
-
-    spec = write_spec(tmp_path, name="llm", epilogues="{swiglu: [swiglu]}", fallback="false")
-    build(spec, tmp_path)
-    (text,) = blocks("c")
-    run("cc", *STRICT, "-std=c99", "-fsyntax-only", f"-I{tmp_path}/include", "-xc", "-", input=text)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks("(?:yaml|c)", [page])], ids=lambda page: page.name
+)
+def test_a_pages_specs_build_and_its_c_compiles_against_them(page, tmp_path):
+    """Each is planned as it stands, and built with one small tile."""
+    shutil.copy(ROOT / "tests" / "user_kernels.py", tmp_path)
+    (tmp_path / "config.json").write_text(json.dumps(LLAMA))
+    specs = blocks("yaml", [page]) or [starter_spec(str(tmp_path), 1, [], None)]
+    for index, text in enumerate(specs):
+        (tmp_path / "spec.yaml").write_text(text)
+        assert plan(read_spec(tmp_path / "spec.yaml"))
+        small = {"tiles": ["16x32x32"], "fallback": False, "archs": [90]}
+        (tmp_path / "spec.yaml").write_text(json.dumps(YAML(typ="safe").load(text) | small))
+        build(tmp_path / "spec.yaml", tmp_path / str(index))
+    includes = [f"-I{folder}" for folder in tmp_path.glob("*/include")]
+    for text in blocks("c", [page]):
+        run("cc", *STRICT, "-std=c99", "-c", *includes, "-xc", "-", "-o", "/dev/null", input=text)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

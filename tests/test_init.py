@@ -182,7 +182,7 @@ def test_a_name_on_the_hub(tmp_path, monkeypatch):
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
     assert "\nname: llama\narchs: [sm_80, sm_90]" in starter_spec("some/model", 1, [], None)
-    with pytest.raises(AotgemmError, match="cannot fetch other/model/config.json: the network is"):
+    with pytest.raises(AotgemmError, match=r"cannot fetch other/model/config\.json: the network"):
         starter_spec("other/model", 1, [], None)
 
 

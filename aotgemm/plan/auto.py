@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aotgemm.epilogue.program import A, D, Program, Shape
-from aotgemm.plan import hopper, hopper_space, portable_space
+from aotgemm.plan import hopper_rules, hopper_space, portable_space
 from aotgemm.plan.cost import costs, work_of
 from aotgemm.plan.tile import Tile
 
@@ -52,7 +52,7 @@ def cost_table(
 
 
 def _has_cute(program: Program, arch: int) -> bool:
-    return arch == 90 and not hopper.refusal(program)
+    return arch == 90 and not hopper_rules.refusal(program)
 
 
 def all_tiles(program: Program, arch: int) -> list[Tile]:

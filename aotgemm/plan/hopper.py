@@ -1,23 +1,19 @@
-"""How the CuTe kernel lays a tile out over warpgroups and shared memory, and when it cannot.
+"""How the CuTe kernel lays a tile out over warpgroups and shared memory.
 
 wgmma multiplies 64 rows by 8 to 256 columns. "Rows" and "columns" here are wgmma's: rows run over
 M and columns over N, or the other way round with `swap_ab`.
 """
 
-from dataclasses import replace
 from functools import cached_property
 from math import gcd
 from typing import NamedTuple
 
-from aotgemm.archs import ARCHS
-from aotgemm.epilogue.program import SCALE_BLOCK, A, Kind, Program, W
-from aotgemm.plan.tile import Tile, TileError
+from aotgemm.epilogue.program import SCALE_BLOCK, A, Kind, Program
+from aotgemm.plan.tile import Tile
 
 SLAB_BYTES = 128  # of K in one swizzled row
-SHARED_LIMIT = ARCHS[90].shared_bytes
 SHARED_PER_SM = 233472
 SHARED_RESERVED = 1024  # by the driver, for each block
-MAX_STAGES = 16
 BUFFERS = 2  # for each matrix that the epilogue moves with TMA
 MOST_INPUT_BUFFERS = 4
 MOST_REGISTERS = {1: 208, 2: 208, 3: 136}  # for a thread's sums and scales, by warpgroups
@@ -231,95 +227,6 @@ class Geometry:
         """Larger clusters are left to the hardware: how many fit at once varies by chip."""
         return self.tile.split_k == 1 and self.resident == 1 and self.cluster_size <= 2
 
-    def check(self) -> None:
-        self.check_shape()
-        self._check_cluster()
-        tile = self.tile
-        if not 2 <= tile.stages <= MAX_STAGES:
-            raise TileError(f"it needs 2 to {MAX_STAGES} stages")
-        if self.shared_bytes > SHARED_LIMIT:
-            raise TileError(
-                f"its stages take {self.ring_bytes} bytes of shared memory ({self.shared_bytes} "
-                f"with the epilogue), and the limit is {SHARED_LIMIT}"
-            )
-        if tile.split_k > 1 and self.partial_bytes > self.ring_bytes:
-            raise TileError(f"split_k needs {self.partial_bytes} bytes of stages for its sums")
-
-    def check_shape(self) -> None:
-        tile = self.tile
-        if reason := refusal(self.program):
-            raise TileError(reason)
-        rows, cols = ("n", "m") if tile.swap_ab else ("m", "n")
-        if tile.warps not in ((8,) if tile.pingpong else (4, 8, 12)):
-            raise TileError("warps must be 4, 8 or 12, and 8 with pingpong")
-        row_unit = 64 * self.sharing * (self.products if tile.swap_ab else 1)
-        if self.rows % row_unit or self.rows > 256:
-            raise TileError(f"{rows} must be a multiple of {row_unit}, up to 256")
-        col_unit = self.step * (1 if tile.swap_ab else self.products)
-        if self.cols % col_unit or self.cols > 256:
-            raise TileError(f"{cols} must be a multiple of {col_unit}, up to 256")
-        if tile.k % self.slab_k or self.slabs > 4:
-            raise TileError(f"k must be a multiple of {self.slab_k}, up to {4 * self.slab_k}")
-        most = 96 if self.groups == 3 else 208
-        if self.accumulators > most:
-            raise TileError(f"it needs {self.accumulators} accumulators a thread; {most} fit")
-        most = MOST_REGISTERS[self.groups]
-        if self.registers > most:
-            raise TileError(f"promoting its sums takes {self.registers} registers; {most} fit")
-        for slot, key in ((A, "m"), (W, "n")):
-            if self.program.transposed(slot) and self.box(slot).cols < 16:
-                raise TileError(
-                    f"in {self.program.layout}, {key} must be a multiple of 16 a matrix"
-                )
-
-    def _check_cluster(self) -> None:
-        tile = self.tile
-        along_m, along_n = tile.cluster
-        if self.cluster_size > 8:
-            raise TileError("a cluster, times split_k, has at most 8 blocks")
-        if tile.m % (8 * along_n) or self.out_n % (8 * along_m):
-            raise TileError("each block of the cluster must load a multiple of 8 rows")
-        for slot, peers in ((A, along_n), (W, along_m)):
-            if self.program.transposed(slot) and peers.bit_count() != 1:
-                raise TileError("a transposed operand can be shared by 1, 2, 4 or 8 blocks")
-        if tile.pingpong and tile.split_k > 1:
-            raise TileError("pingpong cannot have split_k")
-        if tile.fallback:
-            raise TileError("the fallback is a Triton kernel")
-
-
-def refusal(program: Program) -> str | None:
-    """Why no tile at all can be built for a program, if so."""
-    a, w = program.operands[A].dtype, program.operands[W].dtype
-    if program.fp8:
-        return None if program.layout == "mk_nk" else "the cute back end takes fp8 only as mk_nk"
-    if a != w or a not in ("fp16", "bf16"):
-        return "the cute back end takes fp16 by fp16, bf16 by bf16, and fp8 by fp8"
-    if program.block_scales or program.product.acc != "fp32":
-        return "the cute back end takes block scaling only for fp8, and only 'acc: fp32'"
-    if program.grouped and program.transposed(A):
-        return "the cute back end takes groups only as mk_nk or mk_kn"
-    return None
-
 
 def shared_budget(resident: int) -> int:
     return SHARED_PER_SM // resident - SHARED_RESERVED
-
-
-def default_warps(m: int, n: int, swap_ab: bool, pingpong: bool, gated: bool) -> int:
-    blocks = (n // (2 if gated else 1) if swap_ab else m) // 64
-    return 8 if pingpong else {1: 4, 3: 12}.get(blocks, 8)
-
-
-def with_most_stages(tile: Tile, program: Program, resident: int = 1, most: int = 12) -> Tile:
-    """The tile with as many stages as leave room for `resident` blocks on an SM; at least 2."""
-    shallow = Geometry(replace(tile, stages=2), program)
-    shallow.check_shape()
-    spare = shared_budget(resident) - shallow.least_shared_bytes
-    stage = shallow.stage_bytes + shallow.stage_scale_bytes + 16
-    deep = replace(tile, stages=min(most, 2 + max(0, spare // stage)))
-    if deep.stages < 6 or len(shallow.staged) < 2 or tile.m * tile.n < 128 * 128:
-        return deep
-    # A large epilogue with several matrices gains more from wider sub-tiles than from a stage.
-    options = (deep, replace(deep, stages=deep.stages - 1))
-    return max(options, key=lambda option: Geometry(option, program).sub_cols)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import product
 
 from aotgemm.epilogue.program import A, Program, W
-from aotgemm.plan import hopper
+from aotgemm.plan import hopper, hopper_rules
 from aotgemm.plan.tile import Tile, TileError
 
 # As wgmma sees them: rows, columns.
@@ -57,11 +57,13 @@ def _cute(m: int, n: int, cluster: tuple[int, int] = (1, 1), split_k: int = 1) -
 
 
 def _fit(draft: Tile, program: Program, resident: int) -> Tile:
-    warps = hopper.default_warps(draft.m, draft.n, draft.swap_ab, draft.pingpong, program.gated)
+    warps = hopper_rules.default_warps(
+        draft.m, draft.n, draft.swap_ab, draft.pingpong, program.gated
+    )
     k = draft.k * hopper.SLAB_BYTES // program.operands[A].size
-    tile = hopper.with_most_stages(replace(draft, k=k, warps=warps), program, resident)
+    tile = hopper_rules.with_most_stages(replace(draft, k=k, warps=warps), program, resident)
     geometry = hopper.Geometry(tile, program)
-    geometry.check()
+    hopper_rules.check(geometry)
     if tile.stages < 3 or geometry.resident < resident:
         raise TileError("too shallow a ring to hide the memory's latency")
     if program.grouped and geometry.registers > (196 if geometry.groups < 3 else 127):

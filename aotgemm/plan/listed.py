@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from aotgemm.archs import ARCHS
 from aotgemm.epilogue.program import Program
-from aotgemm.plan import hopper, portable
+from aotgemm.plan import hopper, hopper_rules, portable
 from aotgemm.plan.tile import Backend, Tile, TileError
 from aotgemm.spec.schema import TileEntry
 
@@ -21,7 +21,7 @@ def check(tile: Tile, program: Program, arch: int) -> None:
     if not serves(tile.backend, arch):
         raise TileError("the cute back end builds only for sm_90")
     if tile.backend == "cute":
-        hopper.Geometry(tile, program).check()
+        hopper_rules.check(hopper.Geometry(tile, program))
     else:
         portable.check(tile, program, arch)
 
@@ -57,9 +57,9 @@ def _complete_cute(tile: Tile, entry: TileEntry, program: Program) -> Tile:
     if tile.swap_ab and tile.n % 64 and tile.m % 64 == 0:
         # Only one reading can be built: the sizes are those of the swapped product.
         tile = replace(tile, m=tile.n, n=tile.m, cluster=tile.cluster[::-1])
-    warps = hopper.default_warps(tile.m, tile.n, tile.swap_ab, tile.pingpong, program.gated)
+    warps = hopper_rules.default_warps(tile.m, tile.n, tile.swap_ab, tile.pingpong, program.gated)
     direct = tile.swap_ab and tile.m <= 32 if entry.direct is None else entry.direct
     tile = replace(tile, warps=entry.warps or warps, direct=direct)
     if entry.stages:
         return tile
-    return hopper.with_most_stages(tile, program, resident=2 if tile.m <= 32 else 1)
+    return hopper_rules.with_most_stages(tile, program, resident=2 if tile.m <= 32 else 1)

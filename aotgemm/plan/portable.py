@@ -50,11 +50,18 @@ def check(tile: Tile, program: Program, arch: int) -> None:
 
 def sums_in_thread(program: Program, arch: int) -> int:
     """How many a thread can keep and not spill. Whatever else needs registers halves that."""
-    converts = any(program.operands[slot].size != factor_size(program, arch) for slot in (A, W))
-    crowded = program.reductions or len(program.slots("matrix")) > 2 or len(program.nodes) > 24
-    emulated = program.multiplied_as == "fp32" and program.product.precision != "tf32"
+    types = {program.operands[slot].dtype for slot in (A, W)}
+    usual = types in ({"fp16"}, {"bf16"}) or (program.fp8 and has_fp8(arch))
     turned = program.layout != "mk_nk" and (factor_size(program, arch) != 2 or program.grouped)
-    burdens = (promotes(program, arch), converts or turned, crowded, emulated, emulated)
+    matrix_bytes = sum(program.operands[slot].size for slot in program.slots("matrix"))
+    burdens = (
+        promotes(program, arch),
+        not usual or turned,
+        program.multiplied_as == "fp32" and program.product.precision != "tf32",
+        program.reductions or matrix_bytes > 4 or len(program.nodes) > 24,
+        len(program.slots("per_col")) >= 2,
+        len(program.slots("per_col")) >= 4,
+    )
     return max(16, 128 >> sum(map(bool, burdens)))
 
 

@@ -64,7 +64,8 @@ def _drafts() -> Iterator[tuple[int, int, int, int, int]]:
 def _tile(
     program: Program, arch: int, m: int, n: int, k_bytes: int, stages: int, split_k: int
 ) -> Tile:
-    k = k_bytes // portable.factor_size(program, arch)
+    size = portable.factor_size(program, arch)
+    k = min(k_bytes, 128) // size if size == 4 else k_bytes // size  # a deeper fp32 tile spills
     warps = portable.default_warps(m, n, program, arch)
     tile = Tile("triton", m, n, k, stages, warps, split_k, direct=m <= 32)
     portable.check(tile, program, arch)

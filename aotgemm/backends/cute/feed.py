@@ -13,7 +13,7 @@ from aotgemm.backends.cute.scheduler import Assignment
 from aotgemm.epilogue.program import A
 from aotgemm.plan.hopper import SLAB_BYTES
 
-# Whether there is a box, its offset in a slab, and its coordinates in a slab that starts at K = 0.
+# Whether there is a box, its offset in a slab, and its two coordinates.
 Boxes = Iterator[tuple[Boolean, Int32, Int32, Int32]]
 
 

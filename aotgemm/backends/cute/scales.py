@@ -116,20 +116,21 @@ class SlabScales:
 
     def _both(self, first_row: int, row: int, eighth: int, col: int) -> Float32:
         block, geometry, factors = self.block, self.geometry, []
-        in_group = block.group * 64 if geometry.sharing > 1 else Int32(0)
+        top = first_row + (block.group * 64 if geometry.sharing > 1 else Int32(0))
         if geometry.a_scales and block.tile.swap_ab:
-            factors.append(self._load("a", eighth, (block.lane & 3) * 2, 2)[col])
+            factors.append(self._load(("a", eighth), eighth + (block.lane & 3) * 2, count=2)[col])
         elif geometry.a_scales:
-            own = in_group + (block.warp & 3) * 16 + (block.lane >> 2)
-            factors += self._load("a", first_row + row, own)
+            own = top + row + (block.warp & 3) * 16 + (block.lane >> 2)
+            factors += self._load(("a", first_row + row), own)
         if geometry.w_scales and block.tile.swap_ab:
-            segment = divide(first_row + in_group, geometry.segment)[0]
-            factors += self._load("w", first_row, segment - first_row + geometry.a_scales)
+            segment = divide(top, geometry.segment)[0]
+            factors += self._load(("w", first_row), geometry.a_scales + segment)
         elif geometry.w_scales:
-            factors += self._load("w", eighth // geometry.segment, geometry.a_scales)
+            segment = eighth // geometry.segment
+            factors += self._load(("w", segment), geometry.a_scales + segment)
         return primitive("mul", *factors) if len(factors) == 2 else factors[0]
 
-    def _load(self, side: str, index: int, more: Int32 | int, count: int = 1) -> list[Float32]:
-        if (side, index) not in self.read:
-            self.read[side, index] = ptx.load_shared(self.base + (index + more) * 4, count)
-        return self.read[side, index]
+    def _load(self, key: tuple[str, int], index: Int32 | int, count: int = 1) -> list[Float32]:
+        if key not in self.read:
+            self.read[key] = ptx.load_shared(self.base + index * 4, count)
+        return self.read[key]
