@@ -22,33 +22,25 @@ class Peer:
 
     def __init__(self, contest: Contest) -> None:
         self.contest, self.case = contest, contest.case
-        self.matmuls: list[Matmul] = []
-        if not self.case.op.program.grouped:
-            self._suggest()
-        extra = -self.case.shape.m % _ROWS_MULTIPLE
-        if (
-            extra
-            and not self.matmuls
-            and self.case.op.program.fp8
-            and not self.case.op.program.grouped
-        ):
-            taller = self.case.shape._replace(m=self.case.shape.m + extra)
+        program, (m, n, _, _) = self.case.op.program, self.case.shape
+        self.matmuls = [] if program.grouped else self._suggest()
+        if not self.matmuls and program.fp8 and not program.grouped and m % _ROWS_MULTIPLE:
+            taller = self.case.shape._replace(m=m + -m % _ROWS_MULTIPLE)
             self.case = Case(self.case.op, taller, layout=self.case.layout, turned=["a_scale"])
-            self._suggest()
-        program, n = self.case.op.program, self.case.shape.n
+            self.matmuls = self._suggest()
         types = [operand.dtype for operand in program.operands[: D + 1]]
         swiglu = compose([Use(STEPS["swiglu"])], types[0], types[1], types[2], program.product)
         self.gates = program == swiglu and types[D] in ("fp16", "bf16") and n % 8 == 0
         self.does = "product + swiglu kernel" if self.gates else "product"
 
-    def _suggest(self) -> None:
+    def _suggest(self) -> list[Matmul]:
         program, (m, n, k, batch) = self.case.op.in_layout(self.case.layout), self.case.shape
         shape = self.case.shape._replace(n=n * len(program.weights))
         self.product = Matrix((m, shape.n), program.operands[D].dtype, count=batch)
-        self.scales = Matrix((1, max(m, shape.n) * (k // 128 + 4)), "fp32")
+        self.scales = Matrix((batch, max(m, shape.n) * (k // 128 + 4)), "fp32")
         self.scales.fill(np.linspace(0.005, 0.015, 101)[None])
         self.contest.keep((self.case, self.product, self.scales))
-        self.matmuls = cublaslt().suggest(shape, program, self.scales.address)
+        return cublaslt().suggest(shape, program, self.scales.address)
 
     def graphs(self) -> list[Any]:
         """One for each of its suggestions; none if it cannot do this product."""

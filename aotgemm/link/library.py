@@ -40,22 +40,24 @@ def library_texts(
 
 def _without_repeats(headers: Sequence[Header]) -> list[Header]:
     """Also makes sure that they all mean the same by each name."""
-    meanings: dict[str, tuple[object, Path]] = {}
+    firsts: dict[str, Header] = {}
     kept: dict[tuple[object, ...], Header] = {}
     for header in headers:
-        if header.op and header.variant:
-            name, meaning = header.op.name, header.op
-            kept.setdefault(
-                (name, header.variant.algo, header.variant.arch, header.variant.layout), header
-            )
-        else:
-            assert header.kernel
-            name, meaning = header.kernel.name, header.kernel.parameters  # type: ignore[assignment]
-            kept.setdefault((name, header.kernel.algo, header.kernel.arch), header)
-        first, path = meanings.setdefault(name, (meaning, header.path))
-        if first != meaning:
-            raise InputError(f"{header.path}:1: its {name} is not that of {path}; take one build's")
+        name, meaning, variant = _identity(header)
+        first = firsts.setdefault(name, header)
+        if _identity(first)[1] != meaning:
+            raise InputError(f"{header.path}:1: its {name} is another build's than {first.path}'s")
+        kept.setdefault((name, *variant), header)
     return list(kept.values())
+
+
+def _identity(header: Header) -> tuple[str, object, tuple[object, ...]]:
+    """Its function's name, what that function is, and which of its variants this is."""
+    if kernel := header.kernel:
+        return kernel.name, kernel.parameters, (kernel.algo, kernel.arch)
+    op, variant = header.op, header.variant
+    assert op and variant
+    return op.name, op, (variant.algo, variant.arch, variant.layout)
 
 
 def _image_files(headers: Sequence[Header]) -> dict[str, Path]:

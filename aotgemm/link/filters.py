@@ -1,0 +1,58 @@
+"""The Jinja filters that spell values as C."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import fields
+from types import SimpleNamespace
+from typing import Any
+
+from aotgemm.names import parameter_names
+
+
+def mask(slots: tuple[int, ...]) -> str:
+    return f"{sum(1 << slot for slot in slots):#x}u"
+
+
+def initialisers(record: Any) -> str:
+    return ", ".join(f".{f.name} = {int(getattr(record, f.name))}" for f in fields(record))
+
+
+_OCTAL = [f"\\{byte:o}" for byte in range(256)]
+
+
+def string_literal(content: bytes) -> str:
+    """Compilers read this many times faster than a list of numbers."""
+    lines = (content[start : start + 48] for start in range(0, len(content), 48))
+    return "\n".join(f'    "{"".join(_OCTAL[byte] for byte in line)}"' for line in lines)
+
+
+# These write the parameters that follow `stream`. With hints, they leave out those that equal 1.
+
+
+def _kept(items: Iterable[Any], hints: Sequence[int]) -> Iterator[tuple[int, Any]]:
+    return ((index, item) for index, item in enumerate(items) if not hints or hints[index] != 1)
+
+
+def declared(parameters: Sequence[Any], hints: Sequence[int] = ()) -> str:
+    names = parameter_names([each.name for each in parameters])
+    listed = "".join(f", {each.c_type} {names[i]}" for i, each in _kept(parameters, hints))
+    return listed.replace("* ", "*")
+
+
+def defined(parameters: Sequence[Any], hints: Sequence[int] = ()) -> str:
+    return "".join(f", {each.c_type} a{index}" for index, each in _kept(parameters, hints))
+
+
+def passed(parameters: Sequence[Any], hints: Sequence[int] = ()) -> str:
+    return "".join(f", a{index}" for index, _ in _kept(parameters, hints))
+
+
+def triton_parameters(parameters: Sequence[Any]) -> list[SimpleNamespace]:
+    """As Triton's own tools spell them, with names that its linker can use."""
+    names = parameter_names([each.name for each in parameters])
+    return [
+        SimpleNamespace(name=name, c_type="CUdeviceptr" if each.is_pointer else each.c_type)
+        for name, each in zip(names, parameters, strict=True)
+    ]
+
+
+FILTERS = (mask, initialisers, string_literal, declared, defined, passed, triton_parameters)
