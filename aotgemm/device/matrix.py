@@ -115,7 +115,7 @@ class Matrix(View):
         self.batch_stride = pitch + gap if count > 1 else 0
         self.all_bytes = _elements_spanned((count, *shape), (self.batch_stride, *strides)) * size
         start = GUARD_BYTES + shift * size
-        memory = Memory((start + self.all_bytes + GUARD_BYTES + 15) // 16 * 16)
+        memory = Memory((start + max(self.all_bytes, 1) + GUARD_BYTES + 15) // 16 * 16)
         memory.fill(POISON)
         super().__init__(memory, start, shape, strides, dtype)
 

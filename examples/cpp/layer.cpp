@@ -105,7 +105,14 @@ static Row times(const Row &x, const Tensor &w, Row *spread = nullptr) {
     return sums;
 }
 
-// Counts the elements that are further from float64 than the bf16 stores on the way explain.
+static double to_bf16(double value) {
+    int exponent;
+    double fraction = std::frexp(value, &exponent);
+    return std::ldexp(std::nearbyint(fraction * 256), exponent - 8);
+}
+
+// The same in float64, rounded only where a matrix is stored. An element may be off by its own
+// rounding, and by an earlier one that went the other way.
 static int64_t count_wrong(const Inputs &in, const Tensor &y) {
     int64_t wrong = 0;
     double errors = 0, sizes = 0;
@@ -115,13 +122,14 @@ static int64_t count_wrong(const Inputs &in, const Tensor &y) {
         Row h = times(attention, in.o), normed = h;
         for (int64_t i = 0; i < y.cols; i++) h[i] += in.hidden(token, i);
         double rms = std::sqrt(std::inner_product(h.begin(), h.end(), h.begin(), 0.0) / y.cols + EPS);
-        for (int64_t i = 0; i < y.cols; i++) normed[i] = h[i] / rms * in.norm(0, i);
+        for (int64_t i = 0; i < y.cols; i++) normed[i] = to_bf16(h[i] * in.norm(0, i)) / rms;
         Row gate = times(normed, in.gate), inner = times(normed, in.up);
-        for (size_t i = 0; i < inner.size(); i++) inner[i] *= gate[i] / (1 + std::exp(-gate[i]));
+        for (size_t i = 0; i < inner.size(); i++)
+            inner[i] = to_bf16(inner[i] * gate[i] / (1 + std::exp(-gate[i])));
         Row mlp = times(inner, in.down, &spread);
         for (int64_t i = 0; i < y.cols; i++) {
-            double exact = h[i] + mlp[i], error = std::abs(y(token, i) - exact);
-            wrong += !(error <= (std::abs(exact) + std::abs(h[i]) + 5 * spread[i]) / 256);
+            double exact = to_bf16(h[i]) + mlp[i], error = std::abs(y(token, i) - exact);
+            wrong += !(error <= (std::abs(exact) + 2 * (std::abs(h[i]) + spread[i])) / 256);
             errors += error * error, sizes += exact * exact;
         }
     }

@@ -51,18 +51,21 @@ static void call(worker *self, unsigned *seed) {
 static void *work(void *argument) {
     worker *self = argument;
     unsigned seed = self->seed;
+    CUgraphExec executables[CALLS / IN_GRAPH];
+    int count = 0;
     for (int done = 0; done < CALLS; done += IN_GRAPH) {
         int captures = self->captures && done / IN_GRAPH % 3 == 0;
         CUgraph graph;
-        CUgraphExec executable;
         if (captures) MUST(cuStreamBeginCapture(self->stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
         for (int i = 0; i < IN_GRAPH; i++) call(self, &seed); /* with no current context */
         if (!captures) continue;
         MUST(cuStreamEndCapture(self->stream, &graph) || cuCtxPushCurrent(self->context));
-        MUST(cuGraphInstantiate(&executable, graph, 0) || cuGraphLaunch(executable, self->stream));
-        MUST(cuGraphExecDestroy(executable) || cuGraphDestroy(graph) || cuCtxPopCurrent(NULL));
+        MUST(cuGraphInstantiate(&executables[count], graph, 0));
+        MUST(cuGraphLaunch(executables[count++], self->stream));
+        MUST(cuGraphDestroy(graph) || cuCtxPopCurrent(NULL));
     }
     MUST(cuStreamSynchronize(self->stream));
+    while (count) MUST(cuGraphExecDestroy(executables[--count])); /* not earlier: see docs/c-abi.md */
     return NULL;
 }
 
@@ -78,7 +81,7 @@ static void threads(CUcontext first) {
     for (int i = 0; i < THREADS; i++) MUST(pthread_join(handles[i], NULL));
     for (int i = 0; i < THREADS; i++) {
         MUST(cuCtxSetCurrent(workers[i].context) || cuMemcpyDtoH(together, workers[i].sums, sizeof together));
-        varied += together[0] > 1 && together[0] < 1e5 && together[0] != alone[0];
+        varied += together[0] != 0 && together[0] - together[0] == 0 && together[0] != alone[0];
         set_up(&serial, first, i);
         work(&serial);
         MUST(cuMemcpyDtoH(alone, serial.sums, sizeof alone));

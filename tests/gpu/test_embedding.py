@@ -110,7 +110,7 @@ def test_a_thousand_loads_leak_nothing(embedded):
     """It reads the whole device's free memory, so it needs the GPU to itself."""
     on_device, on_heap = map(int, run(embedded, "cycles").stdout.split())
     assert on_device <= 0
-    assert on_heap < 8 * 1000  # less than malloc's smallest block for each cycle
+    assert on_heap < 32 * 1000 / 2  # malloc's smallest block has 32 bytes
 
 
 @pytest.mark.parametrize(
