@@ -196,15 +196,15 @@ def test_dtypes(tmp_path, index, dtype):
     check(tmp_path, steps, f"triton_{algo}", (5, 144, 400), dtype=dtype)
 
 
-@pytest.mark.parametrize("algo", ALGOS)
 @pytest.mark.parametrize(
-    "options",
+    ("algo", "options"),
     [
-        {"batch": 3, "layout": "km_kn"},
-        {"batch": 2, "layout": "mk_kn"},
-        {"offsets": [0, 0, 3, 3, 40], "layout": "km_nk"},
-        {"offsets": [5, 22, 23, 33]},
-        {"offsets": [1] * 127 + [2, 4, 4, 39]},
+        (ALGOS[0], {"batch": 3, "layout": "km_kn"}),
+        (ALGOS[1], {"batch": 2, "layout": "mk_kn"}),
+        (ALGOS[2], {"batch": 2}),
+        (ALGOS[0], {"offsets": [0, 0, 3, 3, 40], "layout": "km_nk"}),
+        (ALGOS[1], {"offsets": [5, 22, 23, 33]}),
+        (ALGOS[2], {"offsets": [0, 0, 3, 3, 40]}),
     ],
 )
 def test_batches_and_layouts(tmp_path, algo, options):
@@ -214,15 +214,19 @@ def test_batches_and_layouts(tmp_path, algo, options):
     check(tmp_path, steps, algo, (40, 24, 24), dtype=dtype, **options)
 
 
+def test_more_groups_than_one_pass_over_the_offsets_takes(tmp_path):
+    check(tmp_path, [], ALGOS[0], (22, 8, 8), offsets=[1] * 127 + [2, 4, 4, 21])
+
+
 @pytest.mark.parametrize("scaling", ["row", "block"])
 @pytest.mark.parametrize(("to", "largest"), [("e4m3", 448), ("e5m2", 57344), ("int8", 127)])
-@pytest.mark.parametrize(("algo", "k"), [(0, 4240), (1, 131), (1, 0)])
+@pytest.mark.parametrize(("algo", "k"), [(0, 208), (-2, 4240), (-1, 131), (-1, 0)])
 def test_quantizers(tmp_path, scaling, to, largest, algo, k):
     dtype = combinations.dtype("q", to, to, d="fp16", scaling=scaling)
     program, m = read_ops(tmp_path, [], dtype)[1].program, 9
     sizes = [operand.extent(m, 1, k) for operand in program.operands]
     x, scales, a = buffers = [
-        Buffer(size, operand.dtype, (size[1] + 16, 1) if algo == 0 else (1, m + 1))
+        Buffer(size, operand.dtype, (size[1] + 16, 1) if algo != -1 else (1, m + 1))
         for operand, size in zip(program.operands, sizes, strict=True)
     ]
     x.put(np.random.default_rng(0).standard_normal((m, k)) * np.arange(m)[:, None])

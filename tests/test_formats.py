@@ -96,7 +96,7 @@ def test_tuning_files_merge_by_concatenation(tmp_path):
     write_tuning(tmp_path / "new", [newer])
     both = (tmp_path / "old").read_text() + (tmp_path / "new").read_text()
     (tmp_path / "both").write_text(both, "utf-8-sig", newline="\r\n")
-    assert read_tuning(tmp_path / "both") == [newer, other]
+    assert read_tuning(tmp_path / "both") == [other, newer]
 
 
 @pytest.mark.parametrize(

@@ -154,7 +154,7 @@ def test_quantized_checkpoints(tmp_path, settings, expected):
         ),
         ({"model_type": None}, 1, "'model_type' is missing"),
         ({"hidden_size": None}, 1, "'hidden_size' is missing"),
-        ({"vocab_size": "1}\nkernels: x"}, 1, "'vocab_size' must be from 1"),
+        ({"vocab_size": "1}\nkernels: x"}, 1, "'vocab_size' must be an integer"),
         ({"hidden_act": "mish"}, 1, "lacks the activation 'mish'"),
         ({"final_logit_softcapping": "x"}, 1, "must be a positive number"),
         ({}, 3, "--tp 3 does not divide its 32 heads"),

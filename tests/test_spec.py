@@ -203,10 +203,10 @@ def test_groups_inherit_and_shapes_find_their_ops(tmp_path):
         groups="[{dtypes: [fp16], archs: [90], fallback: false, epilogues: {b: [bias]}}]",
     )
     assert [(op.name, op.archs, op.fallback, op.shapes) for op in read_spec(path).ops] == [
-        ("t_linear_bf16", (80, 90), True, ((1, 8, 16), (2, 8, 16))),
-        ("t_gated_bf16", (80, 90), True, ((3, 24, 8),)),
+        ("t_linear_bf16", (80, 90), True, ((1, 8, 16, 1), (2, 8, 16, 1))),
+        ("t_gated_bf16", (80, 90), True, ((3, 24, 8, 1),)),
         ("t_other_bf16", (80, 90), True, tuple((m, 4096, 4096, 1) for m in DEFAULT_M)),
-        ("t_b_fp16", (90,), False, ((3, 24, 8),)),
+        ("t_b_fp16", (90,), False, ((3, 24, 8, 1),)),
     ]
 
 

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import get_args
 
 from aotgemm.custom.signature import Parameter
 from aotgemm.epilogue.program import FIRST_FIELD, Layout, Operand, Program, Shape
 from aotgemm.link.records import CustomRecord, Kernel, OpRecord, Tuned, VariantRecord
 from aotgemm.link.render import numbered
 
+_LAYOUTS = get_args(Layout)
 _SHAPES = {
     "weight": "[n,k]",
     "matrix": "[m,n]",
@@ -67,7 +69,7 @@ def custom_tables(records: Sequence[CustomRecord], prefix: str = "") -> list[Cus
 def op_tables(records: Sequence[tuple[OpRecord, VariantRecord]], prefix: str) -> list[OpTable]:
     by_op: dict[OpRecord, list[VariantRecord]] = {}
     for op, variant in sorted(
-        records, key=lambda r: (r[0].index, r[1].index, r[1].arch, r[1].layout)
+        records, key=lambda r: (r[0].index, r[1].index, r[1].arch, _LAYOUTS.index(r[1].layout))
     ):
         by_op.setdefault(op, []).append(variant)
     return [

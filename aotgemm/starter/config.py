@@ -27,7 +27,8 @@ class Config:
         if value is None:
             raise self.error(f"'{key}' is missing")
         if type(value) is not int or not 0 < value <= _MAX_SIZE:
-            raise self.error(f"'{key}' must be from 1 to {_MAX_SIZE}, not {str(value)[:40]!r}")
+            given = json.dumps(value)[:40]
+            raise self.error(f"'{key}' must be an integer from 1 to {_MAX_SIZE}, not {given}")
         return value
 
     def section(self, key: str) -> "Config":
