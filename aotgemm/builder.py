@@ -2,15 +2,14 @@
 
 import hashlib
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
+from aotgemm.archs import arch_name
 from aotgemm.compile.cache import PACKAGE, compiler_versions, digest_of
-from aotgemm.compile.objects import write_objects
-from aotgemm.compile.pool import default_processes
-from aotgemm.custom.objects import write_custom_objects
-from aotgemm.link.library import link
-from aotgemm.plan.variants import plan
+from aotgemm.plan.size import check_size
 from aotgemm.prefix import Prefix
 from aotgemm.spec.model import Spec
 from aotgemm.spec.resolve import read_spec
@@ -30,11 +29,20 @@ def build(
     max_variants: int | None = None,
 ) -> Built:
     spec = read_spec(spec_file)
+    check_size(spec, max_variants)
     prefix = Prefix(output or Path("build") / spec.name)
     library, fingerprint = prefix.folder / "lib" / f"lib{spec.name}.so", _fingerprint(spec)
     if not spec.kernels and prefix.is_current(fingerprint):  # a kernel's file may import others
         return Built(library, None)
-    variants, processes = plan(spec, max_variants), processes or default_processes()
+
+    # A refusal, and a build with nothing to do, should not wait for these.
+    from aotgemm.compile.objects import write_objects
+    from aotgemm.compile.pool import default_processes
+    from aotgemm.custom.objects import write_custom_objects
+    from aotgemm.link.library import link
+    from aotgemm.plan.variants import plan
+
+    variants, processes = plan(spec), processes or default_processes()
     with prefix.locked(), prefix.staging() as staged:
         (staged / "obj").mkdir()
         compiled = write_custom_objects(spec, staged / "obj", processes)
@@ -42,6 +50,18 @@ def build(
         link(staged)
         prefix.publish(staged, fingerprint)
     return Built(library, compiled)
+
+
+def list_variants(spec_file: Path, max_variants: int | None) -> Iterator[str]:
+    spec = read_spec(spec_file)
+    check_size(spec, max_variants)
+    from aotgemm.plan.variants import plan
+
+    for variant in plan(spec):
+        yield f"{variant.op.name} {variant.index} {variant.tile.name} {variant.target}"
+    for kernel in spec.kernels:
+        for (index, algo), arch in product(enumerate(kernel.algos), kernel.archs):
+            yield f"{kernel.name} {index} {algo} {arch_name(arch)}"
 
 
 def _fingerprint(spec: Spec) -> str:

@@ -4,14 +4,13 @@ import json
 import signal
 import sys
 from collections.abc import Callable
-from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from aotgemm import __version__
-from aotgemm.archs import NAMES, arch_name, parse_arch, spell_arch
+from aotgemm.archs import NAMES, parse_arch, spell_arch
 from aotgemm.errors import AotgemmError, InputError, unknown
 from aotgemm.outputs import write_together
 
@@ -56,16 +55,9 @@ def build(
 ) -> None:
     """Build the library that SPEC describes. Needs no GPU."""
     from aotgemm import builder
-    from aotgemm.plan.variants import plan
-    from aotgemm.spec.resolve import read_spec
 
     if dry_run:
-        resolved = read_spec(spec)
-        for variant in plan(resolved, max_variants):
-            click.echo(f"{variant.op.name} {variant.index} {variant.tile.name} {variant.target}")
-        for kernel in resolved.kernels:
-            for (index, algo), arch in product(enumerate(kernel.algos), kernel.archs):
-                click.echo(f"{kernel.name} {index} {algo} {arch_name(arch)}")
+        click.echo("\n".join(builder.list_variants(spec, max_variants)))
         return
     built = builder.build(spec, output, jobs, max_variants)
     if built.compiled is None:

@@ -21,6 +21,8 @@ _KEYWORDS = {
         yield""",
 }
 
+_KEYWORD_SETS = {language: set(words.split()) for language, words in _KEYWORDS.items()}
+
 # Macros and types that the header, or any compiler, defines.
 _TAKEN = re.compile(
     r"linux|unix|errno|offsetof|std(in|out|err)|NULL|EOF|BUFSIZ|[A-Z0-9_]+_(MAX|MIN)"
@@ -42,7 +44,7 @@ def check_name(name: str, longest: int = MAX_LENGTH) -> str:
 def reserved(name: str, languages: Iterable[str] = _KEYWORDS) -> str | None:
     """Why a whole identifier cannot be used, if so."""
     for language in languages:
-        if name in _KEYWORDS[language].split():
+        if name in _KEYWORD_SETS[language]:
             return f"'{name}' is a keyword of {language}"
     return f"'{name}' is reserved in C" if _TAKEN.fullmatch(name) else None
 

@@ -125,3 +125,14 @@ def check_cubin(path, arch, cubin, launch):
     assert ("ACQBULK" in dump) == launch.waits  # griddepcontrol.wait
     assert bool(re.search("HG?MMA", dump)) == cubin["symbol"].startswith("gemm")
     assert cubin["stack_bytes"] == 0
+
+
+def test_a_worker_is_replaced_before_it_grows_large(tmp_path, monkeypatch):
+    started, start = [], pool._Worker.start
+    monkeypatch.setenv("AOTGEMM_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr(pool, "JOBS_FOR_A_WORKER", 2)
+    monkeypatch.setattr(
+        pool._Worker, "start", lambda own, job: started.append(own) or start(own, job)
+    )
+    build(write_spec(tmp_path, tiles="[16x16x16, 16x32x16]"), tmp_path / "out", processes=1)
+    assert started[0] is started[1] is not started[2]

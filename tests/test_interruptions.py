@@ -170,12 +170,12 @@ def test_a_users_file_is_not_overwritten(tmp_path, name):
 
 def test_too_many_variants_are_refused_before_any_is_planned(tmp_path, monkeypatch):
     epilogues = "{" + ", ".join(f"e{index}: []" for index in range(900)) + "}"
-    spec = read_spec(write_spec(tmp_path, tiles="all", epilogues=epilogues))
+    spec = write_spec(tmp_path, tiles="all", epilogues=epilogues)
     monkeypatch.delattr("aotgemm.plan.variants._algos")
     with pytest.raises(
         InputError, match=r"spec.yaml:5: .* the limit is 5000; --max-variants raises"
     ):
-        plan(spec)
+        build(spec, tmp_path / "out")
 
 
 @pytest.mark.parametrize("tiles", ["all", "auto"])

@@ -4,6 +4,7 @@ import contextlib
 import os
 import pickle
 import select
+import shutil
 import signal
 import subprocess
 import sys
@@ -19,6 +20,7 @@ from aotgemm.errors import AotgemmError
 
 WORKER_COMMAND = (sys.executable, "-P", "-m", "aotgemm.compile.worker")
 TIME_LIMIT_S = 300.0  # for one kernel
+JOBS_FOR_A_WORKER = 40  # the compilers keep about 2 MB of each
 
 
 class _Job(Protocol):
@@ -31,7 +33,7 @@ Job = TypeVar("Job", bound=_Job)
 
 class _Worker:
     def __init__(self, backend: str, folder: Path) -> None:
-        self.backend, self.deadline = backend, 0.0
+        self.backend, self.deadline, self.jobs_left = backend, 0.0, JOBS_FOR_A_WORKER
         self.scratch = Path(tempfile.mkdtemp(dir=folder))
         with (self.scratch / "log").open("wb") as log:
             self.process = subprocess.Popen(
@@ -49,7 +51,7 @@ class _Worker:
         return self.results.fileno()
 
     def start(self, job: _Job) -> None:
-        self.deadline = time.monotonic() + TIME_LIMIT_S
+        self.deadline, self.jobs_left = time.monotonic() + TIME_LIMIT_S, self.jobs_left - 1
         with contextlib.suppress(BrokenPipeError):  # `finish` reports the death
             pickle.dump(job, self.jobs)
             self.jobs.flush()
@@ -68,6 +70,7 @@ class _Worker:
         if self.process.returncode is None:
             os.killpg(self.process.pid, signal.SIGKILL)
             self.process.communicate()
+            shutil.rmtree(self.scratch / "triton", ignore_errors=True)
 
 
 def _environment(scratch: Path) -> dict[str, str]:
@@ -81,7 +84,7 @@ def _environment(scratch: Path) -> dict[str, str]:
         "CUDA_VISIBLE_DEVICES": "",
         "OPENBLAS_NUM_THREADS": "1",
         "TMPDIR": str(scratch),
-        "TRITON_CACHE_DIR": str(scratch),
+        "TRITON_CACHE_DIR": str(scratch / "triton"),
     }
 
 
@@ -98,7 +101,7 @@ def compile_all(jobs: Mapping[Job, str], processes: int) -> Iterator[tuple[Job, 
         while waiting or busy:
             while waiting and len(busy) < processes:
                 job = waiting.pop()
-                if idle is None or idle.backend != job.backend:
+                if idle is None or idle.backend != job.backend or not idle.jobs_left:
                     if idle:
                         idle.stop()
                     idle = _Worker(job.backend, Path(folder))

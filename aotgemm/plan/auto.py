@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 from aotgemm.epilogue.program import A, D, Program, Shape
 from aotgemm.plan import hopper_rules, hopper_space, portable_space
 from aotgemm.plan.cost import costs, work_of
+from aotgemm.plan.size import MOST_TILES
 from aotgemm.plan.tile import Tile
 
-MOST_TILES = 44
 LEAST_GAIN = 0.0003  # of the mean time, for a plain tile to be worth its build time and its size
 _NO_TILE = 5.0  # how far behind the fallback is
 _NEAR = 1.1  # to the best Triton tile's time, for a split to stay in the space

@@ -18,7 +18,6 @@ from aotgemm.link.records import Tuned
 from aotgemm.plan import listed, portable
 from aotgemm.plan.auto import all_tiles, choose_tiles, cost_table
 from aotgemm.plan.cost import work_of
-from aotgemm.plan.size import MAX_VARIANTS, check_size
 from aotgemm.plan.tile import Tile, TileError, parse_name
 from aotgemm.spec.model import ListedTile, Op, Spec
 
@@ -54,8 +53,7 @@ class Variant:
         return f"{self.tile.name} of {self.op.name} for {self.target}"
 
 
-def plan(spec: Spec, max_variants: int | None = None) -> list[Variant]:
-    check_size(spec, max_variants or MAX_VARIANTS)
+def plan(spec: Spec) -> list[Variant]:
     variants: list[Variant] = []
     for op in spec.ops:
         if op.quantizes:
