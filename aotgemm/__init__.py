@@ -4,13 +4,13 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from aotgemm.errors import AotgemmError, InputError
+from aotgemm.errors import AotgemmError, AotgemmWarning, InputError
 
 if TYPE_CHECKING:
     from aotgemm.api import Library
 
 __version__ = "0.1.0"
-__all__ = ["AotgemmError", "InputError", "__version__", "build", "load"]
+__all__ = ["AotgemmError", "AotgemmWarning", "InputError", "__version__", "build", "load"]
 
 # Each function imports what it needs, as a GPU machine may lack what only a build does.
 
@@ -30,7 +30,7 @@ def build(
 
 
 def load(folder: str | os.PathLike[str]) -> "Library":
-    """Opens a build, to call it on anything with `__cuda_array_interface__`."""
+    """Opens a build, to call it on arrays with DLPack or `__cuda_array_interface__`."""
     from aotgemm.api import Library
 
     return Library(Path(folder))

@@ -1,14 +1,21 @@
-"""A built library, for anything with `__cuda_array_interface__`."""
+"""A built library, for arrays with DLPack or `__cuda_array_interface__`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from aotgemm.device import library
-from aotgemm.device.arrays import Array, check_dtype, strides_for
-from aotgemm.epilogue.program import FIRST_FIELD, A, D, Operand, Shape, W
+from aotgemm.device.arrays import Array
+from aotgemm.device.calls import ANY_WORKSPACE, Call, quantize
+from aotgemm.device.driver import current_context
+from aotgemm.device.sources import Source
+from aotgemm.device.streams import Place
+from aotgemm.epilogue.program import FIRST_FIELD, A, D, Shape, W
 from aotgemm.errors import InputError, unknown
+
+_WORKSPACE = -1  # beside the slots
 
 
 class Library:
@@ -16,11 +23,12 @@ class Library:
 
     def __init__(self, folder: Path) -> None:
         own = library.Library(folder)
+        caller = _Caller(own)
         self.name = own.name
         self.functions: dict[str, Callable[..., None]] = {
-            **{name: Op(op) for name, op in own.ops.items()},
-            **{name: partial(_quantize, each) for name, each in own.quantizers.items()},
-            **{name: partial(_run_kernel, own, name) for name in own.kernels},
+            **{name: Op(caller, op) for name, op in own.ops.items()},
+            **{name: partial(_quantize, caller, each) for name, each in own.quantizers.items()},
+            **{name: partial(_run_kernel, caller, name) for name in own.kernels},
         }
 
     def __getattr__(self, name: str) -> Any:
@@ -31,71 +39,106 @@ class Library:
         raise AttributeError(unknown("function", name, functions))
 
 
+class _Caller:
+    """Loads all of a library's kernels as soon as it meets a context. Loading waits for the GPU,
+    and a call that did that at some later time could deadlock beside a collective."""
+
+    def __init__(self, own: library.Library) -> None:
+        self.library = own
+        self._loaded: set[int] = set()
+        self._load(current_context())
+
+    def _load(self, context: int | None) -> None:
+        if context and context not in self._loaded:
+            self._loaded.add(context)
+            self.library.load()  # if it fails, a call that needs the kernel says why
+
+    @contextmanager
+    def calling(
+        self, values: Mapping[int, tuple[str, Any]], stream: int | None
+    ) -> Iterator[tuple[int, dict[int, Array]]]:
+        """From named arrays to the stream to use, and the arrays under the same keys."""
+        sources = {key: Source(*named) for key, named in values.items()}
+        place = Place(list(sources.values()), stream)
+        with place.entered() as context:
+            arrays = {k: Array(each.name, each.export(place.stream)) for k, each in sources.items()}
+            self._load(context)
+            with place.in_order():
+                yield place.stream, arrays
+
+
 class Op:
-    def __init__(self, op: library.Op) -> None:
-        self._op, self._ffi = op, op.library.ffi
+    def __init__(self, caller: _Caller, op: library.Op) -> None:
+        self._caller, self._op = caller, op
         self.algos = [algo.name for algo in op.algos]
 
     def __call__(
         self, a: Any, w: Any, d: Any, /, params: Mapping[str, Any] = {}, **keys: Any
     ) -> None:
         """Enqueues the op. Takes its fields as keywords, or in `params`."""
-        workspace = keys.pop("workspace", None)
-        stream, problem, struct, algo = self._prepare((a, w, d), dict(params), **keys)
-        if workspace is not None:
-            space = Array("workspace", workspace)
-            problem.workspace = self._ffi.cast("void *", space.writable_address)
-            problem.workspace_bytes = space.contiguous_bytes
-        self._op.library.require(self._op.run(stream, problem, struct, algo))
+        with self._prepared((a, w, d), dict(params), **keys) as (call, stream, algo):
+            self._op.library.require(call.run(stream, algo))
 
     def workspace_bytes(
         self, a: Any, w: Any, d: Any, /, params: Mapping[str, Any] = {}, **keys: Any
     ) -> int:
         """What the same call would need for its best algo."""
-        stream, problem, struct, algo = self._prepare((a, w, d), dict(params), **keys)
-        problem.workspace_bytes, plan = 2**64 - 1, self._ffi.new("aotgemm_plan *")
-        self._op.library.require(self._op.query(stream, problem, struct, algo, plan))
+        with self._prepared((a, w, d), dict(params), **keys) as (call, stream, algo):
+            call.set_workspace(0, ANY_WORKSPACE)
+            status, plan = call.query(stream, algo)
+        self._op.library.require(status)
         return int(plan.workspace_bytes)
 
-    def _prepare(
+    @contextmanager
+    def _prepared(
         self,
         matrices: tuple[Any, Any, Any],
         params: dict[str, Any],
         /,
         stream: int | None = None,
         algo: int | str = library.AUTO,
+        workspace: Any = None,
         static_weights: bool = False,
         batch_invariant: bool = False,
         **fields: Any,
-    ) -> tuple[Any, Any, Any, int]:
-        program, ffi = self._op.program, self._ffi
-        names, given = [each.name for each in program.operands[FIRST_FIELD:]], params | fields
+    ) -> Iterator[tuple[Call, int, int]]:
+        operands = self._op.program.operands
+        names = [operand.name for operand in operands[FIRST_FIELD:]]
+        # An option that came later than a field of its name leaves the keyword to the field.
+        no_overlap = "no_overlap" not in names and fields.pop("no_overlap", False)
+        given = params | fields
         for name in given.keys() - names:
             raise InputError(f"{self._op.name}: {unknown('field', name, names)}")
+        if isinstance(algo, str) and algo not in self.algos:
+            raise InputError(unknown("algo", algo, self.algos))
         values: list[Any] = [*matrices, *map(given.get, names)]
-        arrays = {
-            slot: Array(operand.name, value)
-            for slot, (operand, value) in enumerate(zip(program.operands, values, strict=True))
+        named = {
+            slot: (operand.name, value)
+            for slot, (operand, value) in enumerate(zip(operands, values, strict=True))
             if operand.kind != "scalar" and (value is not None or slot in (A, W))
         }
-        shape = self._shape(arrays)
-        problem = ffi.new("aotgemm_problem *", shape._asdict())
-        problem.size = ffi.sizeof("aotgemm_problem")
-        problem.flags = library.flags(static_weights, batch_invariant)
-        struct = ffi.new(f"{self._op.name}_params *") if names else ffi.NULL
+        if workspace is not None:
+            named[_WORKSPACE] = "workspace", workspace
+        with self._caller.calling(named, stream) as (handle, arrays):
+            call = self._call(values, arrays)
+            call.problem.flags = library.flags(static_weights, batch_invariant, no_overlap)
+            yield call, handle, self.algos.index(algo) if isinstance(algo, str) else algo
+
+    def _call(self, values: list[Any], arrays: dict[int, Array]) -> Call:
+        program, shape = self._op.program, self._shape(arrays)
+        call = Call(self._op, shape)
         for slot, operand in enumerate(program.operands):
-            holder = problem if slot < FIRST_FIELD else struct
             if slot in arrays:
-                strides = strides_for(arrays[slot], operand, shape, program.steps_by_batch(slot))
-                setattr(holder, operand.name, _field(ffi, arrays[slot], operand, strides))
+                call.set(
+                    slot, arrays[slot].as_operand(operand, shape, program.steps_by_batch(slot))
+                )
             elif operand.kind == "scalar":
                 if values[slot] is None:
                     raise InputError(f"{self._op.name}: {operand.name} is missing")
-                setattr(holder, operand.name, float(values[slot]))
-        if isinstance(algo, str) and algo not in self.algos:
-            raise InputError(unknown("algo", algo, self.algos))
-        algo_id = self.algos.index(algo) if isinstance(algo, str) else algo
-        return _stream(ffi, stream, arrays[A]), problem, struct, algo_id
+                call.set(slot, float(values[slot]))
+        if space := arrays.get(_WORKSPACE):
+            call.set_workspace(space.address(written=True), space.contiguous_bytes)
+        return call
 
     def _shape(self, arrays: dict[int, Array]) -> Shape:
         for array in (arrays[A], arrays[W]):
@@ -110,48 +153,38 @@ class Op:
         return Shape(m, n, k, max(batches, default=1) if program.batching == "strided" else 1)
 
 
-def _field(ffi: Any, array: Array, operand: Operand, strides: list[int]) -> Any:
-    check_dtype(array, operand.dtype)
-    address = array.writable_address if operand.output else array.address
-    if operand.kind == "offsets":
-        return ffi.cast("int32_t *", address)
-    return [ffi.cast("void *", address), *strides]
-
-
-def _stream(ffi: Any, stream: int | None, first: Array | None) -> Any:
-    return ffi.cast("void *", stream if stream is not None else first.stream if first else 0)
-
-
 def _quantize(
-    quantizer: library.Quantizer, x: Any, a: Any, a_scale: Any, /, stream: int | None = None
+    caller: _Caller,
+    quantizer: library.Quantizer,
+    x: Any,
+    a: Any,
+    a_scale: Any,
+    /,
+    stream: int | None = None,
 ) -> None:
-    ffi, arrays = quantizer.library.ffi, [Array("x", x), Array("a_scale", a_scale), Array("a", a)]
-    if len(arrays[0].shape) != 2:
-        raise InputError(f"x has the shape {arrays[0].shape}, and is no matrix")
-    m, k = arrays[0].shape
-    source, scale, target = (
-        ffi.new(
-            "aotgemm_output *" if operand.output else "aotgemm_input *",
-            _field(ffi, array, operand, strides_for(array, operand, Shape(m, 1, k), False)),
-        )
-        for array, operand in zip(arrays, quantizer.operands, strict=True)
-    )
-    status = quantizer.run(_stream(ffi, stream, arrays[0]), m, k, source, target, scale)
-    quantizer.library.require(status)
+    named = dict(enumerate([("x", x), ("a_scale", a_scale), ("a", a)]))
+    with caller.calling(named, stream) as (handle, arrays):
+        if len(arrays[0].shape) != 2:
+            raise InputError(f"x has the shape {arrays[0].shape}, and is no matrix")
+        m, k = arrays[0].shape
+        values = [
+            arrays[slot].as_operand(operand, Shape(m, 1, k), steps=False)
+            for slot, operand in enumerate(quantizer.operands)
+        ]
+        caller.library.require(quantize(quantizer, handle, m, k, values))
 
 
 def _run_kernel(
-    own: library.Library, name: str, /, *args: Any, stream: int | None = None, algo: int = 0
+    caller: _Caller, name: str, /, *args: Any, stream: int | None = None, algo: int = 0
 ) -> None:
+    own, values = caller.library, list(args)
     parameters = own.kernels[name]
     if len(args) != len(parameters):
-        raise InputError(f"{name} takes {', '.join(each['name'] for each in parameters)}")
-    values, first = list(args), None
-    for index, parameter in enumerate(parameters):
-        if parameter["type"].startswith("*"):
-            array = None if args[index] is None else Array(parameter["name"], args[index])
-            values[index], first = (
-                own.ffi.cast("void *", array.address if array else 0),
-                first or array,
-            )
-    own.require(getattr(own.c, name)(_stream(own.ffi, stream, first), *values, algo))
+        raise InputError(f"{name} takes {', '.join(each.name for each in parameters)}")
+    pointers = [index for index, each in enumerate(parameters) if each.type.startswith("*")]
+    named = {i: (parameters[i].name, args[i]) for i in pointers if args[i] is not None}
+    with caller.calling(named, stream) as (handle, arrays):
+        for index in pointers:
+            address = arrays[index].address(written=False) if index in arrays else 0
+            values[index] = own.ffi.cast("void *", address)
+        own.require(getattr(own.c, name)(own.ffi.cast("void *", handle), *values, algo))

@@ -1,6 +1,7 @@
 """GPU architectures, each with the card that stands for it while a build is planned."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 
 
@@ -35,10 +36,40 @@ def arch_name(arch: int) -> str:
     return "compute_80" if arch == PTX else f"sm_{arch}"
 
 
+# Cards and generations, by the names that people give them.
+_CARDS = {
+    80: "a100 a800 a30",
+    86: "a2 a10 a10g a16 a40 rtx3060 rtx3070 rtx3080 rtx3090",
+    89: "ada l4 l20 l40 l40s rtx4060 rtx4070 rtx4080 rtx4090",
+    90: "hopper h20 h100 h200 h800 gh200",
+    100: "b100 b200 gb200",
+    103: "b300 gb300",
+    120: "rtx5060 rtx5070 rtx5080 rtx5090",
+    121: "gb10",
+}
+CARDS = {card: f"sm_{arch}" for arch, cards in _CARDS.items() for card in cards.split()}
+
+# Only these run the cubins of an earlier sm_8x. Tegra's sm_87 has no binary compatibility.
+_RUN_EARLIER_CUBINS = (86, 89)
+
+
 def spell_arch(text: str) -> str:
-    """From `90`, `9.0`, `sm_90a`, `cuda:90:32` and the like to `sm_90`."""
+    """From `90`, `9.0`, `sm_90a`, `cuda:90:32`, `H100` and the like to `sm_90`.
+
+    Raises ValueError. It suggests no close name, as that would be another GPU's.
+    """
     match = re.fullmatch(r"(?:sm|compute|cuda:)?[_-]?(\d{1,2})\.?(\d)a?(?::32)?", text.lower())
-    return f"sm_{match[1]}{match[2]}" if match else text
+    name = f"sm_{match[1]}{match[2]}" if match else CARDS.get(text.lower().replace(" ", ""))
+    if name is None or name not in NAMES:
+        raise ValueError(f"unknown architecture {text[:80]!r}; choose from: {', '.join(NAMES)}")
+    return name
+
+
+def best_arch(built: Collection[int], device: int) -> int | None:
+    """As runtime/arch.c chooses: the device's own cubins, an earlier sibling's, or the PTX."""
+    earlier = range(80, device) if device in _RUN_EARLIER_CUBINS else ()
+    cubins = {device, *earlier} & set(built)
+    return max(cubins, default=PTX if PTX in built and device >= 80 else None)
 
 
 def parse_arch(name: str) -> int:

@@ -39,11 +39,14 @@ def build(
     from aotgemm.compile.objects import write_objects
     from aotgemm.compile.pool import default_processes
     from aotgemm.custom.objects import write_custom_objects
+    from aotgemm.link.clashes import check_clashes
     from aotgemm.link.library import link
     from aotgemm.plan.variants import plan
 
+    check_clashes(spec)
     variants, processes = plan(spec), processes or default_processes()
     with prefix.locked(), prefix.staging() as staged:
+        prefix.refuse_another_library(spec.name)
         (staged / "obj").mkdir()
         compiled = write_custom_objects(spec, staged / "obj", processes)
         compiled += write_objects(spec.name, variants, staged / "obj", processes)
@@ -55,8 +58,10 @@ def build(
 def list_variants(spec_file: Path, max_variants: int | None) -> Iterator[str]:
     spec = read_spec(spec_file)
     check_size(spec, max_variants)
+    from aotgemm.link.clashes import check_clashes
     from aotgemm.plan.variants import plan
 
+    check_clashes(spec)
     for variant in plan(spec):
         yield f"{variant.op.name} {variant.index} {variant.tile.name} {variant.target}"
     for kernel in spec.kernels:

@@ -1,8 +1,10 @@
 """The command line. Each command imports what it needs, as a GPU machine may lack the rest."""
 
 import json
+import re
 import signal
 import sys
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from aotgemm import __version__
-from aotgemm.archs import NAMES, parse_arch, spell_arch
-from aotgemm.errors import AotgemmError, InputError, unknown
+from aotgemm.archs import parse_arch, spell_arch
+from aotgemm.errors import AotgemmError, AotgemmWarning, InputError
 from aotgemm.outputs import write_together
 
 if TYPE_CHECKING:
@@ -27,6 +29,8 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         # As an exception, it stops the compilers and clears their files away.
         signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+        warnings.simplefilter("default", AotgemmWarning)
+        warnings.showwarning = lambda text, *_, **__: click.echo(f"warning: {text}", err=True)
         try:
             return super().invoke(ctx)
         except BrokenPipeError:
@@ -68,9 +72,10 @@ def build(
 
 
 def _archs(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> list[int]:
-    names = [spell_arch(name) for value in values for name in value.replace(",", " ").split()]
-    for name in set(names) - set(NAMES):
-        raise click.BadParameter(unknown("architecture", name, NAMES))
+    try:
+        names = [spell_arch(name) for value in values for name in re.findall(r"[^,\s]+", value)]
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
     return [parse_arch(name) for name in dict.fromkeys(names)]
 
 
@@ -96,11 +101,11 @@ def init(
     text = starter_spec(model, tp, archs, name)
     if output is None:
         click.echo(text, nl=False)
-    elif output.exists() and not force and output.read_bytes() != text.encode():
+    elif output.is_file() and not force and output.read_bytes() not in (b"", text.encode()):
         raise InputError(f"{output} is there already; --force replaces it")
     else:
         write_together({output: text})
-        click.echo(f"Wrote {output}. Next: aotgemm build {output}")
+        click.echo(f"Wrote {output}. Next: aotgemm build {output}", err=not output.is_file())
 
 
 @main.command()
@@ -111,6 +116,21 @@ def inspect(folder: Path, ops: tuple[str, ...]) -> None:
     from aotgemm import inspection
 
     inspection.inspect(folder, ops)
+
+
+@main.command()
+@click.option("--clear", is_flag=True, help="Delete the compiled kernels.")
+def cache(clear: bool) -> None:
+    """Say where compiled kernels are cached, and how much room they take."""
+    from aotgemm.compile.cache import Cache
+
+    own = Cache()
+    if own.folder is None:
+        click.echo("There is no cache, as there is no home folder; AOTGEMM_CACHE_DIR names one")
+        return
+    sizes = own.clear() if clear else own.sizes()
+    summary = f"{len(sizes)} kernels, {sum(sizes) / 1e6:.1f} MB"
+    click.echo(f"{own.folder}: deleted {summary}" if clear else f"{own.folder}: {summary}")
 
 
 @main.command()
@@ -206,12 +226,16 @@ def tune(output: Path, every_algo: bool, **choices: Any) -> None:
 @click.option("--static-weights", is_flag=True, help="Pass AOTGEMM_STATIC_WEIGHTS.")
 @click.option("--batch-invariant", is_flag=True, help="Pass AOTGEMM_BATCH_INVARIANT.")
 @click.option("--best-algo", is_flag=True, help="Also find and time our fastest algo.")
+@click.option(
+    "--apart", is_flag=True, help="Put an empty kernel before each launch, on both sides."
+)
 @click.option("--json", "json_file", type=_FILE, help="Also write the results here.")
 @click.option("--plot", type=_FILE, help="Also draw the ratios, as PNG or SVG.")
 def bench(
     static_weights: bool,
     batch_invariant: bool,
     best_algo: bool,
+    apart: bool,
     json_file: Path | None,
     plot: Path | None,
     **choices: Any,
@@ -220,5 +244,5 @@ def bench(
     from aotgemm.device import bench, report
 
     report.check_destinations(json_file, plot)
-    results = bench.run(_select(**choices), static_weights, batch_invariant, best_algo)
+    results = bench.run(_select(**choices), static_weights, batch_invariant, best_algo, apart)
     report.publish(results, json_file, plot)

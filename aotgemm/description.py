@@ -28,6 +28,7 @@ ArgKind = Literal[
     "pieces",
 ]
 
+MAX_ARGS, MAX_MAPS = 160, 35  # of one launch, as the runtime has room for them
 MAP_KINDS = ("map", "body", "edge", "columns", "ragged")
 _NARROW_KINDS = ("m", "n", "k", "batch", "flags", "band", "float", "pieces")
 
@@ -74,6 +75,12 @@ class Launch:
     cluster: int = 1
     waits: bool = False  # runs griddepcontrol.wait, so it may start before its predecessor ends
     only_with: int | None = None  # a slot; when it is null, the launch is skipped
+    releases_after_wait: bool = False  # lets its successor start only then; in 0.1's objects, no
+
+    @property
+    def overlaps(self) -> bool:
+        """Whether it is safe to launch before its predecessor ends, whoever's kernel follows."""
+        return self.waits and self.releases_after_wait
 
 
 @dataclass(frozen=True)
@@ -83,6 +90,11 @@ class Needs:
     aligned: tuple[int, ...] = ()  # rows are contiguous, apart, and start at multiples of 16 bytes
     whole: tuple[int, ...] = ()  # and end at one
     transposed: tuple[int, ...] = ()  # for these, both conditions speak of columns
+
+
+def mask(slots: tuple[int, ...]) -> int:
+    """A set of slots, as the runtime keeps it."""
+    return sum(1 << slot for slot in set(slots))
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """The errors that a user sees as a message instead of a traceback."""
 
 import difflib
+import warnings
 from collections.abc import Iterable
 
 
@@ -14,6 +15,14 @@ class InputError(AotgemmError):
     """A spec, tuning file, header or argument is wrong."""
 
     exit_status = 2
+
+
+class AotgemmWarning(UserWarning):
+    """The work goes on, but perhaps not as the user meant it."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, AotgemmWarning, stacklevel=2)
 
 
 def unknown(what: str, name: str, choices: Iterable[str]) -> str:

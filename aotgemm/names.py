@@ -29,6 +29,13 @@ _TAKEN = re.compile(
     r"|(u?int\w*|size|ptrdiff)_t|(aotgemm|AOTGEMM|AOT|PTHREAD|RTLD)_\w+"
 )
 
+# A library's folders come first on the compiler's paths, so these would hide the system's own.
+_SYSTEM_HEADERS = """assert complex ctype cuda dlfcn errno features fenv inttypes limits locale math
+    poll pthread sched setjmp signal stdalign stdarg stdatomic stdbool stddef stdint stdio stdlib
+    string strings threads time uchar unistd wchar wctype alloca endian"""
+_ALWAYS_LINKED = ("c", "gcc", "gcc_s", "gcc_eh", "dl")
+COMMON_LIBRARIES = ("m", "rt", "util", "z", "cudart", "cublas")  # only some programs link these
+
 
 def check_name(name: str, longest: int = MAX_LENGTH) -> str:
     """For a name or a part of one."""
@@ -47,6 +54,15 @@ def reserved(name: str, languages: Iterable[str] = _KEYWORDS) -> str | None:
         if name in _KEYWORD_SETS[language]:
             return f"'{name}' is a keyword of {language}"
     return f"'{name}' is reserved in C" if _TAKEN.fullmatch(name) else None
+
+
+def unusable_for_library(name: str) -> str | None:
+    """Why a library cannot have this name, if so."""
+    if name in _ALWAYS_LINKED:
+        return f"lib{name}.so would hide the system's own, which every program links"
+    if name in _SYSTEM_HEADERS.split():
+        return f"{name}.h would hide the system's header of that name"
+    return reserved(name)
 
 
 def parameter_names(names: Sequence[str]) -> list[str]:

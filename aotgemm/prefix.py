@@ -4,6 +4,7 @@ import fcntl
 import hashlib
 import json
 import os
+import re
 import shutil
 import signal
 from collections.abc import Iterator
@@ -11,11 +12,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from threading import current_thread, main_thread
 
-from aotgemm.errors import AotgemmError
+from aotgemm.errors import AotgemmError, InputError
 from aotgemm.outputs import write_together
 
 _RECORD = ".aotgemm.json"
 _STAGING = ".aotgemm-staging"
+_DRAFT = ".aotgemm-draft"
 
 
 class Prefix:
@@ -43,7 +45,7 @@ class Prefix:
 
     @contextmanager
     def staging(self) -> Iterator[Path]:
-        """An empty folder on the same file system, so that its files can be renamed into place."""
+        """An empty folder to build in."""
         folder = self.folder / _STAGING
         shutil.rmtree(folder, ignore_errors=True)  # left by a build that was killed
         folder.mkdir()
@@ -52,30 +54,54 @@ class Prefix:
         finally:
             shutil.rmtree(folder, ignore_errors=True)
 
+    def refuse_another_library(self, name: str) -> None:
+        """A folder has one manifest, so it holds one library."""
+        for file in self._read_record()[1]:
+            other = re.fullmatch(r"lib/lib(\w+)\.so", file)
+            if other and other[1] != name and (self.folder / file).exists():
+                raise InputError(
+                    f"{self.folder} holds the library {other[1]}, which a build of {name} would "
+                    "replace; use another folder, or delete this one"
+                )
+
     def publish(self, staged: Path, fingerprint: str) -> None:
         paths = sorted(path for path in staged.rglob("*") if path.is_file())
         files = {str(path.relative_to(staged)): _checksum(path) for path in paths}
         previous = self._read_record()[1]
         self._refuse_others_files(files, previous)
-        for name in files:
-            (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
-        finished = json.dumps({"fingerprint": fingerprint, "files": files})
-        (staged / _RECORD).write_text(finished)
-        # After a kill from here on, the next build knows which files are its to replace.
-        write_together(
-            {self.folder / _RECORD: json.dumps({"fingerprint": "", "files": previous | files})}
-        )
-        with _uninterrupted():
-            # What a program links against changes last.
-            for name in sorted(files, key=lambda name: not name.startswith("obj/")):
-                if _checksum(self.folder / name) != files[name]:  # or make would rebuild its users
-                    (staged / name).replace(self.folder / name)
-            for name in previous.keys() - files.keys():
-                path = self.folder / name
-                inside = path.resolve().is_relative_to(self.folder.resolve())
-                if inside and _checksum(path) == previous[name]:
-                    path.unlink(missing_ok=True)
-            (staged / _RECORD).replace(self.folder / _RECORD)
+        # An unchanged file stays, or make would rebuild its users.
+        changed = [name for name in files if _checksum(self.folder / name) != files[name]]
+        changed.sort(key=lambda name: not name.startswith("obj/"))  # what programs link goes last
+        (staged / _RECORD).write_text(json.dumps({"fingerprint": fingerprint, "files": files}))
+        with self._beside_their_places(staged, changed) as drafts:
+            # After a kill from here on, the next build knows which files are its to replace.
+            unfinished = json.dumps({"fingerprint": "", "files": previous | files})
+            write_together({self.folder / _RECORD: unfinished})
+            with _uninterrupted():
+                for name, draft in drafts.items():
+                    draft.replace(self.folder / name)
+                for name in previous.keys() - files.keys():
+                    self._remove(name, previous[name])
+                (staged / _RECORD).replace(self.folder / _RECORD)
+
+    @contextmanager
+    def _beside_their_places(self, staged: Path, names: list[str]) -> Iterator[dict[str, Path]]:
+        """A subfolder may be on another file system, and a rename cannot cross to it."""
+        drafts = {name: self.folder / f"{name}{_DRAFT}" for name in names}
+        try:
+            for name, draft in drafts.items():
+                draft.parent.mkdir(parents=True, exist_ok=True)
+                shutil.move(staged / name, draft)
+            yield drafts
+        finally:
+            for parent in {draft.parent for draft in drafts.values()}:
+                for draft in parent.glob(f"*{_DRAFT}"):  # a killed build's too
+                    draft.unlink()
+
+    def _remove(self, name: str, checksum: str) -> None:
+        inside = not Path(name).is_absolute() and ".." not in Path(name).parts
+        if inside and _checksum(self.folder / name) == checksum:
+            (self.folder / name).unlink(missing_ok=True)
 
     def _refuse_others_files(self, files: dict[str, str], previous: dict[str, str]) -> None:
         for name, checksum in files.items():

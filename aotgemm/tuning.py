@@ -5,34 +5,49 @@ line. Where a case stands twice, as after `cat old new`, the later line holds.
 """
 
 import json
-import re
 from collections.abc import Iterable
-from dataclasses import MISSING, asdict, dataclass, field, fields
+from dataclasses import dataclass, field, fields
+from functools import cache
 from pathlib import Path
-from typing import Any, get_args
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, ConfigDict, Field, TypeAdapter, with_config
 
 from aotgemm.epilogue.program import Layout
 from aotgemm.errors import InputError, unknown
 from aotgemm.outputs import write_together
 from aotgemm.plan.tile import TileError, parse_name
+from aotgemm.text import read_text
+from aotgemm.validation import validated
 
 FORMAT = 1
 MAX_BYTES = 16 << 20
-GPU_NAME = r"^[A-Za-z0-9 ()_.,+/-]{1,95}$"
+
+GpuName = Annotated[str, Field(pattern=r"^[A-Za-z0-9 ()_.,+/-]{1,95}$")]
+Size = Annotated[int, Field(ge=1, lt=2**31)]
 
 
+@cache
+def _algo_name(name: str) -> str:
+    try:
+        return parse_name(name).name
+    except TileError as error:
+        raise ValueError(str(error)) from None
+
+
+@with_config(ConfigDict(strict=True))
 @dataclass(frozen=True)
 class Entry:
-    gpu: str
+    gpu: GpuName
     arch: int
     op: str
-    n: int
-    k: int
-    m: int
+    n: Size
+    k: Size
+    m: Size
     static_weights: bool
-    algo: str
+    algo: Annotated[str, AfterValidator(_algo_name)]
     us: float
-    batch: int = 1
+    batch: Size = 1  # a line leaves these two out when they have their defaults
     layout: Layout = "mk_nk"
     where: str = field(default="", repr=False, compare=False)
 
@@ -42,15 +57,14 @@ class Entry:
         return self.gpu, self.op, self.layout, *shape, self.static_weights
 
 
-# A line leaves out the keys that have these values.
-_DEFAULTS = {each.name: each.default for each in fields(Entry) if each.default is not MISSING}
+_ENTRY = TypeAdapter(Entry)
+_KEYS = [each.name for each in fields(Entry) if each.name != "where"]
 
 
 def read_tuning(path: Path) -> list[Entry]:
-    if path.stat().st_size > MAX_BYTES:
-        raise InputError(f"{path}:1: a tuning file can have at most {MAX_BYTES} bytes")
     entries, versioned = [], False
-    for number, line in enumerate(path.read_text("utf-8-sig", "replace").split("\n"), 1):
+    for number, line in enumerate(read_text(path, "a tuning file", MAX_BYTES).split("\n"), 1):
+        line = line.removeprefix("\ufeff")  # after `cat`, any line may have a BOM
         if not line.strip():
             continue
         where = f"{path}:{number}"
@@ -72,23 +86,9 @@ def read_tuning(path: Path) -> list[Entry]:
 def _entry(record: Any, where: str) -> Entry:
     if not isinstance(record, dict):
         raise InputError(f"{where}: expected one JSON object on this line")
-    record = _DEFAULTS | record
-    types = {each.name: each.type for each in fields(Entry) if each.name != "where"}
-    for key, kind in (types | {"layout": str}).items():
-        if type(record.get(key)) not in ((int, float) if kind is float else (kind,)):
-            raise InputError(f"{where}: '{key}' is missing, or is no {kind.__name__}")  # type: ignore[union-attr]
-    entry = Entry(**{key: record[key] for key in types}, where=where)
-    if not re.fullmatch(GPU_NAME, entry.gpu):
-        raise InputError(f"{where}: {entry.gpu[:100]!r} is not a GPU's name")
-    if not all(0 < size < 2**31 for size in (entry.m, entry.n, entry.k, entry.batch)):
-        raise InputError(f"{where}: m, n, k and batch must be from 1 to 2^31 - 1")
-    if entry.layout not in get_args(Layout):
-        raise InputError(f"{where}: {unknown('layout', entry.layout, get_args(Layout))}")
-    try:
-        parse_name(entry.algo)
-    except TileError as error:
-        raise InputError(f"{where}: {error}") from None
-    return entry
+    for key in record.keys() - _KEYS:
+        raise InputError(f"{where}: {unknown('key', key, _KEYS)}")
+    return validated(_ENTRY, json.dumps(record | {"where": where}), where)
 
 
 def merged(entries: Iterable[Entry]) -> list[Entry]:
@@ -99,7 +99,7 @@ def write_tuning(path: Path, entries: Iterable[Entry]) -> None:
     """Replaces the file in one step, so that an interrupted run keeps what it had."""
     records: list[dict[str, Any]] = [{"aotgemm_tuning": FORMAT}]
     records += [
-        {k: v for k, v in asdict(entry).items() if k != "where" and v != _DEFAULTS.get(k)}
+        _ENTRY.dump_python(entry, exclude={"where"}, exclude_defaults=True)
         for entry in merged(entries)
     ]
     write_together({path: "".join(json.dumps(record) + "\n" for record in records)})

@@ -8,7 +8,7 @@ Each input is at least five times the size of L2.
 import sys
 from pathlib import Path
 
-from aotgemm.device.cuda import gpu
+from aotgemm.device.cuda import Graph, gpu
 from aotgemm.device.library import Library
 from aotgemm.device.quantizing import Quantizing
 from aotgemm.device.timing import race
@@ -17,7 +17,7 @@ SHAPES = ((196608, 768), (98304, 1408), (65536, 2304), (32768, 4096), (32768, 51
 LAUNCHES = 8
 
 
-def graph_of(case: Quantizing) -> object:
+def graph_of(case: Quantizing) -> Graph:
     return gpu().capture(lambda: [case.launch() for _ in range(LAUNCHES)])
 
 

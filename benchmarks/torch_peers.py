@@ -65,7 +65,7 @@ def peers(contest: Contest) -> dict[str, Any]:
     graphs = dict(zip(["cuBLASLt"], peer.graphs(), strict=False))
     case = peer.case if graphs else contest.case
     if case.op.program.product.a_scaling != "tensor":
-        with torch.cuda.stream(torch.cuda.ExternalStream(gpu().stream_address)):
+        with torch.cuda.stream(torch.cuda.ExternalStream(gpu().stream)):
             call = torch_call(case)
             contest.keep(call)
             graphs["torch"] = contest.graph(call)

@@ -1,7 +1,7 @@
 """What a compile worker is asked for, and what it answers."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import ClassVar, Literal
 
 from aotgemm.description import Arg, Launch, Needs, Region
 from aotgemm.epilogue.program import Program
@@ -12,6 +12,7 @@ from aotgemm.plan.tile import Backend, Tile
 class Job:
     """All that decides a cubin, apart from the kernels' source and the compilers."""
 
+    isolated: ClassVar[bool] = False
     backend: Backend
     kernel: Literal["gemm", "sum_splits", "finish_rows", "quantize_rows", "quantize_blocks"]
     arch: int

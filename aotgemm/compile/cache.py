@@ -12,12 +12,19 @@ from pathlib import Path
 import platformdirs
 
 from aotgemm.backends.job import Compiled, Job
+from aotgemm.errors import warn
 from aotgemm.outputs import write_together
 
 PACKAGE = Path(__file__).parent.parent
 
 # Beside its own folder, a back end's output depends on these.
-_SHARED_SOURCES = ("description.py", "dtypes.py", "epilogue/program.py", "plan/tile.py")
+_SHARED_SOURCES = (
+    "compile/sass.py",
+    "description.py",
+    "dtypes.py",
+    "epilogue/program.py",
+    "plan/tile.py",
+)
 _SOURCES = {
     "triton": (*_SHARED_SOURCES, "archs.py", "plan/portable.py"),
     "cute": (*_SHARED_SOURCES, "plan/hopper.py"),
@@ -48,16 +55,13 @@ class Cache:
     """An entry is a checksum line, a line of JSON and the cubin. A damaged one is a miss."""
 
     def __init__(self) -> None:
-        root = os.environ.get("AOTGEMM_CACHE_DIR") or platformdirs.user_cache_dir("aotgemm")
-        self.folder = Path(root) / "kernels"
-
-    def _path(self, job: Job) -> Path:
-        key = f"{_backend_key(job.backend)} {job!r}"
-        return self.folder / hashlib.sha256(key.encode()).hexdigest()
+        self.folder, self._writable = _folder(), True
 
     def get(self, job: Job) -> Compiled | None:
+        if self.folder is None:
+            return None
         try:
-            checksum, _, body = self._path(job).read_bytes().partition(b"\n")
+            checksum, _, body = (self.folder / _name(job)).read_bytes().partition(b"\n")
         except OSError:
             return None
         if checksum != _checksum(body):
@@ -66,10 +70,46 @@ class Cache:
         return Compiled(cubin, **json.loads(facts))
 
     def put(self, job: Job, compiled: Compiled) -> None:
+        if self.folder is None or not self._writable:
+            return
         facts = asdict(compiled)
         cubin = facts.pop("cubin")
         body = json.dumps(facts).encode() + b"\n" + cubin
-        write_together({self._path(job): _checksum(body) + b"\n" + body})
+        try:
+            write_together({self.folder / _name(job): _checksum(body) + b"\n" + body})
+        except OSError as error:
+            self._writable = False
+            warn(
+                f"cannot write to the cache in {self.folder} ({error.strerror}), so the next build "
+                "compiles again; AOTGEMM_CACHE_DIR moves it"
+            )
+
+    def sizes(self) -> list[int]:
+        return [path.stat().st_size for path in self._entries()]
+
+    def clear(self) -> list[int]:
+        """Returns the sizes of what it deleted."""
+        sizes = self.sizes()
+        for path in self._entries():
+            path.unlink(missing_ok=True)
+        return sizes
+
+    def _entries(self) -> list[Path]:
+        """AOTGEMM_CACHE_DIR may name a folder with other files in it."""
+        return list(self.folder.glob("[0-9a-f]" * 64)) if self.folder else []
+
+
+def _folder() -> Path | None:
+    if chosen := os.environ.get("AOTGEMM_CACHE_DIR"):
+        return Path(chosen) / "kernels"
+    try:
+        return platformdirs.user_cache_path("aotgemm").expanduser() / "kernels"
+    except RuntimeError:  # this user has no home
+        return None
+
+
+def _name(job: Job) -> str:
+    return hashlib.sha256(f"{_backend_key(job.backend)} {job!r}".encode()).hexdigest()
 
 
 def _checksum(body: bytes) -> bytes:

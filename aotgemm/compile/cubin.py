@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 _SIZED = 4  # the format of an attribute that carries bytes
 _FRAME_SIZE, _PARAMETER, _REGISTERS = 0x11, 0x17, 0x2F
+_PARAMETER_OF_MANY = 0x45  # takes _PARAMETER's place when all of them have over 4 KB
 
 
 @dataclass(frozen=True)
@@ -16,14 +17,14 @@ class CubinFacts:
 
 
 def read_cubin(cubin: bytes, symbol: str) -> CubinFacts:
-    sections = _sections(cubin)
+    named = sections(cubin)
     places = {}
-    for attribute, payload in _attributes(sections[f".nv.info.{symbol}"]):
-        if attribute == _PARAMETER:
+    for attribute, payload in _attributes(named[f".nv.info.{symbol}"]):
+        if attribute in (_PARAMETER, _PARAMETER_OF_MANY):
             _, ordinal, offset, packed = struct.unpack("<IHHI", payload)
-            places[ordinal] = offset, packed >> 18
+            places[ordinal] = offset, packed >> 18 if attribute == _PARAMETER else packed & 0xFFFF
     totals = {_FRAME_SIZE: 0, _REGISTERS: 0}
-    for attribute, payload in _attributes(sections[".nv.info"]):
+    for attribute, payload in _attributes(named[".nv.info"]):
         if attribute in totals:
             totals[attribute] = max(totals[attribute], struct.unpack("<II", payload)[1])
     parameters = [(places[i][0] - places[0][0], places[i][1]) for i in sorted(places)]
@@ -40,7 +41,7 @@ def packed(parameters: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:
     return layout
 
 
-def _sections(elf: bytes) -> dict[str, bytes]:
+def sections(elf: bytes) -> dict[str, bytes]:
     (table,) = struct.unpack_from("<Q", elf, 0x28)
     entry, count, names_index = struct.unpack_from("<HHH", elf, 0x3A)
     rows = [struct.unpack_from("<I20xQQ", elf, table + i * entry) for i in range(count)]

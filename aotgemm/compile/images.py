@@ -1,5 +1,6 @@
 """Checks a compiled kernel against its launch, and makes the record that its header gets."""
 
+import hashlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -34,4 +35,6 @@ def image_of(
         (f"{stem}.ptx", compiled.ptx.encode()) if arch == PTX else (f"{stem}.cubin", compiled.cubin)
     )
     sizes = compiled.threads, compiled.shared_bytes, facts.registers, facts.stack_bytes
-    return Image(Kernel(file, compiled.symbol, *sizes, len(content), compiled.toolchain), content)
+    digest = hashlib.sha256(content).hexdigest()
+    kernel = Kernel(file, compiled.symbol, *sizes, len(content), compiled.toolchain, digest)
+    return Image(kernel, content)

@@ -1,6 +1,5 @@
 """Fills obj/: every variant's cubins, and the header that describes them."""
 
-import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -49,8 +48,7 @@ def write_objects(library: str, variants: Sequence[Variant], folder: Path, proce
 
     for variant in variants:
         op, record = _records(library, variant, kernels)
-        digest = hashlib.sha256((folder / record.launches[0][0].file).read_bytes())
-        (folder / f"{variant.stem}.h").write_text(header_text(op, record, digest.hexdigest()))
+        (folder / f"{variant.stem}.h").write_text(header_text(op, record))
     return len(missing)
 
 
@@ -60,7 +58,9 @@ def _write_image(folder: Path, variant: Variant, job: Job, compiled: Compiled) -
         variant.stem + f".{step}" * bool(step),
         [ARG_LAYOUTS[a.kind] for a in job.args],
     )
-    kernel, content = image_of(compiled, variant.target.arch, parameters, stem, str(variant))
+    kernel, content = image_of(
+        compiled, variant.target.arch, parameters, stem, f"{variant.op.where}: {variant}"
+    )
     (folder / kernel.file).write_bytes(content)
     return kernel
 

@@ -27,6 +27,10 @@ class _Job(Protocol):
     @property
     def backend(self) -> str: ...
 
+    @property
+    def isolated(self) -> bool:
+        """Whether it leaves things behind in its worker, which then has to end."""
+
 
 Job = TypeVar("Job", bound=_Job)
 
@@ -51,7 +55,8 @@ class _Worker:
         return self.results.fileno()
 
     def start(self, job: _Job) -> None:
-        self.deadline, self.jobs_left = time.monotonic() + TIME_LIMIT_S, self.jobs_left - 1
+        self.deadline = time.monotonic() + TIME_LIMIT_S
+        self.jobs_left = 0 if job.isolated else self.jobs_left - 1
         with contextlib.suppress(BrokenPipeError):  # `finish` reports the death
             pickle.dump(job, self.jobs)
             self.jobs.flush()
@@ -84,6 +89,8 @@ def _environment(scratch: Path) -> dict[str, str]:
         "CUDA_VISIBLE_DEVICES": "",
         "OPENBLAS_NUM_THREADS": "1",
         "TMPDIR": str(scratch),
+        "CUTE_DSL_CACHE_DIR": str(scratch / "cute"),
+        "TRITON_HOME": str(scratch),
         "TRITON_CACHE_DIR": str(scratch / "triton"),
     }
 

@@ -8,6 +8,7 @@ import traceback
 import warnings
 
 from aotgemm.backends.job import Compiled, Job
+from aotgemm.compile.sass import hazards
 from aotgemm.errors import AotgemmError
 
 
@@ -15,6 +16,11 @@ def answer(job: Job) -> Compiled | AotgemmError:
     try:
         compiler = importlib.import_module(f"aotgemm.backends.{job.backend}.compiler")
         compiled: Compiled = compiler.compile_job(job)
+        if found := hazards(compiled.cubin):
+            raise AotgemmError(
+                f"its code writes registers that a running wgmma reads, in {len(found)} places "
+                f"from {found[0]:#x} on ({compiled.toolchain}), so its sums could be wrong"
+            )
     except AotgemmError as error:
         return error
     except Exception as error:

@@ -2,12 +2,14 @@
 
 import re
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Literal
 
 from aotgemm.custom.signature import Binding
 from aotgemm.errors import InputError, unknown
 
-MAX_LENGTH = 1000  # which keeps a program within AOT_GRID_STACK
+MAX_LENGTH = 1000  # which keeps a program within the stack
+STACK = 512  # AOT_GRID_STACK
 MAX_DEPTH = 32
 
 Operation = Literal[
@@ -53,6 +55,7 @@ def parse_grid(text: str, binding: Binding) -> tuple[GridStep, ...]:
     if len(text) > MAX_LENGTH:
         raise InputError(f"a grid can have at most {MAX_LENGTH} characters")
     parser = _Parser(text, binding)
+    parser.unwrap()
     axes = parser.expressions(MAX_DEPTH)
     if parser.tokens:
         raise parser.unexpected()
@@ -61,11 +64,30 @@ def parse_grid(text: str, binding: Binding) -> tuple[GridStep, ...]:
     return (*parser.steps, *[GridStep("number", 1)] * (3 - axes))
 
 
+def is_program(steps: tuple[GridStep, ...], parameters: int) -> bool:
+    """Whether the steps keep to the stack and the parameters, and leave three axes."""
+    depth = 0
+    for step in steps:
+        depth += {"number": 1, "parameter": 1, "select": -2}.get(step.operation, -1)
+        values = range(parameters) if step.operation == "parameter" else range(1 - 2**63, 2**63)
+        if not 0 < depth <= STACK or step.value not in values:
+            return False
+    return depth == 3
+
+
 class _Parser:
     def __init__(self, text: str, binding: Binding) -> None:
         self.text, self.binding = text, binding
         self.tokens: list[str] = re.findall(_TOKEN, re.sub(_CAST, " ", text), re.ASCII)
         self.steps: list[GridStep] = []
+
+    def unwrap(self) -> None:
+        """Takes off the brackets, and the last comma, of a Python tuple or list."""
+        tokens = self.tokens
+        depths = list(accumulate((token in "([") - (token in ")]") for token in tokens))
+        if len(tokens) > 2 and tokens[0] + tokens[-1] in ("()", "[]") and min(depths[:-1]) > 0:
+            tokens = tokens[1:-1]
+        self.tokens = tokens[:-1] if tokens[-1:] == [","] else tokens
 
     def unexpected(self) -> InputError:
         found = repr(self.tokens[0]) if self.tokens else "its end"

@@ -8,18 +8,20 @@ from typing import ClassVar, cast
 from aotgemm.backends.job import Compiled
 from aotgemm.compile.images import Image, image_of
 from aotgemm.compile.pool import compile_all
-from aotgemm.custom.signature import Binding, Constant
+from aotgemm.custom.signature import Binding, Constants
+from aotgemm.errors import warn
 
 
 @dataclass(frozen=True)
 class CustomJob:
-    """These are never cached: the file may import others."""
+    """The file may import others. So these are never cached, and each has a process of its own."""
 
     backend: ClassVar[str] = "custom"
+    isolated: ClassVar[bool] = True
     file: Path
     function: str
     signature: tuple[str, ...]
-    constants: tuple[tuple[str, Constant], ...]
+    constants: Constants
     warps: int
     stages: int
     arch: int
@@ -28,6 +30,7 @@ class CustomJob:
 @dataclass(frozen=True)
 class CustomCompiled(Compiled):
     binding: Binding = Binding((), {})  # noqa: RUF009, as it is frozen
+    reassembled: bool = False  # by the newer ptxas
 
     def image(self, arch: int, stem: str, what: str) -> Image:
         sizes = [each.size for each in self.binding.parameters if each.hint != 1]
@@ -39,4 +42,12 @@ def compile_custom(
     jobs: Mapping[CustomJob, str], processes: int
 ) -> dict[CustomJob, CustomCompiled]:
     """`jobs` maps each job to its name in an error."""
-    return {job: cast(CustomCompiled, result) for job, result in compile_all(jobs, processes)}
+    results = {job: cast(CustomCompiled, result) for job, result in compile_all(jobs, processes)}
+    for job, name in jobs.items():
+        if results[job].reassembled:
+            warn(
+                f"{name} needs a driver for CUDA 13 (580 or later): ptxas 12.9 let it overwrite "
+                f"registers that a running wgmma reads, so it was built with "
+                f"{results[job].toolchain}"
+            )
+    return results

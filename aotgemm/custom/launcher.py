@@ -48,7 +48,9 @@ def compile_launcher(request: Request) -> list[Path]:
     names = {job: f"{request.kernel_name} for {arch_name(job.arch)}" for job in jobs.values()}
     results = compile_custom(names, default_processes())
     binding = results[jobs[archs[0]]].binding
-    parameters, grid = binding.parameters, parse_grid(request.grid, binding)
+    parameters = binding.parameters
+    if any(result.binding.parameters != parameters for result in results.values()):
+        raise InputError(f"{request.kernel_name} has other parameters on other targets")
 
     # The algo's name is the one that Triton's own tool gives it.
     meta = "warps{}xstages{}".format(*options)
@@ -58,6 +60,7 @@ def compile_launcher(request: Request) -> list[Path]:
     symbol, records, images = f"{name}_{ending}", [], {}
     for arch, job in jobs.items():
         kernel, content = results[job].image(arch, arch_name(arch), names[job])
+        grid = parse_grid(request.grid, results[job].binding)  # a default may follow the target
         records.append(CustomRecord(name, symbol, 0, "only", 0, arch, parameters, grid, kernel))
         images[kernel.file] = content
     types = tuple(each.type for each in parameters)

@@ -1,6 +1,5 @@
 """Adds a spec's `kernels` to obj/."""
 
-import hashlib
 from itertools import product
 from pathlib import Path
 
@@ -37,12 +36,13 @@ def write_custom_objects(spec: Spec, folder: Path, processes: int) -> int:
         except InputError as error:
             raise InputError(f"{kernel.where}: {error}") from None
         stem = f"{kernel.name}.{algo}.{arch_name(arch)}"
-        image = compiled.image(arch, stem, f"{algo} of {kernel.name} for {arch_name(arch)}")
+        image = compiled.image(
+            arch, stem, f"{kernel.where}: {algo} of {kernel.name} for {arch_name(arch)}"
+        )
         (folder / image.kernel.file).write_bytes(image.content)
         record = CustomRecord(
             *(spec.name, kernel.name, index, algo, list(kernel.algos).index(algo), arch),
             *(compiled.binding.parameters, grid, image.kernel),
         )
-        digest = hashlib.sha256(compiled.cubin).hexdigest()
-        (folder / f"{stem}.h").write_text(custom_header_text(record, digest))
+        (folder / f"{stem}.h").write_text(custom_header_text(record))
     return len(results)

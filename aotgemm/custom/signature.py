@@ -14,6 +14,9 @@ from aotgemm.names import IDENTIFIER
 MAX_PARAMETERS = 128
 
 Constant = int | float | str | None
+Constants = tuple[tuple[str, str], ...]  # as text, since 1, 1.0 and True are equal as values
+
+_TRUTHS = dict.fromkeys(("true", "yes", "on"), True) | dict.fromkeys(("false", "no", "off"), False)
 
 # Each scalar's C type, and its size as the kernel takes it.
 _SCALARS = {
@@ -79,11 +82,11 @@ def split_signature(text: str) -> tuple[str, ...]:
 def parse_constant(text: str) -> Constant:
     if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
         return text[1:-1]
-    for number in (int, float):
-        with suppress(ValueError):
-            return number(text)
-    words = {"True": True, "true": True, "False": False, "false": False, "None": None}
-    return words.get(text, text)
+    with suppress(ValueError):
+        return int(text, 0 if text.lower().lstrip("+-").startswith(("0x", "0o", "0b")) else 10)
+    with suppress(ValueError):
+        return float(text)
+    return None if text == "None" else _TRUTHS.get(text.lower(), text)
 
 
 def bind(

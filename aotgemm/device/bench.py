@@ -38,23 +38,24 @@ class Results:
     cublaslt: int
     static_weights: bool
     batch_invariant: bool
+    apart: bool
     rows: list[Row]
 
 
 def run(
-    selection: Selection, static_weights: bool, batch_invariant: bool, best_algo: bool
+    selection: Selection, static_weights: bool, batch_invariant: bool, best_algo: bool, apart: bool
 ) -> Results:
     ops, bits = selection.load(), flags(static_weights, batch_invariant)
-    rows = [measure(case, bits, best_algo) for op in ops for case in selection.cases(op)]
-    return Results(gpu().name, cublaslt().version, static_weights, batch_invariant, rows)
+    rows = [measure(case, bits, best_algo, apart) for op in ops for case in selection.cases(op)]
+    return Results(gpu().name, cublaslt().version, static_weights, batch_invariant, apart, rows)
 
 
-def measure(case: Case, flags: int, best_algo: bool = False) -> Row:
+def measure(case: Case, flags: int, best_algo: bool = False, apart: bool = False) -> Row:
     op = case.op
     chosen, faults = case.prepare(AUTO, flags), case.check(AUTO, flags)
     if chosen is None or faults:
         raise AotgemmError(f"{case}: {faults[0] if faults else op.library.last_error()}")
-    contest = Contest(case)
+    contest = Contest(case, apart)
     peer = Peer(contest)
     graphs = {"ours": contest.ours(AUTO, flags)}
     if suggestions := peer.graphs():

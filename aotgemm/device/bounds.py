@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aotgemm.dtypes import FP8, LARGEST, SIZES, Dtype
-from aotgemm.epilogue.reference import Array, Bounded
+from aotgemm.epilogue.intervals import Array, Bounded
 
 NUMPY_TYPES: dict[Dtype, Any] = {
     "fp16": np.float16,
@@ -18,6 +18,7 @@ NUMPY_TYPES: dict[Dtype, Any] = {
     "e5m2": ml_dtypes.float8_e5m2,
     "int32": np.int32,
 }
+_LEAST_NAN = {"fp16": 0x7C01, "bf16": 0x7F81, "fp32": 0x7F800001, "e4m3": 0x7F, "e5m2": 0x7D}
 
 
 def is_integer(dtype: Dtype) -> bool:
@@ -45,20 +46,26 @@ def bits(values: Array, dtype: Dtype) -> NDArray[np.int32]:
 
 
 def ordered_bounds(expected: Bounded, dtype: Dtype) -> NDArray[np.int32]:
-    """What each element may round to, as integers that are ordered like the values."""
-    largest = 2 ** (SIZES[dtype] * 8 - 1) - 1
-    with np.errstate(invalid="ignore"):
-        ends = np.stack([expected.value - expected.error, expected.value + expected.error], -1)
-    bounds = bits(ends, dtype)
-    # Near the edge of a function's domain anything but poison is right; past it, only NaN.
-    unsure, nan = (
-        np.isnan(ends).any(axis=-1),
-        np.isnan(expected.value) & np.isfinite(expected.error),
-    )
-    if is_integer(dtype):
-        bounds[unsure & ~nan] = (-1 - largest, largest)
-        return bounds
-    bounds = np.where(bounds < 0, -(bounds & largest), bounds)
-    bounds[unsure] = (1 - largest, largest)
-    bounds[nan] = (int(bits(np.array([np.inf]), dtype)[0]) + 1, largest)
-    return bounds.astype(np.int32)
+    """For each element, what the `visit` kernel accepts: a low and a high bound, as integers that
+    are ordered like the values; the least magnitude of a NaN that is right too, or 0; and
+    one word of padding."""
+    low, high = expected.low, expected.high
+    if is_integer(dtype):  # a NaN is stored as 0
+        low = np.where(expected.may_be_nan, np.fmin(low, 0), low)
+        high = np.where(expected.may_be_nan, np.fmax(high, 0), high)
+    bounds = np.zeros((*low.shape, 4), np.int32)
+    bounds[..., :2] = _ordered(bits(np.stack([low, high], -1), dtype), dtype)
+    if not is_integer(dtype):
+        bounds[np.isnan(low), :2] = (1, 0)  # no number is right
+        bounds[expected.may_be_nan, 2] = _LEAST_NAN[dtype]
+    return bounds
+
+
+def magnitude_mask(dtype: Dtype) -> int:
+    """A float's bits but for its sign; 0 for integers."""
+    return 0 if is_integer(dtype) else int(2 ** (SIZES[dtype] * 8 - 1) - 1)
+
+
+def _ordered(words: NDArray[np.int32], dtype: Dtype) -> NDArray[np.int32]:
+    mask = magnitude_mask(dtype)
+    return np.where(words < 0, -(words & mask), words) if mask else words

@@ -35,7 +35,7 @@ ffi.cdef("""
                                        suggestion *, int *);
     int cublasLtMatmul(void *, void *, const void *, uint64_t, void *, uint64_t, void *,
                        const void *, uint64_t, void *, uint64_t, void *, const suggestion *,
-                       uint64_t, size_t, void *);
+                       uint64_t, size_t, uint64_t);
 """)
 
 Matmul = Callable[[int, int, int], None]  # the addresses of A, W and D

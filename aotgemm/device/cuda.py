@@ -1,107 +1,69 @@
-"""The CUDA driver, as far as checking and timing a library needs it."""
+"""The GPU that checks and times a library: its stream, graphs and memory."""
 
+import weakref
 from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 import numpy as np
-from cffi import FFI
 from numpy.typing import NDArray
 
-from aotgemm.errors import AotgemmError
+from aotgemm.device.driver import call, cuda
 
-ffi = FFI()
-ffi.cdef("""
-    int cuInit(unsigned);
-    int cuGetErrorName(int, const char **);
-    int cuDeviceGetName(char *, int, int);
-    int cuDeviceGetAttribute(int *, int, int);
-    int cuDevicePrimaryCtxRetain(void **, int);
-    int cuCtxSetCurrent(void *);
-    int cuStreamCreate(void **, unsigned);
-    int cuStreamSynchronize(void *);
-    int cuMemAlloc_v2(uint64_t *, size_t);
-    int cuMemFree_v2(uint64_t);
-    int cuMemsetD8Async(uint64_t, unsigned char, size_t, void *);
-    int cuMemcpyHtoDAsync_v2(uint64_t, const void *, size_t, void *);
-    int cuMemcpyDtoHAsync_v2(void *, uint64_t, size_t, void *);
-    int cuModuleLoadData(void **, const void *);
-    int cuModuleGetFunction(void **, void *, const char *);
-    int cuLaunchKernel(void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
-                       unsigned, void *, void **, void **);
-    int cuStreamBeginCapture_v2(void *, int);
-    int cuStreamEndCapture(void *, void **);
-    int cuGraphInstantiateWithFlags(void **, void *, unsigned long long);
-    int cuGraphLaunch(void *, void *);
-    int cuGraphDestroy(void *);
-    int cuGraphExecDestroy(void *);
-    int cuEventCreate(void **, unsigned);
-    int cuEventRecord(void *, void *);
-    int cuEventElapsedTime(float *, void *, void *);
-    int cuEventDestroy_v2(void *);
-""")
 
-_SMS, _CLOCK_KHZ, _MEMORY_KHZ, _BUS_BITS, _L2_BYTES, _MAJOR, _MINOR = 16, 13, 36, 37, 38, 75, 76
+class Graph:
+    """An executable graph."""
+
+    def __init__(self, graph: Any) -> None:
+        self._executable = call("cuGraphInstantiate", graph, 0)
+        weakref.finalize(self, cuda.cuGraphExecDestroy, self._executable).atexit = False
+
+    def launch(self) -> None:
+        call("cuGraphLaunch", self._executable, gpu().stream)
 
 
 class Gpu:
     """Device 0's primary context, with one stream."""
 
     def __init__(self) -> None:
-        try:
-            self.driver = ffi.dlopen("libcuda.so.1")
-        except OSError:
-            raise AotgemmError("this needs an NVIDIA GPU, and there is no driver here") from None
-        self.call("cuInit", 0)
-        self.context = self.new("cuDevicePrimaryCtxRetain", 0)
-        self.call("cuCtxSetCurrent", self.context)
-        self.stream = self.new("cuStreamCreate", 1)
-        self.stream_address = int(ffi.cast("uintptr_t", self.stream))
-        name = ffi.new("char[96]")
-        self.call("cuDeviceGetName", name, len(name), 0)
-        self.name: str = ffi.string(name).decode()
-        self.arch = self._attribute(_MAJOR) * 10 + self._attribute(_MINOR)
-        self.sms, self.l2_bytes = self._attribute(_SMS), self._attribute(_L2_BYTES)
-        self.hertz = self._attribute(_CLOCK_KHZ) * 1e3
-        self.dram_bytes_per_s = self._attribute(_MEMORY_KHZ) * self._attribute(_BUS_BITS) * 250.0
-
-    def call(self, function: str, *args: Any) -> None:
-        if result := getattr(self.driver, function)(*args):
-            name = ffi.new("const char **")
-            self.driver.cuGetErrorName(result, name)
-            reason = ffi.string(name[0]).decode() if name[0] else result
-            raise AotgemmError(f"{function} failed: {reason}")
-
-    def new(self, function: str, *args: Any, kind: str = "void *") -> Any:
-        """Calls a function that returns its result through its first parameter."""
-        result = ffi.new(f"{kind} *")
-        self.call(function, result, *args)
-        return result[0]
-
-    def _attribute(self, attribute: int) -> int:
-        return int(self.new("cuDeviceGetAttribute", attribute, 0, kind="int"))
+        call("cuInit", 0)
+        self.context = int(call("cuDevicePrimaryCtxRetain", 0))
+        call("cuCtxSetCurrent", self.context)
+        self.stream = int(call("cuStreamCreate", cuda.CUstream_flags.CU_STREAM_NON_BLOCKING))
+        self.name: str = call("cuDeviceGetName", 96, 0).partition(b"\0")[0].decode()
+        major, minor = (_attribute(f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR"))
+        self.arch = major * 10 + minor
+        self.sms, self.l2_bytes = _attribute("MULTIPROCESSOR_COUNT"), _attribute("L2_CACHE_SIZE")
+        self.hertz = _attribute("CLOCK_RATE") * 1e3
+        transfers_per_s = 2 * _attribute("MEMORY_CLOCK_RATE") * 1e3
+        self.dram_bytes_per_s = transfers_per_s * _attribute("GLOBAL_MEMORY_BUS_WIDTH") / 8
 
     def synchronise(self) -> None:
-        self.call("cuStreamSynchronize", self.stream)
+        call("cuStreamSynchronize", self.stream)
 
     def launch(self, kernel: Any, grid: tuple[int, int], threads: int, *args: int) -> None:
         """Every argument is 64 bits wide."""
-        values = ffi.new("uint64_t[]", args)
-        pointers = ffi.new("void *[]", [values + i for i in range(len(args))])
+        values = np.array(args, np.uint64)
+        pointers = values.ctypes.data + 8 * np.arange(len(args), dtype=np.uint64)
         shape = (*grid, 1, threads, 1, 1)
-        self.call("cuLaunchKernel", kernel, *shape, 0, self.stream, pointers, ffi.NULL)
+        call("cuLaunchKernel", kernel, *shape, 0, self.stream, pointers.ctypes.data, 0)
 
-    def capture(self, enqueue: Callable[[], object]) -> Any:
-        """An executable graph of what `enqueue` puts on the stream."""
-        graph = ffi.new("void **")
-        self.call("cuStreamBeginCapture_v2", self.stream, 2)
+    def capture(self, enqueue: Callable[[], object]) -> Graph:
+        """What `enqueue` puts on the stream."""
+        mode = cuda.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+        call("cuStreamBeginCapture", self.stream, mode)
         try:
             enqueue()
         finally:
-            self.call("cuStreamEndCapture", self.stream, graph)
-        executable = self.new("cuGraphInstantiateWithFlags", graph[0], 0)
-        self.call("cuGraphDestroy", graph[0])
-        return ffi.gc(executable, self.driver.cuGraphExecDestroy)
+            captured = call("cuStreamEndCapture", self.stream)
+        graph = Graph(captured)
+        call("cuGraphDestroy", captured)
+        return graph
+
+
+def _attribute(name: str) -> int:
+    attribute = getattr(cuda.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+    return int(call("cuDeviceGetAttribute", attribute, 0))
 
 
 @cache
@@ -109,17 +71,22 @@ def gpu() -> Gpu:
     return Gpu()
 
 
+def ptx_kernel(module: Any, name: str) -> Any:
+    return call("cuModuleGetFunction", module, name.encode())
+
+
+def load_ptx(text: bytes) -> Any:
+    gpu()
+    return call("cuModuleLoadData", text + b"\0")
+
+
 class Memory:
     """A device allocation that lives as long as this object."""
 
     def __init__(self, size: int) -> None:
-        self.size, self.address = size, 0
-        self._free = gpu().driver.cuMemFree_v2
-        self.address = int(gpu().new("cuMemAlloc_v2", max(size, 1), kind="uint64_t"))
-
-    def __del__(self) -> None:
-        if self.address:
-            self._free(self.address)
+        self.size, self._stream = size, gpu().stream
+        self.address = int(call("cuMemAlloc", max(size, 1)))
+        weakref.finalize(self, cuda.cuMemFree, self.address).atexit = False
 
     @classmethod
     def holding(cls, array: NDArray[Any]) -> "Memory":
@@ -127,17 +94,17 @@ class Memory:
         memory.upload(array)
         return memory
 
-    def fill(self, byte: int) -> None:
-        gpu().call("cuMemsetD8Async", self.address, byte, self.size, gpu().stream)
+    def fill(self, byte: int, offset: int = 0, size: int | None = None) -> None:
+        count = self.size - offset if size is None else size
+        call("cuMemsetD8Async", self.address + offset, byte, count, self._stream)
 
     def upload(self, array: NDArray[Any]) -> None:
-        data = ffi.from_buffer(np.ascontiguousarray(array).view(np.uint8))
-        gpu().call("cuMemcpyHtoDAsync_v2", self.address, data, array.nbytes, gpu().stream)
+        data = np.ascontiguousarray(array)
+        call("cuMemcpyHtoDAsync", self.address, data.ctypes.data, data.nbytes, self._stream)
         gpu().synchronise()
 
     def download(self, offset: int, size: int) -> NDArray[np.uint8]:
         data = np.empty(size, np.uint8)
-        target = ffi.from_buffer(data)
-        gpu().call("cuMemcpyDtoHAsync_v2", target, self.address + offset, size, gpu().stream)
+        call("cuMemcpyDtoHAsync", data.ctypes.data, self.address + offset, size, self._stream)
         gpu().synchronise()
         return data

@@ -1,23 +1,29 @@
-"""A built library, called through cffi from its own header and manifest."""
+"""A built library, opened through cffi from its own header and manifest."""
 
-from collections.abc import Collection
-from dataclasses import dataclass, replace
+import os
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
-from typing import Any
 
-from cffi import FFI
+from cffi import FFI, CDefError
 
-from aotgemm.archs import PTX, parse_arch
-from aotgemm.epilogue.program import Layout, Node, Operand, Product, Program, Shape
-from aotgemm.errors import AotgemmError
-from aotgemm.manifest import read_manifest
+from aotgemm.archs import best_arch
+from aotgemm.epilogue.program import Layout, Program
+from aotgemm.errors import AotgemmError, InputError
+from aotgemm.manifest import AlgoEntry, OpEntry, QuantizerEntry, read_manifest
+from aotgemm.native import loadable_copy
 
 AUTO, NOT_SUPPORTED = -1, 2
-STATIC_WEIGHTS, BATCH_INVARIANT = 1, 2
+STATIC_WEIGHTS, BATCH_INVARIANT, NO_OVERLAP = 1, 2, 4
 
 
-def flags(static_weights: bool, batch_invariant: bool) -> int:
-    return STATIC_WEIGHTS * bool(static_weights) | BATCH_INVARIANT * bool(batch_invariant)
+def flags(static_weights: bool, batch_invariant: bool, no_overlap: bool = False) -> int:
+    chosen = {
+        STATIC_WEIGHTS: static_weights,
+        BATCH_INVARIANT: batch_invariant,
+        NO_OVERLAP: no_overlap,
+    }
+    return sum(flag for flag, given in chosen.items() if given)
 
 
 def declarations(header: Path) -> str:
@@ -25,19 +31,27 @@ def declarations(header: Path) -> str:
     return text.partition("/* aotgemm: end declarations */")[0]
 
 
+@cache
+def _copy_of(path: Path, modified: int, inode: int) -> str:
+    """Opening one build again gives the same library, with its kernels still loaded."""
+    return loadable_copy(path.read_bytes())
+
+
 class Library:
     def __init__(self, folder: Path) -> None:
         manifest = read_manifest(folder)
-        self.name = str(manifest["name"])
-        self.ffi = FFI()
-        self.ffi.cdef(declarations(folder / "include" / f"{self.name}.h"))
-        self.c = self.ffi.dlopen(str((folder / "lib" / f"lib{self.name}.so").resolve()))
-        self.ops = {entry["name"]: Op(self, entry) for entry in manifest["ops"]}
-        self.quantizers = {each["name"]: Quantizer(self, each) for each in manifest["quantizers"]}
-        self.kernels = {each["name"]: each["parameters"] for each in manifest["kernels"]}
-
-    def quantizers_for(self, device_arch: int) -> list["Quantizer"]:
-        return [q for q in self.quantizers.values() if _best_arch(q.archs, device_arch) is not None]
+        self.name, self.ffi = manifest.name, FFI()
+        path = (folder / "lib" / f"lib{self.name}.so").resolve()
+        try:
+            self.ffi.cdef(declarations(folder / "include" / f"{self.name}.h"))
+            copy = _copy_of(path, path.stat().st_mtime_ns, path.stat().st_ino)
+            # Closing it would free kernels that streams and graphs may still need.
+            self.c = self.ffi.dlopen(copy, os.RTLD_NOW | os.RTLD_NODELETE)
+            self.ops = {entry.name: Op(self, entry) for entry in manifest.ops}
+            self.quantizers = {entry.name: Quantizer(self, entry) for entry in manifest.quantizers}
+        except (OSError, CDefError, AttributeError) as error:
+            raise InputError(f"cannot open the library in {folder}: {error}") from None
+        self.kernels = {entry.name: entry.parameters for entry in manifest.kernels}
 
     def last_error(self) -> str:
         return str(self.ffi.string(getattr(self.c, f"{self.name}_last_error")()).decode())
@@ -46,66 +60,36 @@ class Library:
         if status:
             raise AotgemmError(self.last_error())
 
-
-def _best_arch(built: Collection[int], device: int) -> int | None:
-    """As the runtime chooses: the device's own, before sm_90 the closest older sibling, or PTX."""
-    siblings = {
-        a for a in built if a == device or (a < min(90, device) and a // 10 == device // 10)
-    }
-    return max(siblings, default=PTX if PTX in built and device >= 80 else None)
+    def load(self) -> int:
+        """Makes the kernels resident in the current context, and returns the status."""
+        return int(getattr(self.c, f"load_{self.name}")())
 
 
-def _operands(entries: list[dict[str, Any]]) -> tuple[Operand, ...]:
-    keys = Operand.__dataclass_fields__
-    return tuple(Operand(**{key: entry[key] for key in keys}) for entry in entries)
-
-
-@dataclass(frozen=True)
-class Algo:
-    id: int
-    name: str
-    promising: dict[tuple[int, Layout], list[int]]  # for each variant, indexes into Op.shapes
-
-
-class Op:
-    def __init__(self, library: Library, entry: dict[str, Any]) -> None:
-        self.library, self.name = library, str(entry["name"])
+class Function:
+    def __init__(self, library: Library, entry: OpEntry | QuantizerEntry) -> None:
+        self.library, self.name, self.algos = library, entry.name, entry.algos
         self.run = getattr(library.c, self.name)
+
+    def arch_for(self, device_arch: int) -> int | None:
+        return best_arch({arch for algo in self.algos for arch in algo.archs}, device_arch)
+
+    def algos_for(self, device_arch: int) -> list[AlgoEntry]:
+        best = self.arch_for(device_arch)
+        return [algo for algo in self.algos if best in algo.archs]
+
+
+class Op(Function):
+    def __init__(self, library: Library, entry: OpEntry) -> None:
+        super().__init__(library, entry)
         self.default = getattr(library.c, f"{self.name}_default")
         self.query = getattr(library.c, f"{self.name}_query")
-        self.shapes = [Shape(*shape) for shape in entry["shapes"]]
-        self.layouts: list[Layout] = entry["layouts"]
-        self.program = Program(
-            _operands(entry["problem"] + entry["params"]),
-            tuple(Node(**node | {"inputs": tuple(node["inputs"])}) for node in entry["nodes"]),
-            Product(**entry["product"]),
-            entry["batching"],
-        )
-        self.algos = [
-            Algo(
-                algo["id"],
-                algo["name"],
-                {(parse_arch(v["arch"]), v["layout"]): v["promising"] for v in algo["variants"]},
-            )
-            for algo in entry["algos"]
-        ]
+        self.shapes, self.layouts, self.program = entry.shapes, entry.layouts, entry.program
 
     def in_layout(self, layout: Layout) -> Program:
         return replace(self.program, layout=layout)
 
-    def arch_for(self, device_arch: int) -> int | None:
-        return _best_arch({arch for a in self.algos for arch, _ in a.promising}, device_arch)
 
-    def algos_for(self, device_arch: int) -> list[Algo]:
-        best = self.arch_for(device_arch)
-        return [algo for algo in self.algos if any(arch == best for arch, _ in algo.promising)]
-
-
-class Quantizer:
-    def __init__(self, library: Library, entry: dict[str, Any]) -> None:
-        self.library, self.name = library, str(entry["name"])
-        self.run = getattr(library.c, self.name)
-        self.operands = _operands(entry["operands"])
-        self.archs = {
-            parse_arch(variant["arch"]) for algo in entry["algos"] for variant in algo["variants"]
-        }
+class Quantizer(Function):
+    def __init__(self, library: Library, entry: QuantizerEntry) -> None:
+        super().__init__(library, entry)
+        self.operands = entry.operands

@@ -5,11 +5,13 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
-from aotgemm.device.bounds import NUMPY_TYPES, bits, is_integer, ordered_bounds
-from aotgemm.device.cuda import Memory, gpu
+from aotgemm.device.bounds import NUMPY_TYPES, bits, magnitude_mask, ordered_bounds
+from aotgemm.device.calls import Strided
+from aotgemm.device.cuda import Memory, gpu, load_ptx, ptx_kernel
 from aotgemm.dtypes import SIZES, Dtype
-from aotgemm.epilogue.reference import Array, Bounded
+from aotgemm.epilogue.intervals import Array, Bounded
 
 POISON = 0xFF  # a NaN in every floating type
 GUARD_BYTES = 4096
@@ -17,12 +19,12 @@ GUARD_BYTES = 4096
 
 @cache
 def helper(name: str) -> Any:
-    return gpu().new("cuModuleGetFunction", _helpers(), name.encode())
+    return ptx_kernel(_helpers(), name)
 
 
 @cache
 def _helpers() -> Any:
-    return gpu().new("cuModuleLoadData", Path(__file__).with_name("helpers.ptx").read_bytes())
+    return load_ptx(Path(__file__).with_name("helpers.ptx").read_bytes())
 
 
 @cache
@@ -67,21 +69,27 @@ class View:
             gpu().synchronise()
         return self
 
-    def read(self) -> Array:
-        data = self.memory.download(self.start, self.span).view(NUMPY_TYPES[self.dtype])
+    def read_bits(self) -> NDArray[Any]:
+        data = self.memory.download(self.start, self.span).view(f"u{self.size}")
         strides = [stride * self.size for stride in self.strides]
-        raw = np.lib.stride_tricks.as_strided(data.view(f"u{self.size}"), self.shape, strides)
-        return np.asarray(raw.copy().view(data.dtype), np.float64)
+        return np.lib.stride_tricks.as_strided(data, self.shape, strides).copy()
+
+    def read(self) -> Array:
+        return np.asarray(self.read_bits().view(NUMPY_TYPES[self.dtype]), np.float64)
+
+    def poison(self) -> None:
+        """The whole allocation."""
+        self.memory.fill(POISON)
 
     def compare(self, expectation: Expectation) -> str | None:
         """Says which elements are wrong, if any. Poisons the right ones."""
         tally, expected = _tally(), expectation.expected
-        tally.upload(np.array([0, -1], np.int64))
+        tally.fill(0)
         self._visit(expectation.bounds, expected.value.shape, tally.address)
-        wrong, first = map(int, tally.download(0, 16).view(np.uint64))
+        wrong, inverted = map(int, tally.download(0, 16).view(np.uint64))
         if not wrong:
             return None
-        row, col = divmod(first, self.shape[1])
+        row, col = divmod(2**64 - 1 - inverted, self.shape[1])
         offset = self.start + (row * self.strides[0] + col * self.strides[1]) * self.size
         got = self.memory.download(offset, self.size).view(NUMPY_TYPES[self.dtype])[0]
         want = expected.value[row % expected.value.shape[0], col % expected.value.shape[1]]
@@ -89,8 +97,7 @@ class View:
 
     def _visit(self, pattern: Memory, period: tuple[int, ...], tally: int) -> None:
         (rows, cols), strides = self.shape, [stride * self.size for stride in self.strides]
-        magnitude = 0 if is_integer(self.dtype) else 2 ** (8 * self.size - 1) - 1
-        matrix = (self.address, rows, cols, *strides, self.size, magnitude)
+        matrix = (self.address, rows, cols, *strides, self.size, magnitude_mask(self.dtype))
         if self.span:
             grid = (-(-cols // 256), min(rows, 1024))
             gpu().launch(helper("visit"), grid, 256, *matrix, pattern.address, *period, tally)
@@ -119,6 +126,10 @@ class Matrix(View):
         memory.fill(POISON)
         super().__init__(memory, start, shape, strides, dtype)
 
+    @property
+    def strided(self) -> Strided:
+        return Strided(self.address, *self.strides, self.batch_stride)
+
     def part(self, index: int, rows: range | None = None) -> View:
         rows = range(self.shape[0]) if rows is None else rows
         start = self.start + (index * self.batch_stride + rows.start * self.strides[0]) * self.size
@@ -128,7 +139,7 @@ class Matrix(View):
         """Says what is wrong in these parts or around them. Leaves everything poisoned again."""
         for index, (view, expectation) in enumerate(parts):
             if fault := view.compare(expectation):
-                self.memory.fill(POISON)
+                self.poison()
                 return fault + (f" (in part {index} of the batch)" if len(parts) > 1 else "")
         return None if self.is_poison() else "has bytes written outside its elements"
 
@@ -140,5 +151,5 @@ class Matrix(View):
         gpu().launch(helper("count_touched"), (-(-chunks // 256), 1), 256, *arguments)
         touched = bool(tally.download(0, 8).any())
         if touched:
-            self.memory.fill(POISON)
+            self.poison()
         return not touched

@@ -1,13 +1,12 @@
 """What cuBLASLt does in place of one of our calls."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from aotgemm.device.case import Case
 from aotgemm.device.cublaslt import Matmul, cublaslt
-from aotgemm.device.cuda import gpu
+from aotgemm.device.cuda import Graph, gpu
 from aotgemm.device.matrix import Matrix, helper
 from aotgemm.device.timing import Contest
 from aotgemm.epilogue.compose import compose
@@ -42,7 +41,7 @@ class Peer:
         self.contest.keep((self.case, self.product, self.scales))
         return cublaslt().suggest(shape, program, self.scales.address)
 
-    def graphs(self) -> list[Any]:
+    def graphs(self) -> list[Graph]:
         """One for each of its suggestions; none if it cannot do this product."""
         return [self.contest.graph(partial(self.enqueue, matmul)) for matmul in self.matmuls]
 

@@ -3,14 +3,15 @@
 import numpy as np
 
 from aotgemm.device.bounds import rounded
+from aotgemm.device.calls import quantize
 from aotgemm.device.case import Placement, place
 from aotgemm.device.cuda import gpu
 from aotgemm.device.library import Quantizer
 from aotgemm.device.matrix import Expectation
 from aotgemm.device.patterns import PERIOD_M
 from aotgemm.dtypes import LARGEST
+from aotgemm.epilogue.intervals import around
 from aotgemm.epilogue.program import SCALE_BLOCK
-from aotgemm.epilogue.reference import Bounded
 
 
 class Quantizing:
@@ -33,16 +34,9 @@ class Quantizing:
         self.a_scale = place(scale.extent(m, 1, k), "fp32", placement, turned_scales)
 
     def launch(self) -> None:
-        library = self.quantizer.library
-        structs = [
-            library.ffi.new(f"{kind} *", [library.ffi.cast("void *", own.address), *own.strides, 0])
-            for kind, own in (
-                ("aotgemm_input", self.x),
-                ("aotgemm_output", self.a),
-                ("aotgemm_output", self.a_scale),
-            )
-        ]
-        library.require(self.quantizer.run(gpu().stream, self.m, self.k, *structs))
+        values = [matrix.strided for matrix in (self.x, self.a_scale, self.a)]
+        status = quantize(self.quantizer, gpu().stream, self.m, self.k, values)
+        self.quantizer.library.require(status)
 
     def check(self) -> list[str]:
         self.launch()
@@ -54,7 +48,7 @@ class Quantizing:
         return [
             f"{name} {fault}"
             for name, matrix, value, error in expected
-            for bounded in [Bounded(value, np.abs(value) * error)]
+            for bounded in [around(value, np.abs(value) * error)]
             if (fault := matrix.check([(matrix, Expectation(bounded, matrix.dtype))]))
         ]
 

@@ -31,7 +31,9 @@ def check_destinations(json_file: Path | None, plot: Path | None) -> None:
 
 def publish(results: Results, json_file: Path | None, plot: Path | None) -> None:
     console = Console(width=160, highlight=False, markup=False)
-    console.print(f"{results.gpu}, cuBLASLt {results.cublaslt}. Ratios above 1 are in our favour.")
+    spacing = "apart" if results.apart else "back to back"
+    setting = f"{results.gpu}, cuBLASLt {results.cublaslt}, {spacing}"
+    console.print(f"{setting}. Ratios above 1 are in our favour.")
     for _, rows in groupby(results.rows, lambda row: (row.op, row.layout)):
         _print_op(console, list(rows))
     if json_file:

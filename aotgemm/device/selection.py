@@ -8,6 +8,7 @@ from pathlib import Path
 from aotgemm.device.case import Case
 from aotgemm.device.cuda import gpu
 from aotgemm.device.library import Library, Op
+from aotgemm.device.patterns import Values
 from aotgemm.epilogue.program import Shape
 from aotgemm.errors import AotgemmError
 from aotgemm.manifest import matching
@@ -30,7 +31,7 @@ class Selection:
         return usable
 
     def shapes(self, op: Op) -> list[Shape]:
-        shapes = op.shapes
+        shapes = list(op.shapes)
         if self.m or self.nk:
             own = dict.fromkeys(shape[1:] for shape in shapes)
             weights = [(n, k, shapes[0].batch) for n, k in self.nk] or own
@@ -40,7 +41,7 @@ class Selection:
             shapes = [shape._replace(batch=self.batch) for shape in shapes]
         return list(dict.fromkeys(shapes))
 
-    def cases(self, op: Op) -> Iterator[Case]:
+    def cases(self, op: Op, values: Values = "normal") -> Iterator[Case]:
         """Packed, in each of the op's layouts. A's block scales are column-major, as is usual."""
         for layout, shape in product(op.layouts, self.shapes(op)):
-            yield Case(op, shape, layout=layout, turned=["a_scale"])
+            yield Case(op, shape, layout=layout, turned=["a_scale"], values=values)

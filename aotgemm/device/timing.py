@@ -9,13 +9,14 @@ from typing import Any, TypeVar
 import numpy as np
 
 from aotgemm.device.case import Case
-from aotgemm.device.cuda import gpu
+from aotgemm.device.cuda import Graph, gpu
+from aotgemm.device.driver import call
 from aotgemm.device.library import AUTO
-from aotgemm.device.matrix import Matrix
+from aotgemm.device.matrix import Matrix, helper
 from aotgemm.device.patterns import spread
 from aotgemm.dtypes import SIZES
+from aotgemm.epilogue.intervals import Array
 from aotgemm.epilogue.program import W
-from aotgemm.epilogue.reference import Array
 from aotgemm.errors import AotgemmError
 
 K = TypeVar("K")
@@ -44,24 +45,23 @@ def roofline_us(case: Case) -> float:
     return 1e6 * max(traffic / gpu().dram_bytes_per_s, operations / rate)
 
 
-def race(graphs: Mapping[K, Any], rounds: int, launches: int) -> dict[K, float]:
+def race(graphs: Mapping[K, Graph], rounds: int, launches: int) -> dict[K, float]:
     """Median microseconds a launch. A power-limited card makes a fixed order unfair."""
-    device, runs = gpu(), []
-    for lap in range(rounds + 1):
+    runs = []
+    for number in range(rounds + 1):
         for key in random.sample(list(graphs), len(graphs)):
-            start, end = device.new("cuEventCreate", 0), device.new("cuEventCreate", 0)
-            device.call("cuEventRecord", start, device.stream)
-            device.call("cuGraphLaunch", graphs[key], device.stream)
-            device.call("cuEventRecord", end, device.stream)
-            runs.append((lap, key, start, end))
-    device.synchronise()
+            start, end = call("cuEventCreate", 0), call("cuEventCreate", 0)
+            call("cuEventRecord", start, gpu().stream)
+            graphs[key].launch()
+            call("cuEventRecord", end, gpu().stream)
+            runs.append((number, key, start, end))
+    gpu().synchronise()
     times: dict[K, list[float]] = {key: [] for key in graphs}
-    for lap, key, start, end in runs:
-        if lap:  # the first is a warm-up
-            milliseconds = device.new("cuEventElapsedTime", start, end, kind="float")
-            times[key].append(1e3 * milliseconds / launches)
-        device.call("cuEventDestroy_v2", start)
-        device.call("cuEventDestroy_v2", end)
+    for number, key, start, end in runs:
+        if number:  # the first is a warm-up
+            times[key].append(1e3 * call("cuEventElapsedTime", start, end) / launches)
+        call("cuEventDestroy", start)
+        call("cuEventDestroy", end)
     return {key: statistics.median(own) for key, own in times.items()}
 
 
@@ -73,8 +73,9 @@ def _noise() -> Array:
 class Contest:
     """A case with many copies of its weights. A gated op's are [gate; up], for a peer's sake."""
 
-    def __init__(self, case: Case) -> None:
-        self.case, program = case, case.op.program
+    def __init__(self, case: Case, apart: bool = False) -> None:
+        """With `apart`, an empty kernel comes before each launch, and counts in its time."""
+        self.case, self.apart, program = case, apart, case.op.program
         own, noise = case.matrices[W], _noise() * spread(program, W, case.shape.k)
         self.copy_bytes = -(-own.all_bytes * len(program.weights) // 1024) * 1024
         self.copies = min(512, -(-L2_MULTIPLE * gpu().l2_bytes // self.copy_bytes))
@@ -86,28 +87,32 @@ class Contest:
     def weights_at(self, launch: int) -> int:
         return self.weights.address + launch % self.copies * self.copy_bytes
 
-    def graph(self, enqueue: Callable[[int], object]) -> Any:
+    def graph(self, enqueue: Callable[[int], object]) -> Graph:
         """`enqueue` gets the address of the weights to use."""
         enqueue(self.weights_at(0))  # loads the kernels
+        separator = helper("separator")
 
         def all_launches() -> None:
             for launch in range(self.launches):
+                if self.apart:
+                    gpu().launch(separator, (1, 1), 32)
                 enqueue(self.weights_at(launch))
 
         return gpu().capture(all_launches)
 
-    def ours(self, algo: int = AUTO, flags: int = 0, case: Case | None = None) -> Any:
+    def ours(self, algo: int = AUTO, flags: int = 0, case: Case | None = None) -> Graph:
         """A graph of one of our algos; of another op's with `case`, on the same weights."""
         own = case or self.case
         if own.prepare(algo, flags) is None:
             raise AotgemmError(own.op.library.last_error())
         self.keep(own.workspace)
-        cast, slots = own.op.library.ffi.cast, own.op.program.weights
-        fields, half = [own.field(slot) for slot in slots], own.matrices[W].all_bytes
+        slots, half = own.op.program.weights, own.matrices[W].all_bytes
 
         def enqueue(weights: int) -> None:
-            for index, field in enumerate(fields):
-                field.data = cast("void *", weights + index * half)
+            for index, slot in enumerate(slots):
+                own.call.set(
+                    slot, own.matrices[slot].strided._replace(address=weights + index * half)
+                )
             own.launch(algo)
 
         graph = self.graph(enqueue)
@@ -119,14 +124,14 @@ class Contest:
         """Keeps alive what a graph points into."""
         self._kept.append(thing)
 
-    def race(self, graphs: Mapping[K, Any], rounds: int) -> dict[K, float]:
+    def race(self, graphs: Mapping[K, Graph], rounds: int) -> dict[K, float]:
         return race(graphs, rounds, self.launches)
 
-    def leaders(self, graphs: Mapping[K, Any]) -> list[K]:
+    def leaders(self, graphs: Mapping[K, Graph]) -> list[K]:
         """The few that lead a quick heat."""
         heat = self.race(graphs, 3 if len(graphs) <= 16 else 1)
         return sorted(heat, key=heat.__getitem__)[: max(3, len(graphs) // 8)]
 
-    def fastest(self, graphs: Mapping[K, Any], rounds: int) -> K:
+    def fastest(self, graphs: Mapping[K, Graph], rounds: int) -> K:
         final = self.race({key: graphs[key] for key in self.leaders(graphs)}, rounds)
         return min(final, key=final.__getitem__)

@@ -4,13 +4,15 @@ from pathlib import Path
 
 import click
 
+from aotgemm.archs import arch_name
 from aotgemm.device.case import Case
 from aotgemm.device.cuda import gpu
-from aotgemm.device.library import AUTO, STATIC_WEIGHTS, Algo, Op
+from aotgemm.device.library import AUTO, STATIC_WEIGHTS, Op
 from aotgemm.device.selection import Selection
 from aotgemm.device.timing import Contest
 from aotgemm.epilogue.program import Layout, Shape
 from aotgemm.errors import AotgemmError
+from aotgemm.manifest import AlgoEntry
 from aotgemm.tuning import Entry, read_tuning, write_tuning
 
 ROUNDS = 9
@@ -18,7 +20,7 @@ MARGIN = 0.01  # by which an algo must beat the present choice; less is mostly n
 
 
 def run(selection: Selection, output: Path, every_algo: bool) -> None:
-    entries = read_tuning(output) if output.exists() else []
+    entries = read_tuning(output) if output.is_file() else []
     ops = selection.load()
     write_tuning(output, entries)
     wrong: list[str] = []
@@ -33,16 +35,22 @@ def run(selection: Selection, output: Path, every_algo: bool) -> None:
         raise AotgemmError("these were left out for their wrong results:\n" + "\n".join(wrong))
 
 
-def candidates(op: Op, shape: Shape, layout: Layout, every_algo: bool) -> list[Algo]:
+def candidates(op: Op, shape: Shape, layout: Layout, every_algo: bool) -> list[AlgoEntry]:
     """The build ranked the algos for the spec's shapes. For any other shape, all are timed."""
     algos, arch = op.algos_for(gpu().arch), op.arch_for(gpu().arch)
     if every_algo or shape not in op.shapes or arch is None:
         return algos
     index = op.shapes.index(shape)
-    return [algo for algo in algos if index in algo.promising.get((arch, layout), ())]
+    return [
+        algo
+        for algo in algos
+        for variant in algo.variants
+        if (variant.arch, variant.layout) == (arch_name(arch), layout)
+        and index in variant.promising
+    ]
 
 
-def _tune(case: Case, algos: list[Algo], wrong: list[str]) -> list[Entry]:
+def _tune(case: Case, algos: list[AlgoEntry], wrong: list[str]) -> list[Entry]:
     op, (m, n, k, batch) = case.op, case.shape
     defaults = {flags: case.prepare(AUTO, flags) for flags in (0, STATIC_WEIGHTS)}
     wanted = {algo.id for algo in algos} | {a for a in defaults.values() if a is not None}

@@ -7,6 +7,7 @@ from aotgemm.dtypes import FLOATS, LARGEST, Dtype
 from aotgemm.epilogue.formula import FormulaError, Graph
 from aotgemm.epilogue.program import (
     FIRST_FIELD,
+    MAX_OPERANDS,
     REDUCTIONS,
     A,
     Batching,
@@ -21,7 +22,7 @@ from aotgemm.epilogue.program import (
 from aotgemm.epilogue.steps import Use
 from aotgemm.names import reserved
 
-MAX_FIELDS = 29  # the runtime keeps a set of slots in 32 bits
+MAX_FIELDS = MAX_OPERANDS - FIRST_FIELD
 MAX_NODES = 256
 
 _VARY_ALONG_N: tuple[Kind, ...] = ("per_col", "matrix")
@@ -59,13 +60,13 @@ def compose(
     return replace(composer.finish(), product=product, batching=batching)
 
 
-def quantizer(program: Program) -> Program | None:
+def quantizer(program: Program, source: Dtype | None = None) -> Program | None:
     """The operands of the function that makes an op's A and its scales, if it has one."""
     a, scaling = program.operands[A], program.product.a_scaling
     if a.dtype not in LARGEST or scaling not in ("row", "block"):
         return None
     operands = (
-        Operand("x", "activation", program.operands[D].dtype),
+        Operand("x", "activation", source or program.operands[D].dtype),
         Operand("a_scale", _A_SCALES[scaling], "fp32", output=True),
         replace(a, output=True),
     )

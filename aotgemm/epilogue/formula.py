@@ -19,6 +19,10 @@ class FormulaError(Exception):
     pass
 
 
+class _NotArithmeticError(Exception):
+    """Holds the part of the syntax tree."""
+
+
 class Graph:
     """Nodes in the order of their computation, each one only once."""
 
@@ -41,7 +45,15 @@ class Graph:
     def formula(self, text: str, names: Mapping[str, int], from_spec: bool) -> int:
         """Adds a formula whose variables are the nodes in `names`; returns its node."""
         primitives = PRIMITIVES if from_spec else PRIMITIVES | PRIVATE_PRIMITIVES
-        return self._expression(_parse(text), names, primitives, MAX_DEPTH)
+        line = " ".join(text.split())
+        try:
+            return self._expression(_parse(line), names, primitives, MAX_DEPTH)
+        except _NotArithmeticError as error:
+            part = ast.get_source_segment(line, error.args[0]) or line
+            part = part if len(part) <= 60 else f"{part[:28]} ... {part[-28:]}"
+            raise FormulaError(
+                f"a formula has only + - * /, numbers, names and calls, not '{part}'"
+            ) from None
 
     def _expression(
         self, tree: ast.expr, names: Mapping[str, int], primitives: dict[str, int], room: int
@@ -70,9 +82,7 @@ class Graph:
                 if name in names:
                     raise FormulaError(f"'{name}' is a value here, so it cannot be called")
                 return self._call(name, [inner(part) for part in arguments], primitives)
-        raise FormulaError(
-            f"a formula has only + - * /, numbers, names and calls, not '{ast.unparse(tree)[:60]}'"
-        )
+        raise _NotArithmeticError(tree)
 
     def _negate(self, value: int) -> int:
         if self.nodes[value].op == "const":
@@ -98,6 +108,6 @@ def _parse(text: str) -> ast.expr:
         raise FormulaError("a formula cannot hold '#'")
     try:
         with warnings.catch_warnings(action="ignore"):
-            return ast.parse(" ".join(text.split()), mode="eval").body
+            return ast.parse(text, mode="eval").body
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         raise FormulaError(f"cannot parse the formula {text[:60]!r}") from error

@@ -29,9 +29,15 @@ Layout = Literal["mk_nk", "mk_kn", "km_nk", "km_kn"]
 A, W, D = 0, 1, 2
 FIRST_FIELD = 3
 OFFSETS = FIRST_FIELD  # in a grouped op
+MAX_OPERANDS = 32  # the runtime keeps a set of slots in 32 bits
 
 REDUCTIONS = ("reduce_sum", "reduce_max", "reduce_lse")
 SCALE_BLOCK = 128
+
+_EXACT_IN_FP64 = (
+    *("product", "up", "const", "load", "if_present", "store"),
+    *("add", "sub", "mul", "fma", "min", "max", "abs"),
+)
 
 
 class Shape(NamedTuple):
@@ -164,6 +170,17 @@ class Program:
         """Whether integer sums go to D as they are."""
         plain = len(self.nodes) == 2 and self.nodes[0].op == "product" and not self.block_scales
         return plain and self.product.acc == self.operands[D].dtype == "int32"
+
+    @property
+    def in_fp64(self) -> bool:
+        """Whether int32 operands join int32 sums. fp32 would round them; fp64 holds them all."""
+
+        def types(op: str) -> set[Dtype]:
+            return {self.operands[node.slot].dtype for node in self.nodes if node.op == op}
+
+        integers = self.product.acc == "int32" and not self.block_scales
+        arithmetic = all(node.op in _EXACT_IN_FP64 for node in self.nodes)
+        return integers and arithmetic and "int32" in types("load") and types("store") == {"int32"}
 
     def transposed(self, slot: int) -> bool:
         """Whether the layout has this operand's columns contiguous, and not its rows."""

@@ -6,16 +6,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 
 from aotgemm.archs import arch_name
 from aotgemm.description import ARG_LAYOUTS, MAP_KINDS, Arg
 from aotgemm.epilogue.program import Program
 from aotgemm.errors import InputError
+from aotgemm.link.consistency import problem_with
 from aotgemm.link.records import CustomRecord, LauncherRecord, OpRecord, VariantRecord
 from aotgemm.link.render import render
 from aotgemm.link.suffix import parse_suffix, spell_suffix
 from aotgemm.names import IDENTIFIER
+from aotgemm.text import read_text
+from aotgemm.validation import validated
 
 FORMAT = 1
 MAX_BYTES = 16 << 20
@@ -27,7 +30,8 @@ _KEYS = {
     LauncherRecord: "launcher",
 }
 _ADAPTERS: dict[str, TypeAdapter[Any]] = {key: TypeAdapter(kind) for kind, key in _KEYS.items()}
-_COMMENT = re.compile(r'/\*.*?(?:\*/|\Z)|"(?:\\.|[^"\\\n])*"|//[^\n]*', re.S)
+# A comment or string that never closes matches too, or each start in it would be tried again.
+_COMMENT = re.compile(r"""/\*.*?(?:\*/|\Z)|'\\?"'|"(?:\\.|[^"\\\n])*+"?|//[^\n]*""", re.S)
 _DIRECTIVE = re.compile(r"//\s*(tt-linker|tt-linker-backend|aotgemm-linker)\s*:(.*)", re.S)
 
 
@@ -73,29 +77,28 @@ def directive_lines(*records: object) -> list[str]:
     ]
 
 
-def header_text(op: OpRecord, variant: VariantRecord, digest: str) -> str:
+def header_text(op: OpRecord, variant: VariantRecord) -> str:
     """Triton's own line comes first. It cannot say enough, so the linker reads the others."""
     args = [arg for arg in variant.launches[0][1].args if arg.kind != "null"]
     hints = [16 * (arg.kind == "pointer" and arg.value in variant.needs.aligned) for arg in args]
     signature = [_c_parameter(arg, op.program) for arg in args]
-    return _text(op.name, variant, digest, hints, signature, directive_lines(op, variant))
+    return _text(op.name, variant, hints, signature, directive_lines(op, variant))
 
 
-def custom_header_text(record: CustomRecord, digest: str) -> str:
+def custom_header_text(record: CustomRecord) -> str:
     hints = [each.hint for each in record.parameters]
     signature = [f"{each.c_type} {each.name}" for each in record.parameters]
-    return _text(record.name, record, digest, hints, signature, directive_lines(record))
+    return _text(record.name, record, hints, signature, directive_lines(record))
 
 
 def _text(
     name: str,
     variant: VariantRecord | CustomRecord,
-    digest: str,
     hints: Sequence[int],
     signature: list[str],
     directives: list[str],
 ) -> str:
-    symbol = f"{name}_{digest[:8]}_{spell_suffix(hints)}"
+    symbol = f"{name}_{variant.kernels[0].sha256[:8]}_{spell_suffix(hints)}"
     values = {"name": name, "algo": variant.algo, "arch": arch_name(variant.arch)}
     return render(
         "variant.h.j2", symbol=symbol, signature=signature, directives=directives, **values
@@ -117,11 +120,14 @@ def _c_parameter(arg: Arg, program: Program) -> str:
 def read_header(path: Path) -> Header:
     entries: list[Entry] = []
     records: dict[str, Any] = {}
+    places: dict[str, str] = {}
     for where, kind, text in _directives(path):
         if kind == "tt-linker":
             entries.append(_entry(where, text))
         elif kind == "aotgemm-linker":
-            _add_record(records, where, *text.partition(" ")[::2])
+            key, _, value = text.partition(" ")
+            _add_record(records, where, key, value)
+            places[key] = where
         elif text != "cuda":
             raise InputError(f"{where}: only the cuda back end can be linked, not {text[:40]!r}")
     records.pop("format", None)
@@ -130,18 +136,15 @@ def read_header(path: Path) -> Header:
     for has, lacks in (("op", "variant"), ("variant", "op")):
         if has in records and lacks not in records:
             raise InputError(f"{path}:1: there is no '// aotgemm-linker: {lacks}' line")
+    for key in filter(records.__contains__, _ADAPTERS):
+        if problem := problem_with(records[key], records.get("op")):
+            raise InputError(f"{places[key]}: {problem}")
     return Header(path, tuple(entries), **records)
 
 
 def _directives(path: Path) -> list[tuple[str, str, str]]:
     """Where each is, its kind and its text. One inside a block comment is none."""
-    try:
-        with path.open(encoding="utf-8-sig", errors="replace") as file:
-            text = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
-    if len(text) > MAX_BYTES:
-        raise InputError(f"{path}:1: a header can have at most {MAX_BYTES} bytes")
+    text = read_text(path, "a header", MAX_BYTES)
     found, line, seen = [], 1, 0
     for comment in _COMMENT.finditer(text):
         if match := _DIRECTIVE.match(comment[0]):
@@ -185,12 +188,4 @@ def _add_record(records: dict[str, Any], where: str, key: str, text: str) -> Non
         return
     if "format" not in records:
         raise InputError(f"{where}: a '// aotgemm-linker: format' line has to come first")
-    try:
-        records[key] = record = _ADAPTERS[key].validate_json(text)
-    except ValidationError as error:
-        first: Any = error.errors()[0]
-        field = ".".join(map(str, first["loc"])) or "directive"
-        raise InputError(f"{where}: {field}: {first['msg']}") from None
-    for operand in record.program.operands if key == "op" else ():
-        if not re.fullmatch(IDENTIFIER, operand.name):
-            raise InputError(f"{where}: {operand.name[:60]!r} is no C name")
+    records[key] = validated(_ADAPTERS[key], text.encode(errors="replace"), where)

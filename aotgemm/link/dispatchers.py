@@ -28,6 +28,7 @@ class Variant:
 class Algo:
     name: str
     variants: list[Variant] = field(default_factory=list)
+    aliases: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -59,7 +60,9 @@ def dispatchers(headers: Iterable[Header], prefix: str) -> list[Dispatcher]:
                 )
     for algo in (algo for kernel in kernels.values() for algo in kernel.algos.values()):
         algo.variants.sort(key=lambda variant: variant.rank)
-    _check_names(kernels.values(), seen)
+    taken = _check_names(kernels.values(), seen)
+    for kernel in kernels.values():
+        _add_aliases(kernel, taken)
     return list(kernels.values())
 
 
@@ -83,7 +86,8 @@ def _algo(kernel: Dispatcher, entry: Entry, launcher: LauncherRecord | None) -> 
     return kernel.algos[key]
 
 
-def _check_names(kernels: Iterable[Dispatcher], variants: dict[str, Entry]) -> None:
+def _check_names(kernels: Iterable[Dispatcher], variants: dict[str, Entry]) -> set[str]:
+    """Returns them all."""
     owners = {symbol: entry.where for symbol, entry in variants.items()}
     for kernel in kernels:
         loadable = [kernel.name, *(algo.name for algo in kernel.algos.values())]
@@ -95,6 +99,21 @@ def _check_names(kernels: Iterable[Dispatcher], variants: dict[str, Entry]) -> N
             if reason:
                 raise InputError(f"{kernel.first.where}: {reason}")
             owners[symbol] = kernel.first.where
+    return set(owners)
+
+
+def _add_aliases(kernel: Dispatcher, taken: set[str]) -> None:
+    """Triton's compile.py counts each `:1` hint as a constant in its algo's name, and ours does
+    not. A program written for either name links."""
+    for algo in kernel.algos.values():
+        for entry in (variant.entry for variant in algo.variants if variant.launcher):
+            constants, _, options = entry.algo_info.rpartition("_")
+            parts = [constants] if constants else []
+            parts += ["1" for hint in entry.hints if hint == 1]
+            alias = f"{kernel.name}_{spelled('x'.join(parts) + '_' + options)}"
+            if alias not in taken:
+                taken.add(alias)
+                algo.aliases.append(alias)
 
 
 def check_prefix(prefix: str) -> None:

@@ -5,11 +5,8 @@ from dataclasses import fields
 from types import SimpleNamespace
 from typing import Any
 
+from aotgemm.description import mask
 from aotgemm.names import parameter_names
-
-
-def mask(slots: tuple[int, ...]) -> str:
-    return f"{sum(1 << slot for slot in slots):#x}u"
 
 
 def initialisers(record: Any) -> str:

@@ -1,5 +1,6 @@
 """Links the headers and cubins of a build into its header, C source, libraries and manifest."""
 
+import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -7,6 +8,7 @@ from aotgemm.epilogue.program import FIRST_FIELD
 from aotgemm.errors import InputError
 from aotgemm.link.directives import Header, read_header
 from aotgemm.link.manifest import manifest_text
+from aotgemm.link.records import Kernel
 from aotgemm.link.render import amalgamated, numbered, render
 from aotgemm.link.tables import custom_tables, op_tables
 from aotgemm.toolchain import C_FLAGS, ar, cc
@@ -24,14 +26,14 @@ def library_texts(
     manifest = manifest_text(name, ops, kernels)
     values = {"name": name, "ops": ops, "kernels": kernels}
     header = render("library.h.j2", **values)
-    files = _image_files(headers)
+    images = _read_images(headers)
     source = render(
         "library.c.j2",
         header=header,
         runtime=amalgamated("runtime/runtime.c"),
         first_field=FIRST_FIELD,
-        images=numbered(files),
-        contents=[manifest.encode(), *map(_read, files.values())] if self_contained else None,
+        images=numbered(images),
+        contents=[manifest.encode(), *images.values()] if self_contained else None,
         arg_lists=numbered(each.args for op in ops for v in op.variants for _, each in v.launches),
         **values,
     )
@@ -60,21 +62,31 @@ def _identity(header: Header) -> tuple[str, object, tuple[object, ...]]:
     return op.name, op, (variant.algo, variant.arch, variant.layout)
 
 
-def _image_files(headers: Sequence[Header]) -> dict[str, Path]:
-    files = {
-        kernel.file: header.path.parent / kernel.file
-        for header in headers
-        if (variant := header.variant or header.kernel)
-        for kernel in variant.kernels
-    }
-    return dict(sorted(files.items()))
+def _read_images(headers: Sequence[Header]) -> dict[str, bytes]:
+    """Each cubin or PTX by its file's name."""
+    images: dict[str, bytes] = {}
+    for header in headers:
+        variant = header.variant or header.kernel
+        for kernel in variant.kernels if variant else ():
+            image = _read_image(header.path, kernel)
+            if images.setdefault(kernel.file, image) != image:
+                raise InputError(f"{header.path}:1: another header has another {kernel.file}")
+    return dict(sorted(images.items()))
 
 
-def _read(path: Path) -> bytes:
+def _read_image(header: Path, kernel: Kernel) -> bytes:
+    path = header.parent / kernel.file
     try:
-        return path.read_bytes()
+        image = path.read_bytes()
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}; a header needs its cubins beside it") from None
+    if len(image) != kernel.image_bytes:
+        raise InputError(
+            f"{path}: it has {len(image)} bytes, and {header} says {kernel.image_bytes}"
+        )
+    if kernel.sha256 not in ("", hashlib.sha256(image).hexdigest()):
+        raise InputError(f"{path}: it is damaged, or not the file that {header} describes")
+    return image
 
 
 def link(folder: Path) -> None:
@@ -86,6 +98,7 @@ def link(folder: Path) -> None:
         "manifest.json": manifest,
         f"lib/pkgconfig/{name}.pc": render("library.pc.j2", name=name),
         f"lib/cmake/{name}/{name}Config.cmake": render("library.cmake.j2", name=name),
+        f"lib/cmake/{name}/{name}ConfigVersion.cmake": render("library_version.cmake.j2"),
     }
     for path, text in texts.items():
         (folder / path).parent.mkdir(parents=True, exist_ok=True)

@@ -1,63 +1,72 @@
-"""manifest.json: all that tools and bindings need to know about a library."""
-
-import json
-from dataclasses import asdict
-from typing import Any
+"""Makes a library's manifest from its tables."""
 
 from aotgemm import __version__
 from aotgemm.archs import arch_name
-from aotgemm.epilogue.program import FIRST_FIELD
+from aotgemm.epilogue.program import FIRST_FIELD, A, D, W
 from aotgemm.link.records import CustomRecord, VariantRecord
 from aotgemm.link.tables import CustomTable, OpTable
-from aotgemm.manifest import FORMAT
+from aotgemm.manifest import (
+    FORMAT,
+    AlgoEntry,
+    FieldEntry,
+    KernelEntry,
+    Manifest,
+    OpEntry,
+    ParameterEntry,
+    QuantizerEntry,
+    VariantEntry,
+)
 
 
 def manifest_text(name: str, ops: list[OpTable], kernels: list[CustomTable]) -> str:
-    manifest = {
-        "format": FORMAT,
-        "aotgemm": __version__,
-        "name": name,
-        "ops": [_entry(op, **_gemm(op)) for op in ops if not op.quantizes],
-        "quantizers": [_entry(op, operands=_operands(op)) for op in ops if op.quantizes],
-        "kernels": [
-            _entry(kernel, parameters=[asdict(p) | {"c_type": p.c_type} for p in kernel.parameters])
-            for kernel in kernels
-        ],
-    }
-    return json.dumps(manifest, separators=(",", ":")) + "\n"
+    return Manifest(
+        FORMAT,
+        __version__,
+        name,
+        tuple(_op(op) for op in ops if not op.quantizes),
+        tuple(_quantizer(op) for op in ops if op.quantizes),
+        tuple(map(_kernel, kernels)),
+    ).text()
 
 
-def _entry(table: OpTable | CustomTable, **facts: Any) -> dict[str, Any]:
-    algos: list[dict[str, Any]] = [
-        {"id": index, "name": name, "variants": []} for name, index in table.algos.items()
-    ]
+def _op(op: OpTable) -> OpEntry:
+    program, operands = op.program, op.program.operands
+    params = tuple(
+        FieldEntry(**vars(operand), c_type=field.c_type, offset=field.offset)
+        for operand, field in zip(operands[FIRST_FIELD:], op.fields, strict=True)
+    )
+    return OpEntry(
+        op.name,
+        (operands[A], operands[W], operands[D]),
+        params,
+        program.product,
+        program.batching,
+        program.nodes,
+        op.shapes,
+        op.layouts,
+        _algos(op),
+    )
+
+
+def _quantizer(op: OpTable) -> QuantizerEntry:
+    x, scale, a = op.program.operands
+    return QuantizerEntry(op.name, (x, scale, a), _algos(op))
+
+
+def _kernel(kernel: CustomTable) -> KernelEntry:
+    parameters = (ParameterEntry(p.name, p.type, p.hint, p.c_type) for p in kernel.parameters)
+    return KernelEntry(kernel.name, tuple(parameters), _algos(kernel))
+
+
+def _algos(table: OpTable | CustomTable) -> tuple[AlgoEntry, ...]:
+    variants: dict[str, list[VariantEntry]] = {name: [] for name in table.algos}
     for variant in table.variants:
-        algos[table.algos[variant.algo]]["variants"].append(_variant(variant))
-    return {"name": table.name, **facts, "algos": algos}
+        variants[variant.algo].append(_variant(variant))
+    return tuple(AlgoEntry(id, name, tuple(variants[name])) for name, id in table.algos.items())
 
 
-def _operands(op: OpTable) -> list[dict[str, Any]]:
-    return [asdict(operand) for operand in op.program.operands]
-
-
-def _gemm(op: OpTable) -> dict[str, Any]:
-    operands = _operands(op)
-    return {
-        "problem": operands[:FIRST_FIELD],
-        "params": [
-            operand | {"c_type": field.c_type, "offset": field.offset}
-            for operand, field in zip(operands[FIRST_FIELD:], op.fields, strict=True)
-        ],
-        "product": asdict(op.program.product),
-        "batching": op.program.batching,
-        "nodes": [asdict(node) for node in op.program.nodes],
-        "shapes": op.shapes,
-        "layouts": op.layouts,
-    }
-
-
-def _variant(variant: VariantRecord | CustomRecord) -> dict[str, Any]:
-    entry = {"arch": arch_name(variant.arch), "cubins": list(map(asdict, variant.kernels))}
+def _variant(variant: VariantRecord | CustomRecord) -> VariantEntry:
+    arch, cubins = arch_name(variant.arch), tuple(variant.kernels)
     if isinstance(variant, CustomRecord):
-        return entry
-    return entry | {"layout": variant.layout, "promising": variant.promising}
+        return VariantEntry(arch, cubins)
+    return VariantEntry(arch, cubins, variant.layout, variant.promising)

@@ -1,5 +1,6 @@
 """What a variant's header says. The patterns keep a header's text from becoming C code."""
 
+import re
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -8,10 +9,10 @@ from pydantic import AfterValidator, StringConstraints
 from aotgemm.archs import ARCHS
 from aotgemm.custom.grid import GridStep
 from aotgemm.custom.signature import Parameter
-from aotgemm.description import Launch, Needs, Region, Work
+from aotgemm.description import ARG_LAYOUTS, Launch, Needs, Region, Work
 from aotgemm.epilogue.program import Layout, Program, Shape
 from aotgemm.names import IDENTIFIER
-from aotgemm.tuning import GPU_NAME
+from aotgemm.tuning import GpuName
 
 
 def _known(arch: int) -> int:
@@ -23,7 +24,6 @@ def _known(arch: int) -> int:
 Arch = Annotated[int, AfterValidator(_known)]
 Identifier = Annotated[str, StringConstraints(pattern=IDENTIFIER, max_length=250)]
 FileName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.]*$")]
-GpuName = Annotated[str, StringConstraints(pattern=GPU_NAME)]
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,14 @@ class Kernel:
     stack_bytes: int
     image_bytes: int
     toolchain: str
+    sha256: str = ""  # of the file; 0.1's headers have none
+
+    @property
+    def oldest_driver(self) -> int:
+        """A cubin needs a driver of its CUDA's major version, and PTX of its minor version too."""
+        version = re.search(r"CUDA (\d\d)\.(\d\d?)$", self.toolchain)
+        major, minor = map(int, version.groups()) if version else (12, 9)
+        return 1000 * major + (10 * minor if self.file.endswith(".ptx") else 0)
 
 
 @dataclass(frozen=True, order=True)
@@ -78,6 +86,12 @@ class VariantRecord:
     def kernels(self) -> list[Kernel]:
         return [kernel for kernel, _ in self.launches]
 
+    @property
+    def oldest_driver(self) -> int:
+        most = max(sum(ARG_LAYOUTS[arg.kind][0] for arg in each.args) for _, each in self.launches)
+        for_parameters = 12010 if most > 4096 else 0
+        return max(for_parameters, *(kernel.oldest_driver for kernel in self.kernels))
+
 
 @dataclass(frozen=True)
 class CustomRecord:
@@ -96,6 +110,10 @@ class CustomRecord:
     @property
     def kernels(self) -> list[Kernel]:
         return [self.kernel]
+
+    @property
+    def oldest_driver(self) -> int:
+        return self.kernel.oldest_driver
 
 
 @dataclass(frozen=True)

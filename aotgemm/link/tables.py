@@ -41,7 +41,7 @@ class OpTable:
     variants: list[VariantRecord]
     algos: dict[str, int]
     kernels: dict[Kernel, int]
-    tuned: list[tuple[int, Tuned]]  # with the index of its variant
+    tuned: list[tuple[int, Tuned]]  # with the index of its variant; sorted for a binary search
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,10 @@ def op_tables(records: Sequence[tuple[OpRecord, VariantRecord]], prefix: str) ->
             variants,
             algos=numbered(variant.algo for variant in variants),
             kernels=numbered(kernel for variant in variants for kernel in variant.kernels),
-            tuned=[(i, tuned) for i, variant in enumerate(variants) for tuned in variant.tuned],
+            tuned=sorted(
+                ((i, tuned) for i, variant in enumerate(variants) for tuned in variant.tuned),
+                key=lambda pair: (pair[1].m, pair[1].n, pair[1].k, pair[1].batch),
+            ),
         )
         for op, variants in by_op.items()
     ]

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from aotgemm.epilogue.program import A, D, Program, Shape
+from aotgemm.epilogue.program import A, Program, Shape
 from aotgemm.plan import hopper_rules, hopper_space, portable_space
-from aotgemm.plan.cost import costs, work_of
+from aotgemm.plan.cost import costs, fits, work_of
+from aotgemm.plan.recipes import recipe
 from aotgemm.plan.size import MOST_TILES
 from aotgemm.plan.tile import Tile
 
@@ -28,12 +29,15 @@ _OTHER_SHAPES = [
 
 
 def _other_shapes(program: Program) -> list[Shape]:
+    shapes = _OTHER_SHAPES
+    if program.transposed(A):  # packed columns of any other length get the fallback
+        shapes = [shape._replace(m=shape.m + -shape.m % 16) for shape in shapes]
     if program.batching == "none":
-        return _OTHER_SHAPES
+        return shapes
     batches = (4, 8, 32, 128)
     return [
         shape._replace(m=shape.m * (8 if program.grouped else 1), batch=batches[i % len(batches)])
-        for i, shape in enumerate(_OTHER_SHAPES)
+        for i, shape in enumerate(shapes)
     ]
 
 
@@ -44,10 +48,8 @@ def cost_table(
     alignment that packed operands of that shape lack."""
     works = [work_of(tile, program, arch) for tile in tiles]
     table = (costs(works, arch, shapes, False) + costs(works, arch, shapes, True)) / 2
-    odd_n = np.array([shape.n * program.operands[D].size % 16 != 0 for shape in shapes])
-    odd_k = np.array([shape.k * program.operands[A].size % 16 != 0 for shape in shapes])
-    table[np.outer([not tile.direct for tile in tiles], odd_n)] = np.inf
-    table[np.outer([not tile.fallback for tile in tiles], odd_k)] = np.inf
+    needs = [recipe(tile, program, arch).needs for tile in tiles]
+    table[~fits(needs, program, shapes)] = np.inf
     return table
 
 

@@ -1,20 +1,22 @@
-"""Runs the runtime's own cost model, templates/runtime/cost.c, while a build is planned."""
+"""Runs the runtime's own cost model and test of alignment while a build is planned."""
 
 import ctypes
 import tempfile
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from aotgemm.archs import ARCHS
-from aotgemm.description import Work
+from aotgemm.description import Needs, Work, mask
 from aotgemm.epilogue.program import Program, Shape, W
+from aotgemm.native import loadable_copy
 from aotgemm.plan import hopper, portable
 from aotgemm.plan.tile import Tile
-from aotgemm.toolchain import C_FLAGS, TEMPLATES, cc
+from aotgemm.toolchain import C_FLAGS, TEMPLATES, host_cc
 
 # Instruction slots for one element; the special-function unit runs at an eighth of the rate.
 _OPERATIONS = {"product": 0, "up": 0, "const": 0, "k": 0, "tanh": 20, "erf": 24, "log": 24}
@@ -70,9 +72,9 @@ def work_of(tile: Tile, program: Program, arch: int) -> Work:
 @cache
 def model() -> ctypes.CDLL:
     with tempfile.TemporaryDirectory() as folder:
-        library = Path(folder) / "cost.so"
-        cc(*C_FLAGS, "-shared", TEMPLATES / "cost_table.c", "-o", library)
-        return ctypes.CDLL(str(library))
+        library = Path(folder) / "planner.so"
+        host_cc(*C_FLAGS, "-shared", TEMPLATES / "planner.c", "-o", library)
+        return ctypes.CDLL(loadable_copy(library.read_bytes()))
 
 
 def costs(
@@ -90,5 +92,23 @@ def costs(
         np.array([(*shape, static_weights) for shape in shapes], np.int64),
         table,
     )
-    model().cost_table(*table.shape, *(ctypes.c_void_p(array.ctypes.data) for array in arrays))
+    model().cost_table(*table.shape, *_pointers(*arrays))
     return table
+
+
+def fits(needs: Sequence[Needs], program: Program, shapes: Sequence[Shape]) -> NDArray[np.bool_]:
+    """By variant and shape: whether packed operands in the program's layout meet those needs."""
+    table = np.empty((len(needs), len(shapes)), np.bool_)
+    masks = [(mask(each.aligned), mask(each.whole), mask(each.transposed)) for each in needs]
+    operands = [
+        (*operand.extent(*shape), operand.size, program.transposed(slot))
+        for shape in shapes
+        for slot, operand in enumerate(program.operands)
+    ]
+    arrays = (np.array(masks, np.uint32), np.array(operands, np.int64), table)
+    model().fit_table(*table.shape, len(program.operands), *_pointers(*arrays))
+    return table
+
+
+def _pointers(*arrays: NDArray[Any]) -> list[ctypes.c_void_p]:
+    return [ctypes.c_void_p(array.ctypes.data) for array in arrays]

@@ -21,11 +21,29 @@ def promotes(program: Program, arch: int) -> bool:
 
 
 def shared_bytes(tile: Tile, program: Program, arch: int) -> int:
-    """What Triton's pipeline takes. Where the tensor cores read registers, so does one stage."""
-    sizes = program.operands[A].size, program.operands[W].size
-    stage = (tile.m * sizes[0] + tile.n * sizes[1]) * tile.k
+    """What Triton's pipeline takes.
+
+    An operand that the tensor cores read in shared memory has all its stages there; one that goes
+    through registers has one less. An operand that is converted on its way, and then read from
+    shared memory, has a converted copy too.
+    """
+    size, precision = factor_size(program, arch), program.product.precision
+    scalar = size == 4 and precision == "ieee"  # no tensor core multiplies these
     from_memory = (arch == 90 or has_tensor_memory(arch)) and tile.m >= 64 and tile.warps % 4 == 0
-    return (tile.stages if from_memory else max(1, tile.stages - 1)) * stage
+    parts = 2 if precision == "tf32x3" else 1
+    as_loaded = converted = 0
+    for slot, rows in ((A, tile.m), (W, tile.n)):
+        operand = program.operands[slot]
+        stage, copy = rows * tile.k * operand.size, rows * tile.k * size * parts
+        as_loaded += (tile.stages if from_memory else max(1, tile.stages - 1)) * stage
+        changes = operand.dtype != program.multiplied_as and size > 1
+        if from_memory and not scalar:
+            changes |= parts > 1 or (program.transposed(slot) and size != 2)
+            in_registers = slot == A and changes
+            converted += (tile.stages - changes) * stage + (changes and not in_registers) * copy
+        else:
+            converted += (tile.stages - 1) * stage + (scalar and changes) * copy
+    return max(as_loaded, converted)
 
 
 def check(tile: Tile, program: Program, arch: int) -> None:

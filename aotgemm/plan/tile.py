@@ -6,6 +6,8 @@ from typing import Literal
 
 Backend = Literal["triton", "cute"]
 
+MAX_SIZE = 1024  # of any number in a tile
+
 
 class TileError(Exception):
     """Why a tile cannot be built for an op."""
@@ -74,6 +76,7 @@ def parse_name(name: str) -> Tile:
             direct=direct or fallback,
             fallback=fallback,
         )
-        if tile.name == name and min(tile.m, tile.n, tile.k, tile.warps, *tile.cluster) > 0:
+        sizes = (tile.m, tile.n, tile.k, tile.stages, tile.warps, tile.split_k, *tile.cluster)
+        if tile.name == name and min(sizes) > 0 and max(*sizes, tile.swizzle) <= MAX_SIZE:
             return tile
     raise TileError(f"{name[:100]!r} is not an algo name")

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from aotgemm.archs import arch_name, compiled_for
-from aotgemm.backends.cute import launches as cute_launches
 from aotgemm.backends.job import Recipe
 from aotgemm.backends.triton import launches as triton_launches
 from aotgemm.description import Work
@@ -18,12 +17,11 @@ from aotgemm.link.records import Tuned
 from aotgemm.plan import listed, portable
 from aotgemm.plan.auto import all_tiles, choose_tiles, cost_table
 from aotgemm.plan.cost import work_of
+from aotgemm.plan.recipes import recipe
 from aotgemm.plan.tile import Tile, TileError, parse_name
 from aotgemm.spec.model import ListedTile, Op, Spec
 
 TUNE_CANDIDATES = 10
-
-_RECIPES = {"cute": cute_launches.recipe, "triton": triton_launches.recipe}
 
 
 class Target(NamedTuple):
@@ -138,7 +136,7 @@ def _variants(op: Op, target: Target, tiles: list[Tile], ids: dict[Tile, int]) -
             ids[tile],
             tile,
             target,
-            _RECIPES[tile.backend](tile, program, compiled_for(arch)),
+            recipe(tile, program, arch),
             work_of(tile, program, arch),
             tuned=tuple(
                 Tuned(entry.gpu, entry.m, entry.n, entry.k, entry.batch, entry.static_weights)
@@ -155,6 +153,6 @@ def _quantizer_variants(op: Op) -> Iterator[Variant]:
     """The first that fits runs. A work's `k` is the longest row that it takes, or 0."""
     tiles = triton_launches.quantizer_tiles(op.program)
     for arch, (index, tile) in product(op.archs, enumerate(tiles)):
-        recipe = triton_launches.quantizer_recipe(tile, op.program, compiled_for(arch))
+        own = triton_launches.quantizer_recipe(tile, op.program, compiled_for(arch))
         work = Work(k=tile.k if tile.stages == 1 else 0)
-        yield Variant(op, index, tile, Target(arch), recipe, work)
+        yield Variant(op, index, tile, Target(arch), own, work)

@@ -3,8 +3,8 @@
 from itertools import product
 from math import prod
 
-from aotgemm.custom.signature import Constant, parse_constant, spelled, split_signature
-from aotgemm.spec.document import Document
+from aotgemm.custom.signature import Constants, parse_constant, spelled, split_signature
+from aotgemm.spec.document import Document, Place
 from aotgemm.spec.model import CustomKernel
 from aotgemm.spec.schema import KernelEntry, SpecFile
 
@@ -28,7 +28,7 @@ def custom_kernels(
                 entry.grid,
                 entry.warps,
                 entry.stages,
-                _algos(entry),
+                _algos(document, ("kernels", index, "constants"), entry),
                 archs,
                 document.where(("kernels", index)),
             )
@@ -36,11 +36,23 @@ def custom_kernels(
     return tuple(kernels)
 
 
-def _algos(entry: KernelEntry) -> dict[str, tuple[tuple[str, Constant], ...]]:
-    algos: dict[str, tuple[tuple[str, Constant], ...]] = {}
-    for texts in product(*map(dict.fromkeys, entry.constants.values())):
-        constants = tuple(zip(entry.constants, map(parse_constant, texts), strict=True))
-        parts = [spelled(f"{name}{value}") for name, value in constants]
+def _algos(document: Document, place: Place, entry: KernelEntry) -> dict[str, Constants]:
+    choices = [
+        dict.fromkeys(
+            _as_meant(document, (*place, name), index, text) for index, text in enumerate(texts)
+        )
+        for name, texts in entry.constants.items()
+    ]
+    algos: dict[str, Constants] = {}
+    for texts in product(*choices):
+        constants = tuple(zip(entry.constants, texts, strict=True))
+        parts = [spelled(f"{name}{parse_constant(text)}") for name, text in constants]
         name = "_".join(["triton", *parts])[:120] + f"_s{entry.stages}_w{entry.warps}"
         algos[f"{name}_algo{len(algos)}" if name in algos else name] = constants
     return algos
+
+
+def _as_meant(document: Document, place: Place, index: int, text: str) -> str:
+    """In YAML's quotes, `no`, `off` and the like are words."""
+    quoted = document.is_quoted(place) or document.is_quoted((*place, index))
+    return f"'{text}'" if quoted and text.lower() in ("yes", "no", "on", "off") else text

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from aotgemm.custom.signature import Constant
+from aotgemm.custom.signature import Constants
 from aotgemm.epilogue.program import Layout, Program, Shape
 from aotgemm.spec.schema import TileEntry
 from aotgemm.tuning import Entry
@@ -40,7 +40,7 @@ class CustomKernel:
     grid: str
     warps: int
     stages: int
-    algos: dict[str, tuple[tuple[str, Constant], ...]]  # each one's constants
+    algos: dict[str, Constants]
     archs: tuple[int, ...]
     where: str = field(repr=False)
 

@@ -11,8 +11,15 @@ from aotgemm.archs import PTX, parse_arch
 from aotgemm.epilogue.compose import StepError, compose, quantizer
 from aotgemm.epilogue.program import Kind, Program, Shape
 from aotgemm.epilogue.steps import STEPS, Step, Use
-from aotgemm.errors import InputError, unknown
-from aotgemm.names import kernel_symbols, library_symbols, op_symbols, reserved
+from aotgemm.errors import InputError, unknown, warn
+from aotgemm.names import (
+    COMMON_LIBRARIES,
+    kernel_symbols,
+    library_symbols,
+    op_symbols,
+    reserved,
+    unusable_for_library,
+)
 from aotgemm.spec.document import Document, Place
 from aotgemm.spec.kernels import custom_kernels
 from aotgemm.spec.model import ListedTile, Op, Spec
@@ -32,8 +39,10 @@ def read_spec(path: Path) -> Spec:
         file = SpecFile.model_validate(document.data)
     except ValidationError as error:
         raise _explain(document, error.errors()[0]) from None
-    if reason := reserved(file.name):
+    if reason := unusable_for_library(file.name):
         raise document.error(["name"], reason)
+    if file.name in COMMON_LIBRARIES:
+        warn(f"{document.where(['name'])}: lib{file.name}.so will hide a library of that name")
     tuned = _read_tuned(document, file)
     groups = [_Group(document, file, None)]
     groups += [_Group(document, file, index) for index in range(len(file.groups))]
@@ -50,6 +59,9 @@ def read_spec(path: Path) -> Spec:
     numbered = tuple(replace(op, index=index) for index, op in enumerate(ops))
     spec = Spec(file.name, numbered, custom_kernels(document, file, groups[0].archs))
     _check_names(spec)
+    if file.tuning is not None and not any(op.tuned for op in ops):
+        reason = "it has no entries" + (" for this spec's ops, archs and layouts" if tuned else "")
+        warn(f"{document.where(['tuning'])}: {file.tuning}: {reason}")
     return spec
 
 
@@ -146,7 +158,8 @@ class _Group:
 
     def quantizers(self) -> Iterator[Op]:
         for index, dtype in enumerate(self.keys.dtypes):
-            if program := quantizer(compose([], dtype.a, dtype.w, dtype.output, dtype.product)):
+            plain = compose([], dtype.a, dtype.w, dtype.output, dtype.product)
+            if program := quantizer(plain, dtype.quantize_from):
                 name = f"{self.library}_quantize_{dtype.name}"
                 where = self.document.where(self.place("dtypes", index))
                 yield Op(name, 0, program, self.archs, (), (), (), True, (), where, quantizes=True)

@@ -14,13 +14,14 @@ from pydantic import (
     model_validator,
 )
 
-from aotgemm.archs import NAMES, spell_arch
+from aotgemm.archs import CARDS, NAMES, spell_arch
 from aotgemm.custom.signature import check_warps
-from aotgemm.dtypes import ALIASES, FP8, SIZES, Dtype, promoted
+from aotgemm.dtypes import ALIASES, FLOATS, FP8, LARGEST, SIZES, Dtype, promoted
 from aotgemm.epilogue.program import Batching, Layout, Product, Scaling
 from aotgemm.epilogue.steps import STEPS
 from aotgemm.errors import unknown
 from aotgemm.names import check_name
+from aotgemm.plan import tile
 from aotgemm.plan.tile import Backend
 from aotgemm.spec.forms import Joined, Listed, any_of, choice, short_form
 
@@ -33,10 +34,10 @@ _NAMED_TYPES = ("fp16", "bf16", "fp32", "tf32", "int8")
 Name = Annotated[str, AfterValidator(check_name)]
 Scalar = Annotated[str, WithJsonSchema({"type": ["string", "number", "boolean"]})]
 Size = Annotated[int, Field(ge=1, le=MAX_SIZE)]
-Small = Annotated[int, Field(ge=1, le=1024)]
+Small = Annotated[int, Field(ge=1, le=tile.MAX_SIZE)]
 ArchName = Annotated[
     str,
-    choice("arch", NAMES),
+    choice("arch", NAMES, CARDS),
     short_form(
         spell_arch, {"type": ["string", "number"], "pattern": r"^[A-Za-z_:-]*\d[\d.:]*[aA]?$"}
     ),
@@ -81,6 +82,8 @@ class DtypeEntry(Section):
         short_form(lambda text: dict.fromkeys("aw", text), *any_of(get_args(Scaling))),
     ] = {}
     fast_accum: bool = False
+    quantize_from: Annotated[Dtype, choice("quantize_from", FLOATS, ALIASES)] | None = None
+    """The type of the quantizer's input; D's by default."""
 
     @property
     def output(self) -> Dtype:
@@ -109,6 +112,10 @@ class DtypeEntry(Section):
         if self.fast_accum and "block" in scalings:
             message = "fast_accum goes with scaling none, tensor or row, and not with block"
             raise BadKeyError("fast_accum", message)
+        quantizes = self.a in LARGEST and self.product.a_scaling in ("row", "block")
+        if self.quantize_from and not quantizes:
+            message = "quantize_from needs an fp8 or int8 a, with row or block scaling"
+            raise BadKeyError("quantize_from", message)
         if both == "int8" and scalings and not self.d:
             raise ValueError(f"scaled int8 by int8 has to name d: one of {', '.join(SIZES)}")
         return self
@@ -150,6 +157,10 @@ def _spell_tile(text: str) -> dict[str, Any]:
     return dict(zip("mnk", sizes, strict=True))
 
 
+def _is_word(tiles: Any) -> bool:
+    return tiles is None or (isinstance(tiles, str) and not tiles[:1].isdigit())
+
+
 Tiles = Annotated[
     Annotated[Literal["auto", "all"], choice("set of tiles", ("auto", "all")), Tag("word")]
     | Annotated[
@@ -160,9 +171,10 @@ Tiles = Annotated[
             ]
         ],
         Field(min_length=1),
+        Listed,
         Tag("list"),
     ],
-    Discriminator(lambda value: "list" if isinstance(value, list) else "word"),
+    Discriminator(lambda tiles: "word" if _is_word(tiles) else "list"),
 ]
 
 

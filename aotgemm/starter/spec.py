@@ -6,7 +6,7 @@ from typing import NamedTuple
 from aotgemm.archs import arch_name
 from aotgemm.errors import InputError
 from aotgemm.link.render import render
-from aotgemm.names import check_name, reserved
+from aotgemm.names import check_name, unusable_for_library
 from aotgemm.starter.config import read_config
 from aotgemm.starter.families import Projection, projections, text_model
 from aotgemm.starter.types import plain_dtype, quantized_dtype
@@ -26,7 +26,7 @@ def starter_spec(model: str, parts: int, archs: Sequence[int], name: str | None)
     config = text_model(read_config(model))
     name = name or str(config.get("model_type"))
     try:
-        if reason := reserved(check_name(name)):
+        if reason := unusable_for_library(check_name(name)):
             raise ValueError(reason)
     except ValueError as error:
         raise InputError(f"--name: {error}") from None

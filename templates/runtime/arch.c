@@ -1,14 +1,14 @@
 /* Which variants a GPU can run. */
 
-/* A cubin runs on later GPUs of its own generation; from sm_90 on, only on its own. PTX is the
- * last resort. */
+/* The GPU's own cubins; on sm_86 and sm_89, an earlier sm_8x's; or PTX. Tegra's sm_87 has no binary
+ * compatibility. */
 static int aot_best_arch(const aot_op *op, const aot_device *device) {
     int best = device->arch >= 80 ? AOT_PTX : -1;
+    bool runs_earlier = device->arch == 86 || device->arch == 89;
     for (int i = 0; i < op->variant_count; i++) {
         int arch = op->variants[i].arch;
         if (arch == device->arch) return arch;
-        if (arch < 90 && arch / 10 == device->arch / 10 && arch < device->arch && arch > best)
-            best = arch;
+        if (runs_earlier && arch < device->arch && arch > best) best = arch;
     }
     return best;
 }
@@ -21,4 +21,16 @@ static aotgemm_status aot_fail_arch(const char *name, const aot_device *device) 
 static bool aot_runs_on(const aot_variant *variant, int arch, const aot_device *device) {
     return variant->arch == arch
         && variant->launches[0].kernel->shared_bytes <= device->shared_bytes;
+}
+
+static bool aot_driver_takes(const aot_variant *variant) {
+    return variant->oldest_driver <= aot_driver_version;
+}
+
+static aotgemm_status aot_check_driver(const aot_op *op, const aot_variant *variant) {
+    if (aot_driver_takes(variant)) return AOTGEMM_OK;
+    return AOT_FAIL(AOTGEMM_NOT_SUPPORTED, op->name,
+                    "%s%s needs a driver for CUDA %d.%d, and this one is for %d.%d",
+                    variant->arch == AOT_PTX ? "the PTX of " : "", op->algo_names[variant->algo],
+                    AOT_VERSION_PARTS(variant->oldest_driver), AOT_VERSION_PARTS(aot_driver_version));
 }

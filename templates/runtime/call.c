@@ -3,22 +3,8 @@
 /* Leaves room to round a size up to whole tiles in 32 bits. */
 #define AOT_MAX_SIZE (INT32_MAX - 65535)
 
-typedef struct {
-    uintptr_t data; /* 0 when the operand is absent or has no elements */
-    int64_t rows, cols, row_stride, col_stride, batch_stride;
-    float scalar;
-} aot_value;
-
-typedef struct {
-    const aot_op *op;
-    int64_t m, n, k, batch;
-    uint32_t flags;
-    uintptr_t workspace;
-    size_t workspace_bytes;
-    aot_value values[AOT_MAX_OPERANDS];
-} aot_call;
-
-#define AOT_INVALID(call, ...) AOT_FAIL(AOTGEMM_INVALID_ARGUMENT, (call)->op->name, __VA_ARGS__)
+/* Above any GPU's addresses, and low enough that sums of them do not overflow. */
+#define AOT_LAST_ADDRESS (INT64_C(1) << 62)
 
 static bool aot_is_empty(const aot_call *call) { return !call->m || !call->n || !call->batch; }
 
@@ -28,7 +14,7 @@ static aotgemm_status aot_check_problem(const aotgemm_problem *problem, int algo
     if (problem->size != sizeof *problem)
         return AOT_INVALID(call, "size is %u, but sizeof(aotgemm_problem) is %zu", problem->size,
                            sizeof *problem);
-    if (problem->flags & ~(uint32_t)(AOTGEMM_STATIC_WEIGHTS | AOTGEMM_BATCH_INVARIANT))
+    if (problem->flags & ~(uint32_t)(AOTGEMM_STATIC_WEIGHTS | AOTGEMM_BATCH_INVARIANT | AOTGEMM_NO_OVERLAP))
         return AOT_INVALID(call, "flags 0x%x has an unknown bit", problem->flags);
     call->m = problem->m, call->n = problem->n, call->k = problem->k;
     call->batch = call->op->batching ? problem->batch : 1;
@@ -58,20 +44,27 @@ static void aot_shape(const aot_call *call, aot_kind kind, aot_value *value) {
     case AOT_PER_COL: value->cols = call->n; break;
     case AOT_A_BLOCKS: value->rows = call->m, value->cols = k_blocks; break;
     case AOT_W_BLOCKS: value->rows = n_blocks, value->cols = k_blocks; break;
+    case AOT_OFFSETS: value->cols = call->batch + 1; break;
     default: break;
     }
 }
 
-/* Catches the usual slips: a stride of 0, and contiguous rows or columns that are too close. */
-static bool aot_overlaps_itself(const aot_value *value) {
-    if (value->rows == 1) return value->col_stride == 0;
-    return value->row_stride == 0 || value->col_stride == 0
-        || (value->col_stride == 1 && value->row_stride < value->cols)
-        || (value->row_stride == 1 && value->cols > 1 && value->col_stride < value->rows);
+/* Sets `bytes`. False if the operand reaches past the last address. */
+static bool aot_measure(const aot_call *call, int size, aot_value *value) {
+    const int64_t counts[] = {value->rows, value->cols, call->batch};
+    const int64_t strides[] = {value->row_stride, value->col_stride, value->batch_stride};
+    int64_t bytes = size, along;
+    for (int axis = 0; axis < 3; axis++)
+        if (__builtin_mul_overflow((counts[axis] - 1) * size, strides[axis], &along)
+            || __builtin_add_overflow(bytes, along, &bytes))
+            return false;
+    value->bytes = bytes;
+    return bytes <= AOT_LAST_ADDRESS && value->data <= (uintptr_t)(AOT_LAST_ADDRESS - bytes);
 }
 
-static aotgemm_status aot_check_layout(const aot_call *call, const aot_operand *operand,
-                                       aot_value *value) {
+static aotgemm_status aot_check_layout(aot_call *call, int slot) {
+    const aot_operand *operand = &call->op->operands[slot];
+    aot_value *value = &call->values[slot];
     bool lone = operand->kind == AOT_DEVICE_SCALAR || operand->kind == AOT_OFFSETS;
     bool has_rows = operand->by_row_stride || (operand->kind != AOT_PER_COL && !lone);
     bool has_cols = operand->kind != AOT_PER_ROW && !lone;
@@ -86,14 +79,12 @@ static aotgemm_status aot_check_layout(const aot_call *call, const aot_operand *
         return AOT_INVALID(call, "%s.batch_stride is negative", operand->name);
     if (operand->output && operand->steps && call->batch > 1 && !value->batch_stride)
         return AOT_INVALID(call, "%s.batch_stride is 0, so its matrices overlap", operand->name);
-    /* The stride of a lone row or column says nothing, and must not keep a fast variant away.
-     * But a batch-invariant call has to be treated alike for every M. */
-    bool any_m = call->flags & AOTGEMM_BATCH_INVARIANT && has_rows && has_cols;
-    if (value->cols == 1) value->col_stride = 1;
-    if (value->rows == 1 && !any_m) value->row_stride = (value->cols + 15) & ~15;
-    if (operand->output && aot_overlaps_itself(value))
-        return AOT_INVALID(call, "%s.row_stride and col_stride make its elements overlap",
-                           operand->name);
+    aot_ignore_lone_strides(value, call->flags & AOTGEMM_BATCH_INVARIANT && has_rows && has_cols);
+    if (!aot_measure(call, operand->size, value))
+        return AOT_INVALID(call, "%s's strides reach past the end of memory", operand->name);
+    if (operand->output && aot_overlaps_itself(call, slot))
+        return AOT_INVALID(call, "%s.row_stride%s make its elements overlap", operand->name,
+                           value->batch_stride ? ", col_stride and batch_stride" : " and col_stride");
     return AOTGEMM_OK;
 }
 
@@ -111,7 +102,7 @@ static aotgemm_status aot_check_operand(aot_call *call, int slot, const char *fi
     if (operand->unread_if_zero && call->values[operand->unread_if_zero].scalar == 0)
         return AOTGEMM_OK;
 
-    aotgemm_input given = {0};
+    aotgemm_input given = {.col_stride = operand->kind == AOT_OFFSETS};
     if (field) memcpy(&given, field, operand->kind == AOT_OFFSETS ? sizeof given.data : sizeof given);
     value->data = (uintptr_t)given.data;
     value->row_stride = given.row_stride;
@@ -123,12 +114,14 @@ static aotgemm_status aot_check_operand(aot_call *call, int slot, const char *fi
         bool left_out = operand->optional && field && slot >= AOT_FIRST_FIELD && !described;
         if (query ? left_out : operand->optional) return AOTGEMM_OK;
         if (!query) return AOT_INVALID(call, "%s.data is null", operand->name);
-        value->data = 256;
+        value->data = AOT_ANY_ADDRESS;
         if (!described) value->row_stride = value->cols, value->col_stride = 1;
         if (!described) given.batch_stride = value->rows * value->cols;
     }
     if (steps) value->batch_stride = given.batch_stride;
-    return aot_check_layout(call, operand, value);
+    AOT_TRY(aot_check_layout(call, slot));
+    if (!given.data) value->bytes = 0;
+    return AOTGEMM_OK;
 }
 
 static aotgemm_status aot_check(const aot_op *op, const aotgemm_problem *problem,
@@ -147,5 +140,7 @@ static aotgemm_status aot_check(const aot_op *op, const aotgemm_problem *problem
         const char *field = holder ? holder + op->operands[slot].offset : NULL;
         AOT_TRY(aot_check_operand(call, slot, field, query));
     }
+    for (int slot = 0; slot < op->operand_count; slot++)
+        if (op->operands[slot].output && call->values[slot].bytes) AOT_TRY(aot_check_output(call, slot));
     return AOTGEMM_OK;
 }

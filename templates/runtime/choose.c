@@ -15,7 +15,7 @@ typedef enum { AOT_ANY, AOT_FITS_WORKSPACE, AOT_UNSPLIT, AOT_UNSPLIT_TMA } aot_f
 static bool aot_passes(const aot_search *search, const aot_variant *variant, aot_filter filter) {
     const aot_call *call = search->call;
     if (!aot_runs_on(variant, search->arch, search->context->device)) return false;
-    if (!aot_fits(call, variant, search->misfits)) return false;
+    if (!aot_driver_takes(variant) || !aot_fits(call, variant, search->misfits)) return false;
     /* A green context's SMs may lie too far apart for a large cluster. */
     if (variant->launches[0].cluster > 2 && !aot_has_all_sms(search->context)) return false;
     switch (filter) {
@@ -53,13 +53,13 @@ static const aot_variant *aot_choose_invariant(const aot_search *search) {
 static const aot_variant *aot_find_tuned(const aot_search *search) {
     const aot_call *call = search->call;
     if (!aot_has_all_sms(search->context)) return NULL;
-    for (int i = 0; i < call->op->tuned_count; i++) {
+    for (int i = aot_first_tuned(call); i < call->op->tuned_count; i++) {
         const aot_tuned *tuned = &call->op->tuned[i];
-        if (tuned->m == call->m && tuned->n == call->n && tuned->k == call->k
-            && tuned->batch == call->batch
-            && tuned->static_weights == !!(call->flags & AOTGEMM_STATIC_WEIGHTS)
+        if (aot_compare_shape(tuned, call)) break;
+        if (tuned->static_weights == !!(call->flags & AOTGEMM_STATIC_WEIGHTS)
             && !strcmp(tuned->gpu, search->context->device->name)
-            && aot_passes(search, tuned->variant, AOT_FITS_WORKSPACE))
+            && aot_passes(search, tuned->variant, AOT_FITS_WORKSPACE)
+            && aot_had_all_rivals(tuned, call, search->misfits))
             return tuned->variant;
     }
     return NULL;
@@ -92,7 +92,7 @@ static const aot_variant *aot_first_fit(const aot_search *search, int algo_id) {
         if (!aot_runs_on(each, search->arch, search->context->device)) continue;
         if (op->quantizes && each->work.k && each->work.k < search->call->k) continue;
         if (aot_fits(search->call, each, search->misfits)) return each;
-        int refused = __builtin_popcount(aot_refused_slots(each, search->misfits));
+        int refused = __builtin_popcount(aot_refused_slots(&each->needs, search->misfits));
         if (!closest || refused < fewest) closest = each, fewest = refused;
     }
     return closest;
@@ -111,11 +111,12 @@ static aotgemm_status aot_choose(const aot_call *call, const aot_context *contex
         return aot_fail_arch(algo_id == AOTGEMM_AUTO ? op->name : op->algo_names[algo_id], device);
     if (!aot_fits(call, variant, search.misfits))
         return aot_fail_fit(call, variant, search.misfits);
+    AOT_TRY(aot_check_driver(op, variant));
     *chosen = variant;
     size_t need = aot_workspace(call, variant);
     if (need > call->workspace_bytes)
         return AOT_FAIL(AOTGEMM_WORKSPACE_TOO_SMALL, op->name,
                         "%s needs a workspace of %zu bytes, and workspace_bytes is %zu",
                         op->algo_names[variant->algo], need, call->workspace_bytes);
-    return AOTGEMM_OK;
+    return aot_check_workspace(call, need);
 }

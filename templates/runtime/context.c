@@ -7,7 +7,6 @@ typedef struct {
     int ordinal, arch, shared_bytes;
     aot_machine machine;
     char name[96];
-    _Atomic(void *) whole_context; /* the last one that was seen to have all the SMs */
 } aot_device;
 
 typedef struct {
@@ -18,7 +17,7 @@ typedef struct {
 
 static aot_device aot_devices[AOT_MAX_DEVICES];
 
-static bool aot_has_all_sms(const aot_context *context) {
+static inline bool aot_has_all_sms(const aot_context *context) {
     return context->machine.sms == context->device->machine.sms;
 }
 
@@ -57,15 +56,13 @@ static aotgemm_status aot_find_device(void *handle, aot_context *context) {
     }
     context->device = device;
     context->machine = device->machine;
-    if (atomic_load_explicit(&device->whole_context, memory_order_relaxed) == handle)
-        return AOTGEMM_OK;
-    /* Only speed depends on this, so a driver that will not say is no failure. */
+    /* Asked each time, as a new context may have an old one's address. Only speed depends on it, so
+     * a driver that will not say is no failure. */
     aot_resource resource = {0};
     if (aot_cuda.cuCtxGetDevResource
         && !aot_cuda.cuCtxGetDevResource(handle, &resource, AOT_CU_RESOURCE_SM)
         && resource.sm_count)
         context->machine.sms = (int)resource.sm_count;
-    if (aot_has_all_sms(context)) device->whole_context = handle;
     return AOTGEMM_OK;
 }
 

@@ -31,16 +31,25 @@ static aotgemm_status aot_check_hints(const aot_op *op, const int64_t *integers)
     return AOTGEMM_OK;
 }
 
+static aotgemm_status aot_fail_grid(const aot_op *op) {
+    return AOT_FAIL(AOTGEMM_INVALID_ARGUMENT, op->name,
+                    "its grid is negative or too large, or divides by 0");
+}
+
+static bool aot_has_blocks(const unsigned grid[3]) { return grid[0] && grid[1] && grid[2]; }
+
 static aotgemm_status aot_launch_custom(const aot_op *op, int algo_id, const aot_device *device,
-                                        aot_launch_config *config, void **args) {
+                                        void *stream, const int64_t *integers, void **args) {
     int arch = aot_best_arch(op, device);
     for (const aot_variant *each = op->variants; each < op->variants + op->variant_count; each++) {
         if (each->algo != algo_id || !aot_runs_on(each, arch, device)) continue;
+        AOT_TRY(aot_check_driver(op, each));
         const aot_kernel *kernel = each->launches->kernel;
-        AOT_TRY(aot_prepare(each->launches, device));
-        config->block[0] = (unsigned)kernel->threads;
-        config->shared_bytes = (unsigned)kernel->shared_bytes;
-        return AOT_CUDA(cuLaunchKernelEx, config, kernel->loaded->handle, args, NULL);
+        aot_launch_config config = {.block = {(unsigned)kernel->threads, 1, 1},
+                                    .shared_bytes = (unsigned)kernel->shared_bytes, .stream = stream};
+        if (!aot_find_grid(each, integers, config.grid)) return aot_fail_grid(op);
+        if (!aot_has_blocks(config.grid)) return AOTGEMM_OK;
+        return aot_launch_kernel(each->launches, device, &config, args);
     }
     return aot_fail_arch(op->name, device);
 }
@@ -51,15 +60,18 @@ static inline aotgemm_status aot_run_custom(const aot_op *op, void *stream, int 
         return AOT_FAIL(AOTGEMM_INVALID_ARGUMENT, op->name, "algo_id is %d, and there are %d algos",
                         algo_id, op->algo_count);
     if (algo_id < 0) algo_id = 0;
-    const aot_variant *any = op->variants;
-    while (any->algo != algo_id) any++;
-    aot_launch_config config = {.block = {1, 1, 1}, .stream = stream};
-    if (!aot_find_grid(any, integers, config.grid))
-        return AOT_FAIL(AOTGEMM_INVALID_ARGUMENT, op->name,
-                        "its grid is negative or too large, or divides by 0");
-    if (!config.grid[0] || !config.grid[1] || !config.grid[2]) return AOTGEMM_OK;
+    /* A grid may depend on the target. What holds for every target needs no driver. */
+    bool all_wrong = true, all_empty = true;
+    for (const aot_variant *each = op->variants; each < op->variants + op->variant_count; each++) {
+        unsigned grid[3];
+        if (each->algo != algo_id) continue;
+        bool right = aot_find_grid(each, integers, grid);
+        all_wrong &= !right, all_empty &= right && !aot_has_blocks(grid);
+    }
+    if (all_wrong) return aot_fail_grid(op);
+    if (all_empty) return AOTGEMM_OK;
     AOT_TRY(aot_check_hints(op, integers));
     aot_context context;
     AOT_TRY(aot_enter(stream, &context));
-    return aot_leave(&context, aot_launch_custom(op, algo_id, context.device, &config, args));
+    return aot_leave(&context, aot_launch_custom(op, algo_id, context.device, stream, integers, args));
 }

@@ -1,10 +1,15 @@
 /* Opens the driver on first need. */
 
-enum { AOT_OLDEST_DRIVER = 12090 };
+/* Cubins run on any driver of their CUDA's major version. Before 12.3, graphs have no edges for
+ * programmatic dependent launch. */
+enum { AOT_OLDEST_DRIVER = 12000, AOT_OLDEST_DRIVER_TO_OVERLAP = 12030 };
 
-/* Guards what is filled in once: the driver, the devices and the loaded kernels. */
+#define AOT_VERSION_PARTS(version) (version) / 1000, (version) % 1000 / 10
+
+/* Guards what is filled in once: the driver's functions, and each device's facts. */
 static pthread_mutex_t aot_lock = PTHREAD_MUTEX_INITIALIZER;
 static atomic_bool aot_driver_ready;
+static int aot_driver_version;
 
 static struct {
 #define X(name, parameters) aot_result (*name) parameters;
@@ -38,19 +43,21 @@ static aotgemm_status aot_start_driver(void *driver) {
     AOT_DRIVER_FUNCTIONS(X)
 #undef X
     aot_bind(driver, "cuCtxGetDevResource", &aot_cuda.cuCtxGetDevResource);
-    int version;
     aot_result result = aot_cuda.cuInit(0);
     if (result) return AOT_CUDA_FAILED(AOTGEMM_NO_DRIVER, "cuInit", result);
-    AOT_TRY(AOT_CUDA(cuDriverGetVersion, &version));
-    if (version < AOT_OLDEST_DRIVER)
-        return AOT_FAIL(AOTGEMM_NO_DRIVER, "libcuda.so.1", "it is for CUDA %d.%d; 12.9 is needed",
-                        version / 1000, version % 1000 / 10);
+    AOT_TRY(AOT_CUDA(cuDriverGetVersion, &aot_driver_version));
+    if (aot_driver_version < AOT_OLDEST_DRIVER)
+        return AOT_FAIL(AOTGEMM_NO_DRIVER, "libcuda.so.1", "it is for CUDA %d.%d; 12.0 is needed",
+                        AOT_VERSION_PARTS(aot_driver_version));
     return AOTGEMM_OK;
 }
 
 static aotgemm_status aot_open_driver(void) {
+    if (aot_forked)
+        return AOT_FAIL(AOTGEMM_NO_DRIVER, "fork", "a child cannot use CUDA once its parent has");
     if (atomic_load_explicit(&aot_driver_ready, memory_order_acquire)) return AOTGEMM_OK;
     aotgemm_status status = AOTGEMM_OK;
+    aot_begin_using_driver();
     pthread_mutex_lock(&aot_lock);
     if (!aot_driver_ready) {
         static void *driver; /* never closed: the process may have other users of CUDA */

@@ -5,12 +5,14 @@ enum { AOT_MESSAGE_BYTES = 384 };
 static pthread_key_t aot_message_key;
 static bool aot_has_key;
 
-__attribute__((constructor)) static void aot_create_key(void) {
+/* The priority puts these before and after the program's own, which may call the library. */
+__attribute__((constructor(101))) static void aot_create_key(void) {
     aot_has_key = pthread_key_create(&aot_message_key, free) == 0;
 }
 
-__attribute__((destructor)) static void aot_delete_key(void) {
+__attribute__((destructor(101))) static void aot_delete_key(void) {
     if (!aot_has_key) return;
+    aot_has_key = false;
     free(pthread_getspecific(aot_message_key));
     pthread_key_delete(aot_message_key);
 }

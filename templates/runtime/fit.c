@@ -28,41 +28,14 @@ static size_t aot_workspace(const aot_call *call, const aot_variant *variant) {
     return bytes;
 }
 
-/* The slots that fail each of a variant's two conditions: taken by rows, and by columns. */
-typedef struct { uint32_t unaligned[2], ragged[2]; } aot_misfits;
-
-static bool aot_is_aligned_stride(int64_t stride, int size) {
-    return stride < INT64_C(1) << 36 && stride * size % 16 == 0;
-}
-
 static aot_misfits aot_find_misfits(const aot_call *call) {
     aot_misfits misfits = {{0, 0}, {0, 0}};
-    for (int slot = 0; slot < call->op->operand_count; slot++) {
-        const aot_value *v = &call->values[slot];
-        int size = call->op->operands[slot].size;
-        if (!v->data) continue;
-        bool starts = v->data % 16 == 0 && aot_is_aligned_stride(v->batch_stride, size);
-        bool rows = v->col_stride == 1 && v->row_stride >= v->cols
-                 && aot_is_aligned_stride(v->row_stride, size);
-        bool columns = (v->row_stride == 1 || v->rows == 1) && v->col_stride >= v->rows
-                    && aot_is_aligned_stride(v->col_stride, size);
-        /* Whether A's columns fit would depend on M. */
-        if (slot == 0 && call->flags & AOTGEMM_BATCH_INVARIANT) columns = false;
-        misfits.unaligned[0] |= (uint32_t)!(starts && rows) << slot;
-        misfits.unaligned[1] |= (uint32_t)!(starts && columns) << slot;
-        misfits.ragged[0] |= (uint32_t)(v->cols * size % 16 != 0) << slot;
-        misfits.ragged[1] |= (uint32_t)(v->rows * size % 16 != 0) << slot;
-    }
+    for (int slot = 0; slot < call->op->operand_count; slot++)
+        if (call->values[slot].data)
+            aot_add_misfits(&misfits, slot, &call->values[slot], call->op->operands[slot].size);
+    /* Whether A's columns fit would depend on M. */
+    if (call->flags & AOTGEMM_BATCH_INVARIANT && call->values[0].data) misfits.unaligned[1] |= 1;
     return misfits;
-}
-
-static uint32_t aot_in_layout(const aot_variant *variant, const uint32_t slots[2]) {
-    return (slots[0] & ~variant->transposed) | (slots[1] & variant->transposed);
-}
-
-static uint32_t aot_refused_slots(const aot_variant *variant, aot_misfits misfits) {
-    return (variant->aligned & aot_in_layout(variant, misfits.unaligned))
-         | (variant->whole & aot_in_layout(variant, misfits.ragged));
 }
 
 static bool aot_grids_fit(const aot_call *call, const aot_variant *variant) {
@@ -77,14 +50,14 @@ static bool aot_grids_fit(const aot_call *call, const aot_variant *variant) {
 }
 
 static bool aot_fits(const aot_call *call, const aot_variant *variant, aot_misfits misfits) {
-    return !aot_refused_slots(variant, misfits) && aot_grids_fit(call, variant);
+    return !aot_refused_slots(&variant->needs, misfits) && aot_grids_fit(call, variant);
 }
 
 static aotgemm_status aot_fail_fit(const aot_call *call, const aot_variant *variant,
                                    aot_misfits misfits) {
     const aot_op *op = call->op;
     const char *algo = op->algo_names[variant->algo];
-    uint32_t slots = aot_refused_slots(variant, misfits);
+    uint32_t slots = aot_refused_slots(&variant->needs, misfits);
     if (!slots)
         return AOT_FAIL(AOTGEMM_NOT_SUPPORTED, op->name, "m by n is too many tiles for %s", algo);
     int slot = __builtin_ctz(slots);
@@ -94,7 +67,8 @@ static aotgemm_status aot_fail_fit(const aot_call *call, const aot_variant *vari
         {"columns whose length is a multiple of 16 bytes",
          "a row_stride of 1, and data, col_stride and batch_stride aligned to 16 bytes"},
     };
-    bool unaligned = aot_in_layout(variant, misfits.unaligned) >> slot & 1;
+    bool unaligned = aot_in_layout(&variant->needs, misfits.unaligned) >> slot & 1;
     return AOT_FAIL(AOTGEMM_NOT_SUPPORTED, op->name, "%s does not fit %s, which needs %s",
-                    op->operands[slot].name, algo, needs[variant->transposed >> slot & 1][unaligned]);
+                    op->operands[slot].name, algo,
+                    needs[variant->needs.transposed >> slot & 1][unaligned]);
 }

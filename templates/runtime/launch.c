@@ -61,20 +61,23 @@ static aotgemm_status aot_enqueue(const aot_call *call, const aot_context *conte
     aot_launch_config config = {{aot_blocks(call, &launch->grid, context->machine.sms), 1, 1},
                                 {(unsigned)kernel->threads, 1, 1},
                                 (unsigned)kernel->shared_bytes, stream, attributes, 0};
-    if (launch->waits)
+    if (launch->overlaps && !(call->flags & AOTGEMM_NO_OVERLAP)
+        && aot_driver_version >= AOT_OLDEST_DRIVER_TO_OVERLAP)
         attributes[config.attribute_count++] =
             (aot_launch_attribute){AOT_CU_PROGRAMMATIC_SERIALIZATION, {1}};
     if (launch->cluster > 1)
         attributes[config.attribute_count++] =
             (aot_launch_attribute){AOT_CU_CLUSTER_DIMENSION, {(unsigned)launch->cluster, 1, 1}};
-    return AOT_CUDA(cuLaunchKernelEx, &config, kernel->loaded->handle, args, NULL);
+    return aot_launch_kernel(launch, context->device, &config, args);
 }
 
 static aotgemm_status aot_launch_variant(const aot_call *call, const aot_context *context,
                                          const aot_variant *variant, void *stream) {
-    /* All loads come first, so that a failed one leaves nothing half done. */
-    for (int i = 0; i < variant->launch_count; i++)
-        AOT_TRY(aot_prepare(&variant->launches[i], context->device));
+    /* The later launches' loads come first, so that a failed one leaves nothing half done. */
+    for (int i = 1; i < variant->launch_count; i++) {
+        AOT_TRY(aot_hold(&variant->launches[i], context->device));
+        aot_drop(variant->launches[i].kernel);
+    }
     for (int i = 0; i < variant->launch_count; i++) {
         const aot_launch *launch = &variant->launches[i];
         if (!launch->only_with || call->values[launch->only_with].data)

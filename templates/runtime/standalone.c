@@ -15,6 +15,7 @@ static inline void aot_drop_message(const char *name, ...) { (void)name; }
 #define AOT_FAIL(status, ...) (aot_drop_message(__VA_ARGS__), status)
 #define AOT_CUDA_FAILED(status, name, result) (aot_drop_message(name), (CUresult)(result))
 
+#include "process.c"
 #include "driver.c"
 #include "context.c"
 #include "arch.c"

@@ -13,7 +13,7 @@ typedef enum {
 
 /* Here and below, a field that names a slot is 0 for none. */
 typedef struct {
-    const char *name;
+    const char *name, *dtype;
     aot_kind kind;
     int size;
     bool output, optional, by_row_stride;
@@ -31,8 +31,12 @@ typedef enum {
 
 typedef struct { aot_arg_kind kind; uint32_t value, box_rows, box_cols; } aot_arg;
 
-/* `devices` has a bit for each that may launch it. */
-typedef struct { void *library, *handle; _Atomic uint64_t devices; } aot_loaded;
+typedef struct {
+    void *library;
+    _Atomic(void *) handle;   /* null until the cubin is loaded */
+    _Atomic uint64_t devices; /* a bit for each that may launch it */
+    atomic_int holders;       /* see kernels.c */
+} aot_loaded;
 
 typedef struct {
     const char *image, *symbol;
@@ -48,11 +52,13 @@ typedef struct {
     int arg_count;
     aot_grid grid;
     int cluster;
-    bool waits;
+    bool overlaps;
     int only_with;
 } aot_launch;
 
 typedef struct { int width, piece_bytes, only_with; } aot_region;
+
+typedef struct { uint32_t aligned, whole, transposed; } aot_needs; /* sets of slots */
 
 typedef enum {
     AOT_GRID_NUMBER, AOT_GRID_PARAMETER, AOT_GRID_SELECT, AOT_GRID_ADD, AOT_GRID_SUB, AOT_GRID_MUL,
@@ -66,8 +72,8 @@ typedef struct { aot_grid_operation operation; int64_t value; } aot_grid_step;
 typedef struct { const char *name; int hint; } aot_parameter;
 
 typedef struct {
-    int algo, arch;
-    uint32_t aligned, whole, transposed; /* sets of slots */
+    int algo, arch, oldest_driver;
+    aot_needs needs;
     aot_work work;
     int region_count, launch_count, step_count;
     const aot_region *regions;
@@ -91,7 +97,7 @@ typedef struct {
     const aot_kernel *kernels;
     const aot_variant *variants;
     const char *const *algo_names;
-    const aot_tuned *tuned;
+    const aot_tuned *tuned; /* sorted by m, n, k and batch */
     const aot_parameter *parameters;
     _Atomic uint64_t *choices; /* AOT_REMEMBERED of them; see memo.c */
 } aot_op;

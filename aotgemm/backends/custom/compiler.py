@@ -3,25 +3,28 @@
 import runpy
 import sys
 import traceback
+from types import SimpleNamespace
 from typing import Any
 
 import triton
 import triton.language as tl
-from triton.compiler import ASTSource
+from triton.backends.compiler import GPUTarget
 
 from aotgemm.backends.triton.compiler import compile_source
+from aotgemm.compile.sass import hazards
 from aotgemm.custom.kernel import CustomCompiled, CustomJob
-from aotgemm.custom.signature import Constant, Declared, bind
+from aotgemm.custom.signature import Binding, Constant, Declared, bind, parse_constant
 from aotgemm.errors import InputError, unknown
 
 
 def compile_job(job: CustomJob) -> CustomCompiled:
+    _name_the_target(job.arch)
     function = _find(job)
     declared = [
         Declared(each.name, each.is_constexpr, (each.default,) if each.has_default else ())
         for each in function.params
     ]
-    binding = bind(declared, job.signature, dict(job.constants))
+    binding = bind(declared, job.signature, {n: parse_constant(t) for n, t in job.constants})
     constants = {name: _in_triton(value) for name, value in binding.constants.items()}
     constants |= {each.name: 1 for each in binding.parameters if each.hint == 1}
     types = {each.name: each.type for each in binding.parameters}
@@ -32,9 +35,22 @@ def compile_job(job: CustomJob) -> CustomCompiled:
         if each.hint == 16
     }
     options = {"num_warps": job.warps, "num_stages": job.stages}
-    compiled = compile_source(ASTSource(function, signature, constants, hints), job.arch, options)
+    function.create_binder()  # picks Triton's or Gluon's kind of source
+    source = function.ASTSource(function, signature, constants, hints)
+    compiled = compile_source(source, job.arch, options)
+    reassembled = bool(hazards(compiled.cubin))
+    if reassembled:
+        compiled = compile_source(source, job.arch, options, newer_ptxas=True)
     plain = {name: _plain(value) for name, value in binding.constants.items()}
-    return CustomCompiled(**vars(compiled), binding=type(binding)(binding.parameters, plain))
+    return CustomCompiled(
+        **vars(compiled), binding=Binding(binding.parameters, plain), reassembled=reassembled
+    )
+
+
+def _name_the_target(arch: int) -> None:
+    """`tl.target_info` asks the active driver, in a kernel or while its file runs."""
+    target = GPUTarget("cuda", arch, 32)
+    triton.runtime.driver.set_active(SimpleNamespace(get_current_target=lambda: target))
 
 
 def _find(job: CustomJob) -> Any:

@@ -29,7 +29,6 @@ def gemm(block: Block) -> None:
         ptx.cluster_sync(publish=False)
     else:
         ptx.sync(0, geometry.threads)
-    cute.arch.griddepcontrol_launch_dependents()
     for_producer, for_consumers = _registers(block)
 
     # The helpers come last: after their one-lane branches, ptxas takes no value to be uniform.
@@ -70,6 +69,8 @@ def _consume(block: Block, scheduler: Scheduler, pipeline: Pipeline) -> None:
     main_loop = MainLoop(scheduler, pipeline)
     turns = (block.group, 2) if block.tile.pingpong else (0, 1)
     cute.arch.griddepcontrol_wait()
+    # Not before the wait: the next kernel may take it that all but this one have ended.
+    cute.arch.griddepcontrol_launch_dependents()
     with scheduler.each_tile(*turns) as work:
         epilogue = Epilogue(block, work)
         sums = main_loop.run(work, epilogue.matrices.request_inputs)

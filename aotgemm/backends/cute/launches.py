@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from aotgemm.backends.job import Job, Recipe
-from aotgemm.backends.triton.launches import finish_reductions, operand_args
-from aotgemm.description import Arg, ArgKind, Grid, Launch, Needs
+from aotgemm.backends.triton.launches import finish_reductions, launch_on, operand_args
+from aotgemm.description import Arg, ArgKind, Grid, Needs
 from aotgemm.epilogue.program import Program
 from aotgemm.plan.hopper import Geometry
 from aotgemm.plan.tile import Tile
@@ -29,7 +29,7 @@ def recipe(tile: Tile, program: Program, arch: int) -> Recipe:
     grid = Grid(tile.m * along_m, geometry.out_n * along_n, size, geometry.persistent)
     job = Job("cute", "gemm", arch, tuple(args), replace(tile, swizzle=0), program)
     regions, finishes = finish_reductions(program, geometry.reduction_width, arch)
-    steps = ((job, Launch(tuple(args), grid, size, waits=True)), *finishes)
+    steps = ((job, launch_on(arch, tuple(args), grid, size)), *finishes)
     # A TMA store writes whole 16-byte chunks, also past the end of a row.
     stored = tuple(slot for slot in mapped if program.operands[slot].output)
     needs = Needs(tuple(mapped), stored, transposed=tuple(filter(program.transposed, mapped)))

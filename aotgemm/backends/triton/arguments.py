@@ -1,6 +1,7 @@
 """Shapes a launch's flat arguments into what the Triton kernels take."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from aotgemm.archs import has_fp8
@@ -9,7 +10,7 @@ from aotgemm.backends.triton.facts import OperandFacts, OpFacts, TileFacts
 from aotgemm.backends.triton.launches import SUM_ROWS, aligned_slots, operand_args, split_region
 from aotgemm.description import Arg
 from aotgemm.dtypes import LARGEST
-from aotgemm.epilogue.program import D, Program
+from aotgemm.epilogue.program import D, Node, Program
 from aotgemm.plan.portable import promotes
 from aotgemm.plan.tile import Tile
 
@@ -69,13 +70,36 @@ def _op_facts(program: Program, operands: tuple[OperandFacts, ...], arch: int) -
     blocks = {program.operands[slot].scales: slot for slot in program.block_scales}
     return OpFacts(
         operands,
-        tuple((node.op, node.inputs, node.slot, node.number) for node in program.nodes),
+        tuple((node.op, node.inputs, node.slot, node.number) for node in _loads_first(program)),
         program.batching,
         "fp8" if program.fp8 and has_fp8(arch) else program.multiplied_as,
         program.product.acc,
         program.product.precision,
         promotes(program, arch),
         program.exact,
+        program.in_fp64,
         program.weights[1] if program.gated else 0,
         *(blocks.get(matrix, 0) for matrix in ("a", "w", "up")),
     )
+
+
+def _loads_first(program: Program) -> list[Node]:
+    """The nodes, with a barrier between the last load of a matrix and the first store.
+
+    An output may be exactly an input, and Triton may give their elements to different threads. A
+    lone output needs no barrier, as its value depends on every load.
+    """
+    nodes, inputs = program.nodes, program.slots("matrix", output=False)
+    loads = [i for i, node in enumerate(nodes) if node.op == "load" and node.slot in inputs]
+    if not loads or sum(operand.output for operand in program.operands) == 1:
+        return list(nodes)
+    barrier, split = len(nodes), loads[-1] + 1
+    delayed = [i for i in range(split) if nodes[i].op == "store"]
+    order = [*(i for i in range(split) if i not in delayed), barrier, *delayed]
+    order += range(split, len(nodes))
+    return [
+        Node("barrier")
+        if i == barrier
+        else replace(nodes[i], inputs=tuple(map(order.index, nodes[i].inputs)))
+        for i in order
+    ]

@@ -18,6 +18,7 @@ from aotgemm.errors import AotgemmError
 
 _TYPES = {"int8": "i8", "int32": "i32", "e4m3": "fp8e4nv", "e5m2": "fp8e5"}
 _MOST_REGISTERS = 255
+_NEWER_PTXAS = triton.knobs.nvidia.ptxas_blackwell
 
 
 def compile_job(job: Job) -> Compiled:
@@ -37,11 +38,15 @@ def compile_job(job: Job) -> Compiled:
     return compile_source(source, job.arch, options)
 
 
-def compile_source(source: ASTSource, arch: int, options: dict[str, Any]) -> Compiled:
+def compile_source(
+    source: ASTSource, arch: int, options: dict[str, Any], newer_ptxas: bool = False
+) -> Compiled:
     knobs = triton.knobs
+    ptxas = _NEWER_PTXAS if newer_ptxas else knobs.nvidia.ptxas
+    knobs.compilation.always_compile = True  # its cache does not tell the two assemblers apart
     knobs.compilation.disable_line_info = True  # it would hold this machine's paths
     # From sm_90 up Triton prefers its CUDA 13 ptxas, whose cubins need a CUDA 13 driver.
-    knobs.nvidia.ptxas_blackwell = knobs.nvidia.ptxas.path
+    knobs.nvidia.ptxas_blackwell = ptxas.path
     kernel = triton.compile(source, GPUTarget("cuda", arch, 32), options)
     if kernel.metadata.global_scratch_size or kernel.metadata.profile_scratch_size:
         raise AotgemmError("it needs scratch memory, as for descriptors made on the device")
@@ -50,7 +55,7 @@ def compile_source(source: ASTSource, arch: int, options: dict[str, Any]) -> Com
         symbol=kernel.metadata.name,
         threads=kernel.metadata.num_warps * 32,
         shared_bytes=kernel.metadata.shared,
-        toolchain=f"triton {triton.__version__}, CUDA {knobs.nvidia.ptxas.version}",
+        toolchain=f"triton {triton.__version__}, CUDA {ptxas.version}",
         ptx=kernel.asm["ptx"] if arch == 80 else "",
     )
 

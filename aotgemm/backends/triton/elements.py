@@ -37,11 +37,21 @@ def _nearest_integer(x):
 
 
 @triton.jit
+def _nearest_int32(x):
+    """Of an fp64 value. From 2^52 on, fp64 has only integers."""
+    largest = tl.full((1, 1), 2**31 - 1, tl.float64)
+    inside = tl.minimum(tl.maximum(tl.where(x != x, 0.0, x), -largest - 1), largest)
+    return (inside + 1.5 * 2**52 - 1.5 * 2**52).to(tl.int32)
+
+
+@triton.jit
 def narrow(x, pointers, DTYPE: tl.constexpr):
     """Rounds to the nearest value that `pointers` can store. Integers and fp8 saturate."""
     STORED: tl.constexpr = pointers.dtype.element_ty
     if x.dtype == STORED:
         return x
+    elif x.dtype == tl.float64:
+        return _nearest_int32(x)
     elif tl.uint8 == STORED:
         return _fp8_byte(x, 3, 7, 448.0) if DTYPE == "e4m3" else _fp8_byte(x, 2, 15, 57344.0)
     elif tl.int8 == STORED:

@@ -97,15 +97,17 @@ def _run_node(operands, values, product, up, place, FACTS: tl.constexpr, NODE: t
     if OP == "up":
         value = up
     elif OP == "const":
-        value = tl.full((1, 1), NODE[3], tl.float32)
+        value = tl.full((1, 1), NODE[3], product.dtype)
     elif OP == "k":
         value = tl.full((1, 1), k.to(tl.float32), tl.float32)
     elif OP == "load":
         if FACTS[SLOT].kind == "scalar":
-            value = tl.full((1, 1), operand[0], tl.float32)
+            value = tl.full((1, 1), operand[0], product.dtype)
         else:
             pointers, inside = _elements(operand, FACTS[SLOT], rows, cols, m, n)
-            value = widen(tl.load(pointers, inside, 0.0), FACTS[SLOT].element).to(tl.float32)
+            value = widen(tl.load(pointers, inside, 0.0), FACTS[SLOT].element).to(product.dtype)
+    elif OP == "barrier":
+        tl.debug_barrier()
     elif OP == "if_present":
         value = tl.where(present(operand), values[INPUTS[0]], values[INPUTS[1]])
     elif OP == "store":
@@ -127,7 +129,9 @@ def _run_node(operands, values, product, up, place, FACTS: tl.constexpr, NODE: t
 
 @triton.jit
 def run_program(operands, product, up, rows, tile_n, m, n, k, OP: tl.constexpr):
-    if not OP.exact:
+    if OP.in_fp64:
+        product, up = product.to(tl.float64), up.to(tl.float64)
+    elif not OP.exact:
         product, up = product.to(tl.float32), up.to(tl.float32)
     cols = tile_n * product.shape[1] + tl.arange(0, product.shape[1])
     place = (rows, cols, tile_n, m, n, k)

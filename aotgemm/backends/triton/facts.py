@@ -22,6 +22,7 @@ class OpFacts(NamedTuple):
     precision: str
     promotes: bool
     exact: bool
+    in_fp64: bool
     up: int  # this and the rest are slots, or 0 for none
     a_blocks: int
     w_blocks: int

@@ -12,6 +12,13 @@ SUM_ROWS = 4  # in a block of sum_splits
 _SCRATCH = (Arg("null"), Arg("null"))  # Triton appends two pointers that these kernels never use
 
 
+def launch_on(
+    arch: int, args: tuple[Arg, ...], grid: Grid, cluster: int = 1, only_with: int | None = None
+) -> Launch:
+    """From Hopper on, each of our kernels takes part in programmatic dependent launch."""
+    return Launch(args, grid, cluster, arch >= 90, only_with, releases_after_wait=arch >= 90)
+
+
 def recipe(tile: Tile, program: Program, arch: int) -> Recipe:
     out_n = tile.n // len(program.weights)
     args = (
@@ -21,11 +28,11 @@ def recipe(tile: Tile, program: Program, arch: int) -> Recipe:
         *_SCRATCH,
     )
     job = Job("triton", "gemm", arch, args, replace(tile, swizzle=0), program)
-    steps = [(job, Launch(args, Grid(tile.m, out_n, tile.split_k), waits=arch >= 90))]
+    steps = [(job, launch_on(arch, args, Grid(tile.m, out_n, tile.split_k)))]
     regions, finishes = finish_reductions(program, out_n, arch)
     if tile.split_k > 1:
         regions.append(Region(out_n, tile.split_k * tile.n * 4))
-        launch = Launch(args, Grid(SUM_ROWS, out_n), waits=arch >= 90)
+        launch = launch_on(arch, args, Grid(SUM_ROWS, out_n))
         steps.append((replace(job, kernel="sum_splits"), launch))
     return Recipe((*steps, *finishes), tuple(regions), _needs(tile, program))
 
@@ -47,7 +54,7 @@ def quantizer_recipe(tile: Tile, program: Program, arch: int) -> Recipe:
     args = (*_all_operand_args(program), Arg("m"), Arg("k"), *_SCRATCH)
     blocks = bool(program.slots("a_blocks"))
     job = Job("triton", "quantize_blocks" if blocks else "quantize_rows", arch, args, tile, program)
-    launch = Launch(args, Grid(tile.m, tile.k if blocks else 0), waits=arch >= 90)
+    launch = launch_on(arch, args, Grid(tile.m, tile.k if blocks else 0))
     return Recipe(((job, launch),), (), _needs(tile, program))
 
 
@@ -102,5 +109,5 @@ def finish_reductions(
         )
         job = Job("triton", "finish_rows", arch, args, reduction=(kind, rows, pieces))
         regions.append(Region(width, 4, only_with=slot))
-        steps.append((job, Launch(args, Grid(rows, 0), waits=arch >= 90, only_with=slot)))
+        steps.append((job, launch_on(arch, args, Grid(rows, 0), only_with=slot)))
     return regions, steps

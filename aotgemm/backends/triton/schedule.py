@@ -10,9 +10,10 @@ _OFFSETS = tl.constexpr(3)  # its slot
 
 @triton.jit
 def follow_predecessor(PDL: tl.constexpr):
+    """In this order: the next kernel may take it that all but this one have ended."""
     if PDL:
-        gdc_launch_dependents()
         gdc_wait()
+        gdc_launch_dependents()
 
 
 @triton.jit
