@@ -23,7 +23,8 @@ int main(void) {
     aotgemm_problem problem = {.size = sizeof problem, .m = M, .n = N, .k = K,
                                .a = {x, K, 1, 0}, .w = {w, K, 1, 0}, .d = {y, N, 1, 0}};
     decoder_down_bf16_params params = {.residual = {y, N, 1, 0}};
-    if (decoder_down_bf16_default(NULL, &problem, &params)) {
+    /* Loading waits for the GPU, so a program does it once, at its start. */
+    if (load_decoder() || decoder_down_bf16_default(NULL, &problem, &params)) {
         fprintf(stderr, "%s\n", decoder_last_error());
         return 1;
     }

@@ -57,6 +57,7 @@ static Tensor run(const Inputs &in) {
     cuda(cuDevicePrimaryCtxRetain(&context, 0));
     cuda(cuCtxSetCurrent(context));
     cuda(cuStreamCreate(&stream, 0));
+    gemm(load_decoder());  // it waits for the GPU; after it, no call does
     const int64_t m = in.hidden.rows, width = in.hidden.cols;
     Matrix hidden(in.hidden), attention(in.attention), o(in.o), norm(in.norm);
     Matrix gate(in.gate), up(in.up), down(in.down);

@@ -42,11 +42,20 @@ fn filled<T: Clone>(rows: i64, cols: i64, value: T) -> Result<aotgemm_input, Str
     })
 }
 
+fn gemm(status: aotgemm_status) -> Result<(), String> {
+    if status == 0 {
+        return Ok(());
+    }
+    let message = unsafe { CStr::from_ptr(decoder_last_error()) };
+    Err(message.to_string_lossy().into())
+}
+
 fn main() -> Result<(), String> {
     let mut context = null_mut();
     cuda(unsafe { cuInit(0) })?;
     cuda(unsafe { cuDevicePrimaryCtxRetain(&mut context, 0) })?;
     cuda(unsafe { cuCtxSetCurrent(context) })?;
+    gemm(unsafe { load_decoder() })?; // it waits for the GPU; after it, no call does
 
     // x is 3 everywhere, so it is normalised to 1. Then the gate's product is 1, and the up's 2.
     let (m, n, k) = (5, 96, 64);
@@ -71,11 +80,7 @@ fn main() -> Result<(), String> {
         eps: 1e-5,
         up: filled(n, k, bf16(2.0 / k as f32))?,
     };
-    if unsafe { decoder_gate_up_bf16_default(null_mut(), &problem, &params) } != 0 {
-        return Err(unsafe { CStr::from_ptr(decoder_last_error()) }
-            .to_string_lossy()
-            .into());
-    }
+    gemm(unsafe { decoder_gate_up_bf16_default(null_mut(), &problem, &params) })?;
 
     let mut result = vec![0u16; (m * n) as usize];
     cuda(unsafe { cuMemcpyDtoH_v2(result.as_mut_ptr().cast(), y, result.len() * 2) })?;
