@@ -214,6 +214,16 @@ def test_batches_and_layouts(tmp_path, algo, options):
     check(tmp_path, steps, algo, (40, 24, 24), dtype=dtype, **options)
 
 
+def test_an_int32_c_is_added_exactly(tmp_path):
+    steps = ["scale", {"step": "add_c", "dtype": "int32"}]
+    program = read_ops(tmp_path, steps, "int8")[0].program
+    a, w = (Buffer((16, 32), "int8", (32, 1)).put(1) for _ in range(2))
+    d = Buffer((16, 16), "int32", (16, 1)).put(2**30 + 1)
+    plan = recipe(parse_name("triton_16x16x32_s2_w4"), program, 80)
+    launch(plan, (16, 16, 32, 1), [a, w, d, 3.0, 1.0, d])
+    assert (d.get() == 2**30 + 1 + 3 * 32).all()
+
+
 def test_more_groups_than_one_pass_over_the_offsets_takes(tmp_path):
     check(tmp_path, [], ALGOS[0], (22, 8, 8), offsets=[1] * 127 + [2, 4, 4, 21])
 

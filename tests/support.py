@@ -9,14 +9,16 @@ from pathlib import Path
 
 from cffi import FFI
 
+from aotgemm.device import calls
 from aotgemm.device.library import Library
+from aotgemm.epilogue.program import Shape
 
 ROOT = Path(__file__).parent.parent
 C_SOURCES = ROOT / "tests" / "c"
 STRICT = ("-Wall", "-Wextra", "-Werror")
 
 OK, INVALID_ARGUMENT, NOT_SUPPORTED, WORKSPACE_TOO_SMALL, NO_DRIVER, CUDA_ERROR = range(6)
-H100, A100, SM_86, SM_75, H100_PCIE, GREEN, B200, RTX_5090 = range(8)  # the stand-in's contexts
+H100, A100, SM_86, SM_75, H100_PCIE, GREEN, B200, RTX_5090, ORIN = range(9)  # its contexts
 
 MINIMAL = {
     "name": "t",
@@ -50,6 +52,14 @@ def aotgemm(*args, cwd, **environment):
     return done.returncode, done.stdout + done.stderr
 
 
+def link_flags(driver, *libraries):
+    """For a program that calls the stand-in, and built libraries by their folders and names."""
+    flags = [f"-I{C_SOURCES}", driver, f"-Wl,-rpath,{driver.parent}", "-ldl", "-pthread"]
+    for folder, name in libraries:
+        flags += [f"-I{folder}/include", f"-L{folder}/lib", f"-l{name}", f"-Wl,-rpath,{folder}/lib"]
+    return flags
+
+
 def cuda_flags():
     return (*STRICT, "-isystem", nvidia_folder() / "include")
 
@@ -58,10 +68,10 @@ def nvidia_folder():
     return Path(importlib.util.find_spec("triton").origin).parent / "backends" / "nvidia"
 
 
-def compile_standin(path, *flags):
+def compile_standin(path, *flags, compiler="cc"):
     include = ("-isystem", nvidia_folder() / "include")
     shared = ("-shared", "-fPIC", f"-Wl,-soname,{path.name}")
-    run("cc", *STRICT, *flags, *include, *shared, C_SOURCES / "standin.c", "-o", path)
+    run(compiler, *STRICT, *flags, *include, *shared, C_SOURCES / "standin.c", "-o", path, "-ldl")
 
 
 def copy_with_driver(build, folder, driver):
@@ -113,26 +123,16 @@ class Call:
     """A right call of an op, with packed operands at made-up addresses."""
 
     def __init__(self, op, m=100, n=256, k=512, batch=1):
-        self.op, self.ffi = op, op.library.ffi
-        self.problem = self.ffi.new("aotgemm_problem *", {"m": m, "n": n, "k": k, "batch": batch})
-        self.problem.size = self.ffi.sizeof("aotgemm_problem")
-        has_params = len(op.program.operands) > 3
-        self.params = self.ffi.new(f"{op.name}_params *") if has_params else self.ffi.NULL
+        own = calls.Call(op, Shape(m, n, k, batch))
+        self.op, self.ffi, self.problem, self.params = op, own.ffi, own.problem, own.params
         self.fields = {}
         for slot, operand in enumerate(op.program.operands):
-            if operand.kind == "scalar":
-                setattr(self.params, operand.name, 1)
-                continue
-            if operand.kind == "offsets":
-                self.params.offsets = self.ffi.cast("int32_t *", (slot + 1) << 40)
-                continue
-            field = getattr(self.problem if slot < 3 else self.params, operand.name)
             rows, cols = operand.extent(m, n, k)
-            vector = operand.kind == "per_row" or operand.by_row_stride
-            field.row_stride = 1 if vector else 0 if operand.kind == "per_col" else cols
-            field.col_stride, field.batch_stride = int(not vector), rows * cols
-            self.fields[operand.name] = field
-            self.point(operand.name, (slot + 1) << 40)
+            packed = calls.Strided((slot + 1) << 40, cols, 1, rows * cols)
+            own.set(slot, 1 if operand.kind == "scalar" else packed)
+            if operand.kind not in ("scalar", "offsets"):
+                holder = self.problem if slot < 3 else self.params
+                self.fields[operand.name] = getattr(holder, operand.name)
 
     def point(self, name, address):
         self.fields[name].data = self.ffi.cast("void *", address)

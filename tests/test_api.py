@@ -1,10 +1,12 @@
 """The Python API, with made-up arrays and the stand-in driver."""
 
+import os
 import struct
+import sys
 from types import SimpleNamespace
 
 import pytest
-from support import write_spec
+from support import ROOT, run, write_spec
 
 import aotgemm
 
@@ -88,7 +90,11 @@ def test_a_specs_own_kernel(load, driver):
     ("changes", "keys", "message"),
     [
         ({0: [[1.0]]}, {}, "a has no __cuda_array_interface__"),
-        ({0: array(A, 5, 64, code="<f2")}, {}, "a has elements of type f2, and has to be bf16"),
+        (
+            {0: array(A, 5, 64, code="<f2")},
+            {},
+            "a has elements of type float16, and has to be bf16",
+        ),
         ({0: array(A, 64)}, {}, "is no matrix"),
         ({0: array(A, 2, 5, 64)}, {}, r"a has the shape \(2, 5, 64\), and needs \(5, 64\)"),
         ({1: array(W, 64, 24)}, {}, r"w has the shape \(64, 24\), and needs \(64, 64\)"),
@@ -105,3 +111,42 @@ def test_a_wrong_call_launches_nothing(load, driver, changes, keys, message):
     with pytest.raises(aotgemm.AotgemmError, match=message):
         load("tests/sample.yaml").linear_bf16(*matrices.values(), **keys)
     assert driver.calls("cuLaunchKernelEx") == 0
+
+
+def test_a_rebuilt_library_is_the_one_that_runs(tmp_path):
+    """With no driver, the C code still names a null field of its own struct."""
+    matrices = array(A, 5, 64), array(W, 24, 64), array(D, 5, 24)
+    for step in ("bias", "residual"):
+        spec = write_spec(tmp_path, epilogues=f"{{e: [{step}]}}", fallback="false")
+        library = aotgemm.load(aotgemm.build(spec, tmp_path / "out"))
+        with pytest.raises(aotgemm.AotgemmError, match=f"params->{step}.data is null"):
+            library.e_bf16(*matrices)
+
+
+def test_a_lone_row_keeps_its_stride_in_a_batch_invariant_call(load, driver):
+    op, w = load("tests/sample.yaml").linear_bf16, array(W, 64, 1001, strides=(2016, 2))
+    for m in (1, 2):
+        op(array(A, m, 1001, strides=(2016, 2)), w, array(D, m, 64), batch_invariant=True)
+    assert driver.launch(0).threads == driver.launch(1).threads
+    assert driver.tensor_map(1).row_bytes == 2016
+
+
+def test_no_overlap(load, driver):
+    matrices = array(A, 5, 64), array(W, 24, 64), array(D, 5, 24)
+    op = load("tests/sample.yaml").linear_bf16
+    for no_overlap in (False, True):
+        op(*matrices, no_overlap=no_overlap)
+        assert driver.launch().overlaps != no_overlap
+
+
+def test_streams_devices_and_dlpack(built, standin_file):
+    """In a process whose libcuda.so.1 is the stand-in, as Python itself calls the driver."""
+    settings = {
+        "LD_LIBRARY_PATH": standin_file.parent,
+        "STANDIN": standin_file,
+        "SAMPLE": built("tests/sample.yaml"),
+        "VARIED": built("tests/varied.yaml"),
+    }
+    command = (sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "tests/placed.py")
+    environment = os.environ | {name: str(path) for name, path in settings.items()}
+    assert " passed" in run(*command, env=environment, cwd=ROOT).stdout

@@ -101,7 +101,6 @@ def test_an_unaligned_batch_stride_needs_the_fallback_only_with_a_second_matrix(
     [
         (None, -1, INVALID_ARGUMENT, "batch is negative"),
         (None, 2**31, NOT_SUPPORTED, "batch can be at most"),
-        (None, 2**30, NOT_SUPPORTED, "too many tiles"),
         ("bias", -1, INVALID_ARGUMENT, "params->bias.batch_stride is negative"),
         ("d", 0, INVALID_ARGUMENT, "d.batch_stride is 0"),
         ("row_sum", 0, INVALID_ARGUMENT, "params->row_sum.batch_stride is 0"),
@@ -115,6 +114,14 @@ def test_a_wrong_batch(batched, driver, field, value, status, message):
     assert batched.run(driver.stream()) == status
     assert message in batched.error
     assert driver.calls("cuLaunchKernelEx") == 0
+
+
+def test_a_batch_of_too_many_tiles(batched, driver):
+    batched.problem.batch = 2**30
+    for name, field in batched.fields.items():
+        batched.point(name, int(batched.ffi.cast("uintptr_t", field.data)) << 12)
+    assert batched.run(driver.stream()) == NOT_SUPPORTED
+    assert "too many tiles" in batched.error
 
 
 def test_an_empty_batch_touches_nothing(batched, experts, driver):

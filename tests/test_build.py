@@ -7,13 +7,13 @@ import shutil
 import sys
 
 import pytest
-from support import ROOT, contents, nvidia_folder, run, write_spec
+from support import OK, ROOT, Call, contents, nvidia_folder, run, write_spec
 
 from aotgemm.builder import build
 from aotgemm.compile import pool
 from aotgemm.compile.cubin import packed
 from aotgemm.description import ARG_LAYOUTS
-from aotgemm.errors import AotgemmError
+from aotgemm.errors import AotgemmError, InputError
 from aotgemm.plan.variants import plan
 from aotgemm.spec.resolve import read_spec
 
@@ -77,8 +77,8 @@ def test_a_failed_link_leaves_the_last_build(good, tmp_path, monkeypatch):
 def test_only_the_last_builds_own_files_are_removed(good, tmp_path):
     for name in ("notes.txt", "lib/libother.so", "obj/mine.h"):
         (good / name).write_text("mine")
-    build(write_spec(tmp_path, name="renamed", fallback="false"), good)
-    assert sorted(p.name for p in good.glob("lib/*.so")) == ["libother.so", "librenamed.so"]
+    build(write_spec(tmp_path, epilogues="{renamed: []}", fallback="false"), good)
+    assert sorted(p.name for p in good.glob("lib/*.so")) == ["libother.so", "libt.so"]
     assert [p.name for p in good.rglob("t_linear*")] == []
     assert (good / "notes.txt").read_text() == (good / "obj" / "mine.h").read_text() == "mine"
 
@@ -123,6 +123,10 @@ def check_cubin(path, arch, cubin, launch):
     layout = [(offset - parameters[0][1], size) for _, offset, size in parameters]
     assert layout == packed([ARG_LAYOUTS[arg.kind] for arg in launch.args])
     assert ("ACQBULK" in dump) == launch.waits  # griddepcontrol.wait
+    # Its launch_dependents comes after that, with no branch between them.
+    before_release = [part.rpartition("ACQBULK") for part in dump.split("PREEXIT")[:-1]]
+    assert len(before_release) == launch.overlaps == launch.waits
+    assert all(wait and " BRA" not in between for _, wait, between in before_release)
     assert bool(re.search("HG?MMA", dump)) == cubin["symbol"].startswith("gemm")
     assert cubin["stack_bytes"] == 0
 
@@ -136,3 +140,32 @@ def test_a_worker_is_replaced_before_it_grows_large(tmp_path, monkeypatch):
     )
     build(write_spec(tmp_path, tiles="[16x16x16, 16x32x16]"), tmp_path / "out", processes=1)
     assert started[0] is started[1] is not started[2]
+
+
+def test_a_second_library_in_one_folder_is_refused(good, tmp_path):
+    before = contents(good)
+    with pytest.raises(AotgemmError, match="holds the library t, which a build of other would"):
+        build(write_spec(tmp_path, name="other", fallback="false"), good)
+    assert contents(good) == before
+
+
+def test_the_most_residuals_on_a_cute_tile(tmp_path, driver):
+    steps = ", ".join(f"{{step: residual, as: r{index}}}" for index in range(29))
+    keys = {"epilogues": f"{{e: [{steps}]}}", "tiles": "{backend: cute, m: 64, n: 64}"}
+    build(write_spec(tmp_path, fallback="false", **keys), tmp_path / "built" / "t")
+    assert Call(driver.open(tmp_path / "built" / "t").ops["t_e_bf16"]).run(driver.stream()) == OK
+    assert sum(map(len, driver.args())) > 4096
+
+
+def test_a_tile_of_mixed_types_is_built_or_refused_before_any_compile(tmp_path):
+    keys = {"dtypes": "{name: x, a: fp32, w: int8}", "tiles": "{m: 64, n: 256, k: 128}"}
+    with pytest.raises(InputError, match=r"spec.yaml:4: the tile triton_64x256x128"):
+        plan(read_spec(write_spec(tmp_path, **keys)))
+
+
+@pytest.mark.parametrize("name", ["SEEK_SET", "POLLIN", "L_tmpnam"])
+def test_a_field_that_is_a_macro(tmp_path, name):
+    with pytest.raises(InputError, match=f"spec.yaml:5: .*'{name}'"):
+        build(
+            write_spec(tmp_path, epilogues=f"{{e: [{{step: bias, as: {name}}}]}}"), tmp_path / "o"
+        )

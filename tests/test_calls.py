@@ -69,7 +69,7 @@ def test_the_structs_match_the_manifest(driverless, sample):
         (lambda call: setattr(call, "problem", call.ffi.NULL), "problem is null"),
         (lambda call: setattr(call, "params", call.ffi.NULL), "params is null"),
         (lambda call: setattr(call.problem, "size", 144), "size is 144"),
-        (lambda call: setattr(call.problem, "flags", 4), "flags"),
+        (lambda call: setattr(call.problem, "flags", 8), "flags"),
         (lambda call: setattr(call.problem, "m", -1), "m is negative"),
         (lambda call: setattr(call.problem, "n", -1), "n is negative"),
         (lambda call: setattr(call.problem, "k", -(2**63)), "k is negative"),
@@ -113,7 +113,7 @@ def test_empty_work_touches_nothing(library, driver, shape):
 
 
 @pytest.mark.parametrize(
-    "shape", [(2**31, 8, 8), (8, 2**32 + 8, 8), (8, 8, 2**31), (2**30, 2**30, 8)]
+    "shape", [(2**31, 8, 8), (8, 2**32 + 8, 8), (8, 8, 2**31), (2**25, 2**25, 8)]
 )
 def test_sizes_are_never_truncated(library, driver, shape):
     call = Call(library.ops["sample_linear_bf16"], *shape)
@@ -171,7 +171,7 @@ def test_tensor_maps_describe_the_operands(library, driver):
         (lambda call: call.point("a", (1 << 40) + 2), "a does not fit"),
         (lambda call: setattr(call.problem.w, "row_stride", 516), "w does not fit"),
         (lambda call: setattr(call.problem.a, "row_stride", 0), "a does not fit"),
-        (lambda call: setattr(call.problem.a, "row_stride", 2**62), "a does not fit"),
+        (lambda call: setattr(call.problem.a, "row_stride", 2**36), "a does not fit"),
         (lambda call: setattr(call.problem, "n", 251), "multiple of 16 bytes"),
     ],
 )

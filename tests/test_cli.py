@@ -2,12 +2,13 @@
 
 import ctypes.util
 import json
+import re
 import sys
 
 import pytest
 from jsonschema import Draft202012Validator
 from ruamel.yaml import YAML
-from support import ROOT, aotgemm, run, write_spec
+from support import ROOT, aotgemm, nvidia_folder, run, write_spec
 
 from aotgemm.link.directives import read_header
 
@@ -34,6 +35,7 @@ def test_a_dry_run_writes_nothing(tmp_path):
         (["build", "spec.yaml", "-j", "0"], {}, 2, "Invalid value"),
         (["build", "spec.yaml", "-o", "spec.yaml/out"], {}, 1, "Not a directory"),
         (["build", "spec.yaml"], {"CC": "no-such-cc"}, 1, "cannot run the C compiler 'no-such-cc'"),
+        (["build", "spec.yaml"], {"CC": "gcc '"}, 2, "cannot read CC="),
         (["verify", "."], {}, 2, "is not a build"),
         (["bench", ".", "--plot", "a.txt"], {}, 2, ".png or .svg"),
         (["inspect", "."], {}, 2, "is not a build"),
@@ -63,15 +65,14 @@ def test_gpu_commands_say_that_they_need_one(tiny, tmp_path, command):
 def test_gpu_commands_import_nothing_that_only_a_build_needs():
     script = (
         "import sys, aotgemm.cli; from aotgemm.device import bench, report, tune, verify;"
-        "print({'triton', 'cutlass', 'pydantic', 'ruamel', 'jinja2'} & set(sys.modules))"
+        "print({'triton', 'cutlass', 'ruamel', 'jinja2'} & set(sys.modules))"
     )
     assert run(sys.executable, "-c", script, cwd=ROOT).stdout == "set()\n"
 
 
 def test_the_helper_kernels_assemble(tmp_path):
-    from support import nvidia_folder
-
     ptxas, output = nvidia_folder() / "bin" / "ptxas", tmp_path / "a.cubin"
+    run(ptxas, "-arch", "sm_90", ROOT / "tests" / "gpu" / "neighbours.ptx", "-o", output)
     run(ptxas, "-arch", "sm_80", ROOT / "aotgemm" / "device" / "helpers.ptx", "-o", output)
     assert b"count_touched" in output.read_bytes()
 
@@ -95,6 +96,17 @@ def test_inspect(sample, tmp_path):
         *map(str, (first.registers, first.shared_bytes, 0, size)),
     ]
     assert "lib/libsample.a: " in output
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [('"ops":[', '"ops":[7,'), ('"algos"', '"algs"'), ('"sm_90"', "90"), ('"name"', "name")],
+)
+def test_a_damaged_manifest(tiny, tmp_path, old, new):
+    (tmp_path / "manifest.json").write_text((tiny / "manifest.json").read_text().replace(old, new))
+    status, output = aotgemm("inspect", ".", cwd=tmp_path)
+    assert status == 2
+    assert re.match(r"error: manifest.json(:1)?: it is damaged: ", output)
 
 
 def test_the_schema_takes_what_the_reader_does(tmp_path):

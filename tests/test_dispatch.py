@@ -1,14 +1,20 @@
 """Which algo a call gets."""
 
 import json
+from itertools import product
 
+import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from support import A100, GREEN, H100, H100_PCIE, NOT_SUPPORTED, OK, SM_86, Call, write_spec
 
 from aotgemm.builder import build
 from aotgemm.device.library import BATCH_INVARIANT, STATIC_WEIGHTS
+from aotgemm.epilogue.program import Shape
+from aotgemm.plan.auto import cost_table
+from aotgemm.plan.tile import parse_name
+from aotgemm.tuning import Entry, write_tuning
 
 sizes = st.one_of(st.integers(1, 300), st.integers(1, 2500).map(lambda size: size * 8))
 
@@ -105,3 +111,50 @@ def test_auto_keeps_large_clusters_out_of_a_green_context(driver, tmp_path):
     call = Call(driver.open(tmp_path / "out" / "split").ops["t_linear_bf16"], 1, 512, 8192)
     assert "_k4" in chosen(call, driver.stream(H100))
     assert "fallback" in chosen(call, driver.stream(GREEN))
+
+
+def tuned_op(driver, folder, shapes, algo):
+    entries = [
+        Entry("NVIDIA H100 80GB HBM3", 90, "t_linear_bf16", n, k, m, False, algo, 1)
+        for m, n, k in shapes
+    ]
+    write_tuning(folder / "h100.jsonl", entries)
+    tiles = "[{backend: cute, m: 128, n: 128, cluster: [2, 1]}]"
+    build(write_spec(folder, tiles=tiles, tuning="h100.jsonl"), folder / "out" / "tuned")
+    return driver.open(folder / "out" / "tuned").ops["t_linear_bf16"]
+
+
+def test_an_entry_for_packed_rows_does_not_pin_padded_ones(driver, tmp_path):
+    op = tuned_op(driver, tmp_path, [(512, 512, 1001)], "triton_64x64x32_s2_w4_fallback")
+    call = Call(op, 512, 512, 1001)
+    assert "fallback" in chosen(call, driver.stream())
+    call.problem.a.row_stride = call.problem.w.row_stride = 1008
+    assert "cute" in chosen(call, driver.stream())
+
+
+def test_each_of_many_entries_is_found_by_bisection(driver, tmp_path):
+    shapes = list(product(range(1000, 1200, 2), range(1024, 2048, 128), (2048, 4096)))
+    op = tuned_op(driver, tmp_path, shapes, "triton_64x64x32_s4_w4")
+    for m, n, k in shapes[::7] + shapes[-1:]:
+        assert "triton" in chosen(Call(op, m, n, k), driver.stream())
+        assert "cute" in chosen(Call(op, m + 1, n, k), driver.stream())
+
+
+@given(sizes, sizes, sizes, st.sampled_from(["mk_nk", "mk_kn", "km_kn"]))
+@example(64, 64, 1001, "km_kn")
+@example(64, 50257, 64, "mk_kn")
+def test_the_planner_and_the_runtime_agree_on_what_fits(driver, varied, m, n, k, layout):
+    op = varied.ops["varied_batched_bf16"]
+    program, call = op.in_layout(layout), Call(op, m, n, k)
+    call.problem.workspace_bytes = 2**64 - 1
+    for slot, field in enumerate((call.problem.a, call.problem.w)):
+        if program.transposed(slot):
+            field.row_stride, field.col_stride = 1, (m, n)[slot]
+    planned = cost_table([parse_name(op.algos[0].name)], program, 90, [Shape(m, n, k)])
+    if min(m, n, k) > 1:  # a lone row or column is in two layouts at once
+        assert (call.query(driver.stream(), 0)[0] == OK) == np.isfinite(planned).item()
+
+
+@pytest.fixture
+def varied(driver, built):
+    return driver.open(built("tests/varied.yaml"))

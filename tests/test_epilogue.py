@@ -9,9 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import write_spec
 
-from aotgemm.device.matrix import ordered_bounds
+from aotgemm.device.bounds import ordered_bounds
 from aotgemm.epilogue import reference
 from aotgemm.epilogue.compose import StepError, compose
+from aotgemm.epilogue.intervals import around
 from aotgemm.epilogue.program import D
 from aotgemm.epilogue.steps import STEPS, Step, Use
 from aotgemm.errors import InputError
@@ -72,6 +73,7 @@ def test_params_fields(tmp_path, steps, fields):
         ("{expr: x * 1e39}", "too large for fp32"),
         ("{expr: \"__import__('os').system('true')\"}", "only + - * /"),
         ("{expr: '" + "-" * 40 + "x'}", "deeper than 32"),
+        ("{expr: " + "x+" * 330 + "x > 0}", "only + - * /, numbers, names and calls, not 'x+x"),
         ("{expr: " + "x+" * 600 + "x}", "longer than 1000"),
     ],
     ids=lambda value: value[:30],
@@ -120,7 +122,7 @@ def test_the_reference_agrees_with_the_independent_one(tmp_path, name):
     for slot, bounded in outputs.items():
         want = expected[program.operands[slot].name]
         np.testing.assert_allclose(bounded.value, want, rtol=1e-9, atol=1e-12)
-        assert (bounded.error < 1e-3 * (1 + abs(want))).all()
+        assert (bounded.high - bounded.low < 2e-3 * (1 + abs(want))).all()
 
 
 formulas = st.recursive(
@@ -142,7 +144,7 @@ def formula_program(text):
 
 @given(formulas)
 def test_a_formula_means_what_python_means(text):
-    x = reference.Bounded(np.array([[-1.25]]), np.zeros((1, 1)))
+    x = around(np.array([[-1.25]]))
     value = reference.evaluate(formula_program(text), [x], {}, 1, np.ones(1))[D].value
     assert value.item() == pytest.approx(eval(text, {"x": -1.25}))
 
@@ -157,7 +159,7 @@ def test_any_text_is_a_formula_or_an_error(text):
 
 def test_bounds_admit_only_the_nearest_roundings():
     halfway = 1 + 2.0**-11
-    expected = reference.Bounded(np.array([[1.0, halfway, -1.0, np.inf]]), np.full((1, 4), 1e-6))
-    assert ordered_bounds(expected, "fp16").tolist() == [
+    expected = around(np.array([[1.0, halfway, -1.0, np.inf]]), 1e-6)
+    assert ordered_bounds(expected, "fp16")[..., :2].tolist() == [
         [[0x3C00, 0x3C00], [0x3C00, 0x3C01], [-0x3C00, -0x3C00], [0x7C00, 0x7C00]]
     ]

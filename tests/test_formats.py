@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from support import write_spec
 
 from aotgemm.epilogue.program import Shape
-from aotgemm.errors import InputError
+from aotgemm.errors import AotgemmWarning, InputError
 from aotgemm.link.directives import header_text, read_header
 from aotgemm.link.library import link
 from aotgemm.link.records import Tuned
@@ -55,7 +55,7 @@ def test_a_header_round_trips(header, tmp_path, tuned, shapes, form):
     read = read_header(header)
     changed = replace(read.op, shapes=tuple(shapes)), replace(read.variant, tuned=tuple(tuned))
     encoding, newline, indent = form
-    text = header_text(*changed, "0" * 8).replace("// ", f"{indent}// ")
+    text = header_text(*changed).replace("// ", f"{indent}// ")
     (tmp_path / "a.h").write_text(text, encoding, newline=newline)
     again = read_header(tmp_path / "a.h")
     assert (again.op, again.variant) == changed
@@ -72,7 +72,10 @@ def test_a_header_round_trips(header, tmp_path, tuned, shapes, form):
         ('"symbol":"gemm_0"', r'"symbol":"\", 1}"', "5: launches.0.0.symbol: "),
         ('"file":"sample', '"file":"../sample', "5: launches.0.0.file: "),
         ('"kind":"m"', '"kind":"M, exit(1)"', "5: launches.0.1.args"),
-        ('"arch":90', '"arch":', "5: directive: Invalid JSON"),
+        ('"arch":90', '"arch":', "5: Invalid JSON"),
+        ('"aligned":[0', '"aligned":[-1', "5: needs.aligned.0: -1 is out of range"),
+        ('"aligned":[0', '"aligned":[31', "5: needs: there is no such slot"),
+        ('"grid":{"m":64', '"grid":{"m":0', "5: launches.0: its grid or an argument is impossible"),
     ],
 )
 def test_a_bad_header_is_named_with_its_line(header, tmp_path, old, new, message):
@@ -102,10 +105,12 @@ def test_tuning_files_merge_by_concatenation(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"m": "1"}, "'m' is missing, or is no int"),
-        ({"k": 2**31}, "m, n, k and batch must be from 1"),
-        ({"gpu": 'H100", 0}; /*'}, "is not a GPU's name"),
-        ({"layout": "kn"}, "unknown layout 'kn'"),
+        ({"m": "1"}, "m: Input should be a valid integer"),
+        ({"k": 2**31}, "k: Input should be less than"),
+        ({"gpu": 'H100", 0}; /*'}, "gpu: String should match"),
+        ({"layout": "kn"}, "layout: Input should be 'mk_nk'"),
+        ({"layuot": "mk_kn"}, "unknown key 'layuot'; did you mean 'layout'?"),
+        ({"algo": "cute_64x48x128_s7_c1x1_w4_z9999999999"}, "is not an algo name"),
         ({"algo": "fastest"}, "'fastest' is not an algo name"),
         ({"algo": "cute_128x256x64_s6_c1x1"}, "294912 bytes"),
         ({"aotgemm_tuning": 2}, "needs a newer aotgemm"),
@@ -131,3 +136,18 @@ def test_a_tuning_file_adds_the_algos_that_it_names_for_this_spec(tmp_path):
         (ENTRY.algo, 1),
         ("triton_64x64x32_s2_w4_fallback", 0),
     ]
+
+
+@pytest.mark.parametrize("entries", [None, [], [replace(ENTRY, op="other")]])
+def test_a_tuning_file_that_tunes_nothing_gets_a_warning(tmp_path, entries):
+    (tmp_path / "t.jsonl").touch()
+    if entries is not None:
+        write_tuning(tmp_path / "t.jsonl", entries)
+    with pytest.warns(AotgemmWarning, match=r"spec.yaml:6: t.jsonl: "):
+        read_spec(write_spec(tmp_path, tuning="t.jsonl"))
+
+
+def test_a_tuning_file_in_utf_16(tmp_path):
+    (tmp_path / "t.jsonl").write_text('{"aotgemm_tuning": 1}', "utf-16")
+    with pytest.raises(InputError, match=r"t.jsonl:1: this is UTF-16 text"):
+        read_tuning(tmp_path / "t.jsonl")

@@ -1,6 +1,7 @@
 """`aotgemm init`. The configs have the sizes that the models' own published ones do."""
 
 import json
+import os
 
 import huggingface_hub
 import pytest
@@ -32,7 +33,7 @@ GPT2 = {"model_type": "gpt2", "n_embd": 768, "n_head": 12, "n_inner": None, "voc
 
 def spec_for(folder, config, parts=1):
     (folder / "config.json").write_text(json.dumps(config), "utf-8-sig")
-    (folder / "spec.yaml").write_text(starter_spec(str(folder), parts, [90], "m"))
+    (folder / "spec.yaml").write_text(starter_spec(str(folder), parts, [90], "t"))
     return read_spec(folder / "spec.yaml")
 
 
@@ -199,3 +200,15 @@ def test_the_command(tmp_path):
         2,
         "error: a/b.json: there is no such file\n",
     )
+
+
+def test_the_output_is_written_through_a_link_and_into_a_pipe(tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps(LLAMA))
+    (tmp_path / "link").symlink_to("target")
+    assert aotgemm("init", ".", "-o", "link", cwd=tmp_path)[0] == 0
+    assert (tmp_path / "link").is_symlink()
+    os.mkfifo(tmp_path / "pipe")
+    reader = os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK)
+    assert aotgemm("init", ".", "-o", "pipe", cwd=tmp_path)[0] == 0
+    with os.fdopen(reader, "rb") as pipe:
+        assert pipe.read() == (tmp_path / "target").read_bytes() != b""

@@ -49,7 +49,7 @@ def test_cmakes_shared_target(moved, tmp_path):
     )
     (tmp_path / "CMakeLists.txt").write_text(
         "cmake_minimum_required(VERSION 3.16)\nproject(a C)\n"
-        "find_package(decoder REQUIRED)\nfind_package(decoder REQUIRED)\n"
+        "find_package(decoder 0.1 REQUIRED)\nfind_package(decoder REQUIRED)\n"
         "add_executable(a a.c)\ntarget_link_libraries(a decoder::decoder)\n"
     )
     run("cmake", "-B", "build", f"-DCMAKE_PREFIX_PATH={moved[0]}", cwd=tmp_path)

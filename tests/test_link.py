@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import sys
 
 import pytest
 from hypothesis import given
@@ -178,7 +179,7 @@ def test_a_subset_of_a_build(sample, standin_file, tmp_path):
         #include "standin.h"
         int main(void) {
             aotgemm_problem p = {sizeof p, 0, 16, 256, 512, 0, {(void *)16, 512, 1, 0},
-                {(void *)32, 512, 1, 0}, {(void *)48, 256, 1, 0}, (void *)256, 1 << 30};
+                {(void *)32, 512, 1, 0}, {(void *)0x100000, 256, 1, 0}, (void *)0x200000, 1 << 30};
             int status = x_sample_linear_bf16_default(standin_stream(1), &p, NULL);
             printf("%d %s %d %s", status, standin_recent_launch(0)->symbol,
                    x_sample_rows_fp16_get_num_algos(), x_sample_linear_bf16_get_algo_name(0));
@@ -198,3 +199,35 @@ def test_headers_that_do_not_belong_together(sample, tiny, tmp_path):
             link_sources([own, second], tmp_path / "out")
     with pytest.raises(InputError, match="needs its cubins beside it"):
         link_sources([tmp_path / shutil.copy(own, tmp_path)], tmp_path / "out")
+
+
+def test_a_cubin_that_is_not_the_headers(tiny, tmp_path):
+    shutil.copytree(tiny / "obj", tmp_path / "obj")
+    cubin = next(tmp_path.glob("obj/*.cubin"))
+    whole = cubin.read_bytes()
+    for content in (whole[:100], whole[:-1] + b"x"):
+        cubin.write_bytes(content)
+        with pytest.raises(InputError, match=re.escape(cubin.name)):
+            link_sources(list(tmp_path.glob("obj/*.h")), tmp_path / "out")
+
+
+def test_a_hand_written_file_is_never_the_output(tmp_path):
+    (tmp_path / "main.c").write_text("int main;")
+    with pytest.raises(InputError, match=r"main\.c is in the way"):
+        link_sources(write(tmp_path, "k_a_:int n:a"), tmp_path / "main")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["h0.h", "main.c"]
+    assert (tmp_path / "main.c").read_text() == "int main;"
+
+
+def test_an_output_with_a_dot_gets_tritons_names(tmp_path):
+    headers = write(tmp_path, "k_a_0d:int n:a")
+    run(sys.executable, "-m", "triton.tools.link", *headers, "-o", tmp_path / "k_v1.2")
+    tritons = set(tmp_path.glob("k_*"))
+    assert set(link_sources(headers, tmp_path / "k_v1.2")) == tritons
+
+
+def test_a_line_of_a_million_escaped_quotes(tmp_path):
+    """Reading it in quadratic time would take hours."""
+    (path,) = write(tmp_path, "k_a_:int n:a")
+    path.write_text('"' + r"\"" * 1_000_000 + "\n" + path.read_text())
+    assert [entry.kernel for entry in read_header(path).entries] == ["k"]

@@ -11,6 +11,7 @@ from support import (
     NO_DRIVER,
     NOT_SUPPORTED,
     OK,
+    ORIN,
     SM_75,
     SM_86,
     Call,
@@ -70,10 +71,52 @@ def test_a_persistent_grid_fits_the_contexts_sms(driver, call, context, blocks):
     assert driver.launch().blocks == blocks
 
 
-def test_an_old_driver(driver, call):
-    driver.c.standin_set_version(12080)
+def test_too_old_a_driver(driver, call):
+    driver.c.standin_set_version(11080)
     assert call.run(driver.stream()) == NO_DRIVER
-    assert "12.8" in call.error
+    assert "11.8" in call.error
+
+
+@pytest.mark.parametrize(("version", "overlaps"), [(12000, 0), (12020, 0), (12030, 1), (12080, 1)])
+def test_cubins_load_on_any_driver_for_cuda_12(library, driver, call, version, overlaps):
+    driver.c.standin_set_version(version)
+    driver.c.standin_set_current(H100)
+    assert library.c.load_sample() == call.run(driver.stream()) == OK
+    assert driver.launch().overlaps == overlaps
+
+
+def test_ptx_that_is_too_new_for_the_driver_is_refused_by_name(driver, built):
+    varied = driver.open(built("tests/varied.yaml"))
+    call = Call(varied.ops["varied_anywhere_bf16"])
+    driver.c.standin_set_version(12080)
+    assert call.run(driver.stream(SM_86)) == OK
+    assert call.run(driver.stream(A100)) == call.query(driver.stream(A100))[0] == NOT_SUPPORTED
+    assert "the PTX of triton_32x32x32" in call.error
+    assert "needs a driver for CUDA 12.9, and this one is for 12.8" in call.error
+    driver.c.standin_set_current(H100)
+    assert (varied.c.load_varied(), varied.c.load_varied_anywhere_bf16()) == (OK, NOT_SUPPORTED)
+
+
+def test_tegra_gets_the_ptx_and_never_an_earlier_cubin(driver, built, call):
+    assert call.run(driver.stream(ORIN)) == NOT_SUPPORTED
+    anywhere = driver.open(built("tests/varied.yaml")).ops["varied_anywhere_bf16"]
+    assert Call(anywhere).run(driver.stream(ORIN)) == OK
+    assert driver.launch().arch == anywhere.arch_for(87) == 0
+
+
+def test_a_green_context_at_the_address_of_a_whole_one(driver, call):
+    for sms, blocks in ((132, 128), (16, 16)):
+        driver.c.standin_set_sms(H100, sms)
+        assert call.run(driver.stream(), call.algo("cute_128")) == OK
+        assert driver.launch().blocks == blocks
+
+
+def test_no_overlap_launches_without_the_attribute(library, driver):
+    call = Call(library.ops["sample_rows_fp16"])
+    call.give_workspace(1 << 20)
+    for call.problem.flags, overlaps in ((0, 1), (library.c.AOTGEMM_NO_OVERLAP, 0)):
+        assert call.run(driver.stream()) == OK
+        assert [driver.launch(back).overlaps for back in range(3)] == [overlaps] * 3
 
 
 def test_a_failed_third_load(library, driver, capfd):

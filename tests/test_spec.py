@@ -25,6 +25,10 @@ def failure(path):
         {"archs": "[sm_90a]"},
         {"archs": "[90, SM90, '9.0']"},
         {"archs": "sm_90"},
+        {"archs": "[h100, GH200]"},
+        {"archs": "\t[sm_90]\t# tabs after a colon, before a comment\n\t\n\t# and alone"},
+        {"tiles": "64x64x32"},
+        {"tiles": "{m: 64, n: 64, k: 32}"},
         {"dtypes": "[BF16]"},
         {"dtypes": "bfloat16"},
         {"dtypes": "[{name: bf16, a: bf16, w: BFloat16, d: bf16, acc: float32}]"},
@@ -61,7 +65,16 @@ def test_as_editors_save_it(tmp_path, encoding, newline):
         ({"name": "my-lib"}, "1: 'my-lib' is not a C name"),
         ({"name": '"x; system(y)"'}, "1: 'x; system(y)' is not a C name"),
         ({"name": "int"}, "1: 'int' is a keyword of C"),
-        ({"archs": "[sm_75]"}, "2: unknown arch 'sm_75'"),
+        ({"archs": "[sm_75]"}, "2: unknown architecture 'sm_75'; choose from"),
+        ({"archs": "[v100]"}, "2: unknown architecture 'v100'; choose from"),
+        ({"name": "c"}, "1: libc.so would hide"),
+        ({"name": "stdint"}, "1: stdint.h would hide"),
+        ({"shapes": "[{n: 8, k: 8, m: [16, 1,024]}]"}, "6: 1,024 is two values"),
+        ({"shapes": "[{n: 14,336, k: 8}]"}, "6: 14,336 is two values"),
+        (
+            {"dtypes": "[{name: x, a: bf16, w: int8, quantize_from: fp16}]"},
+            "3: quantize_from needs",
+        ),
         ({"archs": "[]"}, "2: archs cannot be empty"),
         ({"dtypes": "[bf61]"}, "3: unknown dtype 'bf61'; did you mean 'bf16'?"),
         ({"dtypes": "[e4m3]"}, "3: an fp8 dtype is a mapping"),
@@ -161,6 +174,14 @@ def test_the_order_and_types_of_a_scaled_grouped_ops_fields(tmp_path):
     assert quantizer.name == "t_quantize_x"
 
 
+@pytest.mark.parametrize(("keys", "source"), [("", "e4m3"), (", quantize_from: bf16", "bf16")])
+def test_the_quantizers_input_type(tmp_path, keys, source):
+    _, quantizer = read_spec(
+        write_spec(tmp_path, dtypes=f"{FP8}, d: e4m3, scaling: row{keys}}}")
+    ).ops
+    assert quantizer.program.operands[0].dtype == source
+
+
 @pytest.mark.parametrize("backend", ["triton", "cute"])
 def test_a_tile_with_too_much_shared_memory(tmp_path, backend):
     tiles = f"\n  - 64x64x32\n  - {{backend: {backend}, m: 128, n: 256, k: 64, stages: 6}}"
@@ -177,7 +198,7 @@ LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{i}: &a{i} [{f'*a{i - 1}, ' * 9}]\n" fo
     ("content", "message"),
     [
         (b"", "a spec is a mapping"),
-        (b"name: caf\xe9\n", "not UTF-8"),
+        (b"a: 1\r\n\n\n\n# caf\xe9\n", "5: not UTF-8 text: it has the byte 0xe9"),
         (b"name: a\n---\nname: b\n", "single document"),
         (b"archs:\n\t- sm_90\n", "2: "),
         ("name:\u00a0a\narchs: [90]".encode(), "no-break space"),

@@ -41,7 +41,7 @@ static void set_up(worker *self, CUcontext context, unsigned seed) {
 static void call(worker *self, unsigned *seed) {
     int m = 1 + rand_r(seed) % M, n = 8 + rand_r(seed) % (N / 8) * 8, k = 8 + rand_r(seed) % (K / 8) * 8;
     uint16_t *inputs = (uint16_t *)self->inputs + rand_r(seed) % 64 * K;
-    aotgemm_problem problem = {sizeof problem, rand_r(seed) % 4, m, n, k, 0, {inputs, K, 1, 0},
+    aotgemm_problem problem = {sizeof problem, rand_r(seed) % 8, m, n, k, 0, {inputs, K, 1, 0},
                                {inputs + M * K, K, 1, 0}, {(void *)self->sums, N, 1, 0}, NULL, 0};
     cases_invariant_wide_params params = {0.5f, {(void *)self->inputs, 0, 1, 0}, {(void *)self->sums, N, 1, 0}};
     int algo = rand_r(seed) % (cases_invariant_wide_get_num_algos() + 1) - 1;

@@ -1,29 +1,34 @@
 /* A libcuda that records calls, and refuses what the real one would. It is compiled against
  * NVIDIA's cuda.h, so it also checks the runtime's own declarations of that ABI. */
+#define _GNU_SOURCE
 #include <cuda.h>
+#include <dlfcn.h>
 #include <elf.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "standin.h"
 
-enum { DEVICES = 7, CONTEXTS = 8, LIBRARIES = 20000, FUNCTIONS = 64, KEPT = 8 };
+enum { DEVICES = 8, CONTEXTS = 9, LIBRARIES = 20000, FUNCTIONS = 64, KEPT = 8 };
 
 static const struct { const char *name; int arch, sms, shared_bytes; } devices[DEVICES] = {
     {"NVIDIA H100 80GB HBM3", 90, 132, 232448}, {"NVIDIA A100", 80, 108, 166912},
     {"NVIDIA A10", 86, 72, 101376},             {"Tesla T4", 75, 40, 65536},
     {"NVIDIA H100 PCIe", 90, 114, 232448},       {"NVIDIA B200", 100, 148, 232448},
-    {"NVIDIA GeForce RTX 5090", 120, 170, 101376},
+    {"NVIDIA GeForce RTX 5090", 120, 170, 101376}, {"Orin", 87, 16, 166912},
 };
 
 struct CUctx_st { int device, sms; };
-struct CUstream_st { int context; };
-struct CUlib_st { const char *image; char symbol[64]; int live, shared_bytes[DEVICES]; };
+struct CUstream_st { int context, capturing; };
+struct CUevent_st { CUstream recorded_on; };
+struct CUlib_st { const char *image; char symbol[64]; _Atomic int live, shared_bytes[DEVICES]; };
 
 static struct CUctx_st contexts[CONTEXTS] = {{0, 132}, {1, 108}, {2, 72}, {3, 40}, {4, 114},
-                                             {0, 16},  {5, 148}, {6, 170}};
-static struct CUstream_st streams[CONTEXTS] = {{0}, {1}, {2}, {3}, {4}, {5}, {6}, {7}};
+                                             {0, 16},  {5, 148}, {6, 170}, {7, 16}};
+static struct CUstream_st streams[CONTEXTS] = {{0, 0}, {1, 0}, {2, 0}, {3, 0}, {4, 0}, {5, 0},
+                                              {6, 0}, {7, 0}, {8, 0}};
 static struct CUlib_st libraries[LIBRARIES]; /* never reused, so that a stale handle shows */
 static _Thread_local CUcontext stack[8];
 static _Thread_local int depth;
@@ -34,8 +39,13 @@ static char failing[64];
 static int fail_in, version = 12090;
 static _Atomic int initialised, loaded, live, violations, launched;
 static standin_launch launches[KEPT];
+static standin_wait waits[KEPT];
+static _Thread_local const char *stalls_in;
+static _Atomic int stalled, resumed, waited;
 
 static int fails(const char *function) {
+    if (stalls_in && !strcmp(stalls_in, function))
+        for (stalled = 1; !resumed;) usleep(1000);
     pthread_mutex_lock(&lock);
     int i = 0;
     while (counts[i].name && strcmp(counts[i].name, function)) i++;
@@ -55,6 +65,12 @@ void *standin_stream(int context) { return &streams[context]; }
 void standin_set_current(int context) { stack[depth] = context < 0 ? NULL : &contexts[context]; }
 int standin_current(void) { return stack[depth] ? (int)(stack[depth] - contexts) : -1; }
 void standin_set_version(int value) { version = value; }
+void standin_set_sms(int context, int sms) { contexts[context].sms = sms; }
+void standin_set_capturing(int context, int value) { streams[context].capturing = value; }
+void standin_stall_in(const char *function) { stalls_in = function; }
+void standin_await_stall(void) { while (!stalled) usleep(1000); }
+void standin_resume(void) { resumed = 1; }
+const standin_wait *standin_recent_wait(int back) { return &waits[(waited - 1 - back) % KEPT]; }
 int standin_live_libraries(void) { return live; }
 int standin_violations(void) { return violations; }
 
@@ -117,7 +133,7 @@ CUresult cuStreamGetCtx(CUstream stream, CUcontext *context) {
     return CUDA_SUCCESS;
 }
 
-CUresult cuCtxGetCurrent(CUcontext *context) { ENTER; *context = stack[depth]; return CUDA_SUCCESS; }
+CUresult cuCtxGetCurrent(CUcontext *context) { if (!initialised) return CUDA_ERROR_NOT_INITIALIZED; ENTER; *context = stack[depth]; return CUDA_SUCCESS; }
 CUresult cuCtxPushCurrent(CUcontext context) { ENTER; stack[++depth] = context; return CUDA_SUCCESS; }
 
 CUresult cuCtxPopCurrent(CUcontext *context) {
@@ -162,7 +178,7 @@ static int arch_of(const struct CUlib_st *library) {
 
 static int runs_here(const struct CUlib_st *library) {
     int built = arch_of(library), here = devices[stack[depth]->device].arch;
-    if (built >= 90) return built == here;
+    if (built >= 90 || (built && here == 87)) return built == here;
     return built ? built / 10 == here / 10 && built <= here : here >= 80;
 }
 
@@ -172,6 +188,7 @@ CUresult cuLibraryLoadData(CUlibrary *library, const void *image, CUjit_option *
     ENTER;
     REQUIRE(!jit_options && !jit_values && !jit_count && !options && !values && !count, INVALID_VALUE);
     REQUIRE((is_ptx(image) || !memcmp(image, ELFMAG, SELFMAG)) && (uintptr_t)image % 8 == 0, INVALID_IMAGE);
+    REQUIRE(!is_ptx(image) || version >= 12090, UNSUPPORTED_PTX_VERSION);
     *library = &libraries[loaded++];
     **library = (struct CUlib_st){.image = image, .live = 1};
     live++;
@@ -181,7 +198,8 @@ CUresult cuLibraryLoadData(CUlibrary *library, const void *image, CUjit_option *
 CUresult cuLibraryUnload(CUlibrary library) {
     ENTER;
     REQUIRE(library->live, INVALID_HANDLE);
-    library->live = 0, live--;
+    library->live = 0;
+    live--;
     return CUDA_SUCCESS;
 }
 
@@ -252,8 +270,8 @@ static void copy_args(const struct CUlib_st *library, void **args, standin_launc
     const unsigned char *at = (const unsigned char *)library->image + info->sh_offset;
     for (const unsigned char *end = at + info->sh_size; at < end;
          at += 4 + (at[0] == 4 ? at[2] | at[3] << 8 : 0)) {
-        if (at[0] != 4 || at[1] != 0x17) continue;
-        int ordinal = at[8], size = (at[14] | at[15] << 8) >> 2;
+        if (at[0] != 4 || (at[1] != 0x17 && at[1] != 0x45)) continue;
+        int ordinal = at[8], size = at[1] == 0x17 ? (at[14] | at[15] << 8) >> 2 : at[12] | at[13] << 8;
         memcpy(launch->args[ordinal], args[ordinal], (size_t)size);
         launch->arg_sizes[ordinal] = size, launch->arg_count++;
     }
@@ -263,7 +281,7 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction kernel, void 
     CUlibrary library = (CUlibrary)kernel;
     ENTER;
     NEEDS_CONTEXT;
-    REQUIRE(library->live && !extra, INVALID_HANDLE);
+    REQUIRE(library && library->live && !extra, INVALID_HANDLE);
     REQUIRE((uintptr_t)config->hStream <= 2 || config->hStream->context == standin_current(), INVALID_HANDLE);
     REQUIRE(runs_here(library), NO_BINARY_FOR_GPU);
     int opted_in = library->shared_bytes[stack[depth]->device];
@@ -286,5 +304,52 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction kernel, void 
     pthread_mutex_lock(&lock);
     launches[launched++ % KEPT] = launch;
     pthread_mutex_unlock(&lock);
+    return CUDA_SUCCESS;
+}
+
+/* The rest is for the Python API, which finds its functions through cuGetProcAddress. */
+
+CUresult cuGetProcAddress(const char *symbol, void **function, int cuda, cuuint64_t flags,
+                          CUdriverProcAddressQueryResult *result) {
+    Dl_info own;
+    char later[128];
+    (void)cuda, (void)flags, (void)result;
+    dladdr(devices, &own);
+    void *self = dlopen(own.dli_fname, RTLD_NOW | RTLD_NOLOAD);
+    snprintf(later, sizeof later, "%s_v2", symbol);
+    *function = dlsym(self, later) ? dlsym(self, later) : dlsym(self, symbol);
+    return *function ? CUDA_SUCCESS : CUDA_ERROR_NOT_FOUND;
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
+    ENTER;
+    for (*context = contexts; (*context)->device != device;) ++*context;
+    return CUDA_SUCCESS;
+}
+
+/* Bits 56 and up of a made-up address are its device. */
+CUresult cuPointerGetAttribute(void *value, CUpointer_attribute attribute, CUdeviceptr address) {
+    ENTER;
+    REQUIRE(attribute == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, INVALID_VALUE);
+    *(int *)value = (int)(address >> 56);
+    return address ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status) {
+    ENTER;
+    *status = (uintptr_t)stream > 2 && stream->capturing;
+    return CUDA_SUCCESS;
+}
+
+static struct CUevent_st the_event;
+
+CUresult cuEventCreate(CUevent *event, unsigned flags) { ENTER; (void)flags; *event = &the_event; return CUDA_SUCCESS; }
+CUresult cuEventRecord(CUevent event, CUstream stream) { ENTER; event->recorded_on = stream; return CUDA_SUCCESS; }
+CUresult cuEventDestroy(CUevent event) { ENTER; event->recorded_on = NULL; return CUDA_SUCCESS; }
+
+CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
+    ENTER;
+    REQUIRE(!flags && !((uintptr_t)stream > 2 && stream->capturing), STREAM_CAPTURE_ISOLATION);
+    waits[waited++ % KEPT] = (standin_wait){stream, event->recorded_on, launched};
     return CUDA_SUCCESS;
 }

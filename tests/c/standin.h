@@ -1,8 +1,8 @@
 /* What a test can ask of the stand-in driver. There is no preprocessor line here: cffi reads it.
  *
  * Contexts 0 to 4 are on devices 0 to 4: an H100, an A100, an sm_86, an sm_75 and another H100.
- * Context 5 is a green context with 16 of device 0's SMs. Contexts 6 and 7 are on a B200 and an
- * RTX 5090. */
+ * Context 5 is a green context with 16 of device 0's SMs. Contexts 6 to 8 are on a B200, an
+ * RTX 5090 and an Orin. */
 
 typedef struct {
     int context, arch; /* PTX has an arch of 0 */
@@ -19,10 +19,18 @@ typedef struct {
     uint32_t box_cols, box_rows;
 } standin_map;
 
+typedef struct { void *later, *earlier; int launches_before; } standin_wait; /* between streams */
+
 void *standin_stream(int context);
 void standin_set_current(int context); /* -1 for none */
 int standin_current(void);
 void standin_set_version(int version);
+void standin_set_sms(int context, int sms); /* as if another context had taken its address */
+void standin_set_capturing(int context, int capturing);
+void standin_stall_in(const char *function); /* this thread will, until standin_resume */
+void standin_await_stall(void);
+void standin_resume(void);
+const standin_wait *standin_recent_wait(int back);
 void standin_fail(const char *function, int nth); /* counts from now; "*" is any function */
 int standin_calls(const char *function);
 int standin_live_libraries(void);

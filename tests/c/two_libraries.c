@@ -19,7 +19,8 @@ int main(void) {
     memset(&problem, 0, sizeof problem);
     problem.size = sizeof problem;
     problem.m = problem.n = problem.k = 256;
-    problem.a.data = problem.w.data = problem.d.data = (void *)0x1000;
+    problem.a.data = problem.w.data = (void *)0x1000;
+    problem.d.data = (void *)0x100000;
     problem.a.row_stride = problem.w.row_stride = problem.d.row_stride = 256;
     problem.a.col_stride = problem.w.col_stride = problem.d.col_stride = 1;
 

@@ -39,3 +39,23 @@ groups:
     epilogues: {experts: [bias]}
   - dtypes: [{name: block, a: e4m3, w: e4m3, d: fp32, scaling: block}]
     epilogues: {late: [bias]}
+  - dtypes: [int8]
+    epilogues:
+      accumulate: [scale, {step: add_c, dtype: int32}]
+    tiles: [64x64x64, {m: 16, n: 64, split_k: 4}]
+  - dtypes: [bf16]
+    fallback: false
+    tiles: [{backend: cute, m: 64, n: 64}]
+    epilogues:
+      most: [
+        {step: residual, as: r0}, {step: residual, as: r1}, {step: residual, as: r2},
+        {step: residual, as: r3}, {step: residual, as: r4}, {step: residual, as: r5},
+        {step: residual, as: r6}, {step: residual, as: r7}, {step: residual, as: r8},
+        {step: residual, as: r9}, {step: residual, as: r10}, {step: residual, as: r11},
+        {step: residual, as: r12}, {step: residual, as: r13}, {step: residual, as: r14},
+        {step: residual, as: r15}, {step: residual, as: r16}, {step: residual, as: r17},
+        {step: residual, as: r18}, {step: residual, as: r19}, {step: residual, as: r20},
+        {step: residual, as: r21}, {step: residual, as: r22}, {step: residual, as: r23},
+        {step: residual, as: r24}, {step: residual, as: r25}, {step: residual, as: r26},
+        {step: residual, as: r27}, {step: residual, as: r28},
+      ]

@@ -8,7 +8,11 @@ from pathlib import Path
 HERE = Path(__file__).parent
 ROOT = HERE.parent.parent
 FOLDER = ROOT / "build" / "gpu"
-NAMES = ("families", "cases", "steps", "hopper", "portable", "ptx", "custom", "linked", "examples")
+SHIPPED = tuple(sorted(path.stem for path in ROOT.glob("specs/*.yaml")))
+NAMES = (
+    *("families", "cases", "wrong", "steps", "hopper", "portable", "ptx"),
+    *("custom", "own", "linked", "examples", *SHIPPED),
+)
 
 STAGED = (
     {"m": 128, "n": 64, "cluster": [2, 1]},
@@ -39,6 +43,8 @@ def steps_groups():
 def spec_of(name):
     from combinations import cute_groups, triton_groups
 
+    if name in SHIPPED:
+        return ROOT / "specs" / f"{name}.yaml"
     if (HERE / f"{name}.yaml").exists():
         return HERE / f"{name}.yaml"
     first, *others = {"steps": steps_groups, "hopper": cute_groups}.get(name, triton_groups)()

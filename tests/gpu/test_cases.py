@@ -1,17 +1,18 @@
 """Small inputs with known results, each for a kind of fault that GEMM libraries have had."""
 
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
 
-from aotgemm.device.bounds import NUMPY_TYPES, bits
+from aotgemm.device import verify
 from aotgemm.device.case import Case
-from aotgemm.device.cuda import Memory, gpu
-from aotgemm.device.library import AUTO, BATCH_INVARIANT, STATIC_WEIGHTS
+from aotgemm.device.cuda import gpu
+from aotgemm.device.library import AUTO, BATCH_INVARIANT
 from aotgemm.device.matrix import Matrix
-from aotgemm.epilogue.program import OFFSETS, A, D, W
+from aotgemm.device.trials import trials
+from aotgemm.epilogue.program import OFFSETS, A, D
 
 pytestmark = pytest.mark.gpu
 
@@ -63,7 +64,7 @@ def test_gate_and_up_in_each_packing(ops, packing):
             packing, [1, 2] * n
         )
         both = Matrix((2 * n, k), "fp16").fill(np.array(rows)[:, None] / k)
-        for field, value in ((case.problem.w, 1), (case.params.up, 2)):
+        for field, value in ((case.call.problem.w, 1), (case.call.params.up, 2)):
             field.data = case.op.library.ffi.cast(
                 "void *", both.address + rows.index(value) * k * 2
             )
@@ -99,7 +100,7 @@ def test_a_graph_follows_new_offsets(ops):
         for case, content in zip((first, second), contents, strict=True):
             for slot, data in content.items():
                 first.matrices[slot].memory.upload(data)
-            gpu().call("cuGraphLaunch", graph, gpu().stream)
+            graph.launch()
             assert case.faults() == [], algo.name
 
 
@@ -110,55 +111,18 @@ def test_offsets_outside_the_rows_lead_to_no_stray_write(ops):
     assert [case.check(algo.id) for algo in op.algos] == [[]] * len(op.algos)
 
 
-def late_writer():
-    source = Path(__file__).with_name("late_writer.ptx").read_bytes()
-    return gpu().new("cuModuleGetFunction", gpu().new("cuModuleLoadData", source), b"late_writer")
+def test_an_int32_c_is_exact_past_what_fp32_holds(ops):
+    given = {"a": 1, "w": 1, "alpha": 3, "beta": 1, "c": 2**30 + 1}
+    case = Case(ops("cases")["cases_accumulate_int8"], (70, 80, 64), given=given)
+    assert_all(results(case, at_least=3), 2**30 + 1 + 3 * 64)
 
 
-@pytest.mark.parametrize("name", ["late_block", "experts_block"])
-def test_scales_and_offsets_are_not_read_early_either(ops, name):
-    op, writer = ops("cases")[f"cases_{name}"], late_writer()
-    case = Case(op, (8, 256, 512, 1), given={"a": 1, "w": 1})
-    written = [m for slot, m in case.matrices.items() if slot > D and m.dtype == "fp32"]
-
-    def table(value):
-        rows = [(m.address, m.span // 4, bits(np.array(value), "fp32")) for m in written]
-        if op.program.grouped:
-            rows.append((case.matrices[OFFSETS].address + 4, 1, 4 * value))
-        return Memory.holding(np.array(rows, np.uint64)), len(rows)
-
-    tables = {value: table(value) for value in (1, 2)}
-    for algo in op.algos:
-        assert case.prepare(algo.id, STATIC_WEIGHTS) == algo.id
-        for turn in range(1000):
-            value, expected = 1 + turn % 2, np.full((8, 256), np.nan)
-            case.matrices[D].memory.fill(0xFF)
-            gpu().launch(writer, (1, 1), 1024, tables[value][0].address, tables[value][1])
-            case.launch(algo.id)
-            expected[: 4 * value if op.program.grouped else 8] = 512 * value * value + value
-            assert np.array_equal(case.matrices[D].read(), expected, equal_nan=True), algo.name
-
-
-@pytest.mark.parametrize("flags", [0, STATIC_WEIGHTS])
-def test_nothing_is_read_before_the_kernel_ahead_has_ended(ops, flags):
-    case = Case(ops("cases")["cases_late_fp16"], (8, 256, 512), given={"w": 1})
-    writer = late_writer()
-    written = [m for slot, m in case.matrices.items() if slot != D and not (flags and slot == W)]
-
-    def table(value):
-        words = [np.full(2, value, NUMPY_TYPES[m.dtype]).view(np.uint32)[0] for m in written]
-        rows = [(m.address, m.span // 4, word) for m, word in zip(written, words, strict=True)]
-        return Memory.holding(np.array(rows, np.uint64))
-
-    tables = {value: table(value) for value in (1, 2)}
-    for algo in case.op.algos:
-        assert case.prepare(algo.id, flags) == algo.id
-        for turn in range(1000):
-            value = 1 + turn % 2
-            gpu().launch(writer, (1, 1), 1024, tables[value].address, len(written))
-            case.launch(algo.id)
-            expected = 512 * value * (1 if flags else value) * value + 2 * value
-            assert (case.matrices[D].read() == expected).all(), (algo.name, turn)
+@pytest.mark.parametrize("name", ["accumulate_int8", "most_bf16"])
+def test_int32_in_place_and_the_most_fields(ops, name):
+    op, checked = ops("cases")[f"cases_{name}"], Counter()
+    own = [t for t in trials(op.program, op.layouts) if t.shape.m < 1000 or t.in_place == (D, 5)]
+    assert list(verify.faults((Case(op, **vars(trial)) for trial in own), checked)) == []
+    assert min(checked.values()) >= 5
 
 
 def test_c_may_be_d_itself(ops):
@@ -222,7 +186,7 @@ def test_the_first_call_from_a_bare_thread_inside_a_capture(ops):
         with ThreadPoolExecutor(1) as thread:
             graph = gpu().capture(lambda id=algo.id: thread.submit(case.launch, id).result())
         assert case.matrices[D].is_poison()
-        gpu().call("cuGraphLaunch", graph, gpu().stream)
+        graph.launch()
         assert case.faults() == []
         del graph
     assert op.library.c.load_cases() == 0

@@ -28,9 +28,10 @@ def names(library, groups):
         *names("ptx", combinations.triton_groups()),
     ],
 )
-def test_every_algo_on_ragged_shapes(ops, library, name):
+def test_every_algo_on_awkward_cases(ops, library, name):
     op, checked = ops(library)[name], Counter()
-    assert list(verify.faults(verify.ragged_cases(op), checked)) == []
+    assert list(verify.faults(verify.awkward_cases(op), checked)) == []
+    assert list(verify.invariance_faults(op)) == []
     assert len(checked) == len(op.algos) + 1
     assert min(checked.values()) >= 3 * len(op.layouts)
 

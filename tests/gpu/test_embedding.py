@@ -1,47 +1,15 @@
-"""Safe to embed: no stray access, no wrong element on any call, no race and no leak."""
+"""Safe to embed: no wrong element on any call, no race and no leak."""
 
 import os
 import random
-import re
-import shutil
-import sys
-from pathlib import Path
 
-import numpy as np
 import pytest
-from support import C_SOURCES, ROOT, run
+from support import C_SOURCES, run
 
-import aotgemm
 from aotgemm.device.case import Case
 from aotgemm.device.matrix import Matrix
 
 pytestmark = pytest.mark.gpu
-
-
-@pytest.mark.parametrize(
-    ("library", "names"),
-    [
-        ("families", "linear_fp16"),
-        ("families", "crowded_fp16 gated_bf16"),
-        ("hopper", "linear_none_block linear_none_fast crowded_none_fp16"),
-        ("hopper", "gated_grouped_block crowded_strided_block"),
-        ("hopper", "gated_strided_bf16 crowded_grouped_fp16"),
-        ("portable", "linear_none_block crowded_grouped_block plain_grouped_to_e4m3"),
-        ("ptx", "linear_none_int8 gated_strided_tensor"),
-    ],
-)
-def test_memcheck(prepared, library, names):
-    if not shutil.which("compute-sanitizer"):
-        pytest.skip("there is no compute-sanitizer")
-    script = (sys.executable, Path(__file__).with_name("under_memcheck.py"), prepared(library))
-    paths = os.pathsep.join([str(ROOT), *sys.path])
-    done = run(
-        *("compute-sanitizer", "--tool", "memcheck", "--error-exitcode", "9", *script),
-        *(f"{library}_{name}" for name in names.split()),
-        env=os.environ | {"PYTHONPATH": paths},
-    )
-    assert "ERROR SUMMARY: 0 errors" in done.stdout
-    assert int(re.search(r"(\d+) results", done.stdout)[1]) > 40
 
 
 class RandomCase(Case):
@@ -82,7 +50,7 @@ def test_a_thousand_random_calls(ops, seed):
     while calls < 1000:
         case = RandomCase(rng.choice(rng.choice(libraries)), rng)
         for algo in [-1, *rng.sample(range(len(case.op.algos)), 3)]:
-            faults = case.check(algo, rng.randrange(4))
+            faults = case.check(algo, rng.randrange(8))
             assert not faults, (str(case), algo, faults)
             if faults is not None:
                 calls += 1
@@ -127,16 +95,3 @@ def test_the_examples(prepared, language, start):
     output = run(folder / language, folder / "layer0.safetensors", env=environment).stdout
     print(output)
     assert output.startswith(start)
-
-
-def test_the_python_api_on_pytorchs_tensors(prepared):
-    torch = pytest.importorskip("torch")
-    library, options = (
-        aotgemm.load(prepared("examples")),
-        {"device": "cuda", "dtype": torch.bfloat16},
-    )
-    x, w, residual = (torch.randn(*shape, **options) for shape in ((9, 64), (64, 40), (9, 40)))
-    y = torch.full_like(residual, np.nan)
-    library.down_bf16(x, w.T, y, residual=residual)
-    expected = x.double() @ w.double() + residual
-    torch.testing.assert_close(y.double(), expected, rtol=2**-8, atol=1e-4)

@@ -1,0 +1,125 @@
+"""Our kernels beside other people's: what may be read early, and what may block."""
+
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from aotgemm.device.bounds import NUMPY_TYPES, bits
+from aotgemm.device.case import Case
+from aotgemm.device.cuda import Memory, gpu, load_ptx, ptx_kernel
+from aotgemm.device.driver import call, cuda
+from aotgemm.device.library import NO_OVERLAP, STATIC_WEIGHTS
+from aotgemm.epilogue.program import OFFSETS, D, W
+
+pytestmark = pytest.mark.gpu
+
+
+@cache
+def neighbour(name):
+    return ptx_kernel(load_ptx(Path(__file__).with_name("neighbours.ptx").read_bytes()), name)
+
+
+def launch_one_thread(name, *args, stream=None, dependent=False):
+    attribute, config = cuda.CUlaunchAttribute(), cuda.CUlaunchConfig()
+    attribute.id = cuda.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+    attribute.value.programmaticStreamSerializationAllowed = int(dependent)
+    config.gridDimX = config.gridDimY = config.gridDimZ = 1
+    config.blockDimX = config.blockDimY = config.blockDimZ = 1
+    config.hStream, config.attrs, config.numAttrs = stream or gpu().stream, [attribute], 1
+    values = np.array([*args, 0], np.uint64)
+    pointers = values.ctypes.data + 8 * np.arange(len(values), dtype=np.uint64)
+    call("cuLaunchKernelEx", config, neighbour(name), pointers.ctypes.data, 0)
+
+
+def stale_reads(between, turns=1000):
+    """A kernel writes X late, `between` follows, and a third kernel reads X before its own wait."""
+    x, seen = Memory(4), Memory(4 * turns)
+    table = Memory.holding(np.array([(x.address, 1, turn) for turn in range(turns)], np.uint64))
+
+    def enqueue(count):
+        for turn in range(count):
+            gpu().launch(neighbour("late_writer"), (1, 1), 32, table.address + 24 * turn, 1)
+            between()
+            launch_one_thread("early_reader", x.address, seen.address + 4 * turn, dependent=True)
+
+    enqueue(1)  # loads the kernels
+    x.fill(0xFF)
+    graph = gpu().capture(lambda: enqueue(turns))
+    graph.launch()
+    return int((seen.download(0, seen.size).view(np.uint32) != np.arange(turns)).sum())
+
+
+def test_a_kernel_that_releases_before_its_wait_gives_stale_reads():
+    """So the next test can fail."""
+    assert stale_reads(lambda: launch_one_thread("early_releaser", dependent=True), 100) > 0
+
+
+@pytest.mark.parametrize("flags", [0, STATIC_WEIGHTS, NO_OVERLAP])
+@pytest.mark.parametrize("name", ["late_fp16", "lse_fp16"])
+def test_the_kernel_after_ours_sees_what_the_one_before_wrote(ops, name, flags):
+    case = Case(ops("cases")[f"cases_{name}"], (8, 256, 512))
+    for algo in case.op.algos:
+        assert case.prepare(algo.id, flags) == algo.id
+        assert stale_reads(lambda id=algo.id: case.launch(id)) == 0, algo.name
+
+
+def test_after_load_no_call_waits_for_another_stream(ops):
+    case = Case(ops("cases")["cases_lse_fp16"], (8, 256, 512))
+    library, workspace = case.op.library, Memory(1 << 20)
+    case.call.set_workspace(workspace.address, workspace.size)
+    gpu().synchronise()
+    assert library.c.unload_cases() == library.load() == 0
+    other = int(call("cuStreamCreate", cuda.CUstream_flags.CU_STREAM_NON_BLOCKING))
+    launch_one_thread("spin", 1_500_000_000, stream=other)
+    for algo in case.op.algos:
+        case.launch(algo.id)
+    assert cuda.cuStreamQuery(other) == (cuda.CUresult.CUDA_ERROR_NOT_READY,)
+    call("cuStreamSynchronize", other)
+
+
+@pytest.mark.parametrize("name", ["late_block", "experts_block"])
+def test_scales_and_offsets_are_not_read_early_either(ops, name):
+    op, writer = ops("cases")[f"cases_{name}"], neighbour("late_writer")
+    case = Case(op, (8, 256, 512, 1), given={"a": 1, "w": 1})
+    written = [m for slot, m in case.matrices.items() if slot > D and m.dtype == "fp32"]
+
+    def table(value):
+        rows = [(m.address, m.span // 4, bits(np.array(value), "fp32")) for m in written]
+        if op.program.grouped:
+            rows.append((case.matrices[OFFSETS].address + 4, 1, 4 * value))
+        return Memory.holding(np.array(rows, np.uint64)), len(rows)
+
+    tables = {value: table(value) for value in (1, 2)}
+    for algo in op.algos:
+        assert case.prepare(algo.id, STATIC_WEIGHTS) == algo.id
+        for turn in range(1000):
+            value, expected = 1 + turn % 2, np.full((8, 256), np.nan)
+            case.matrices[D].memory.fill(0xFF)
+            gpu().launch(writer, (1, 1), 1024, tables[value][0].address, tables[value][1])
+            case.launch(algo.id)
+            expected[: 4 * value if op.program.grouped else 8] = 512 * value * value + value
+            assert np.array_equal(case.matrices[D].read(), expected, equal_nan=True), algo.name
+
+
+@pytest.mark.parametrize("flags", [0, STATIC_WEIGHTS])
+def test_nothing_is_read_before_the_kernel_ahead_has_ended(ops, flags):
+    case = Case(ops("cases")["cases_late_fp16"], (8, 256, 512), given={"w": 1})
+    writer = neighbour("late_writer")
+    written = [m for slot, m in case.matrices.items() if slot != D and not (flags and slot == W)]
+
+    def table(value):
+        words = [np.full(2, value, NUMPY_TYPES[m.dtype]).view(np.uint32)[0] for m in written]
+        rows = [(m.address, m.span // 4, word) for m, word in zip(written, words, strict=True)]
+        return Memory.holding(np.array(rows, np.uint64))
+
+    tables = {value: table(value) for value in (1, 2)}
+    for algo in case.op.algos:
+        assert case.prepare(algo.id, flags) == algo.id
+        for turn in range(1000):
+            value = 1 + turn % 2
+            gpu().launch(writer, (1, 1), 1024, tables[value].address, len(written))
+            case.launch(algo.id)
+            expected = 512 * value * (1 if flags else value) * value + 2 * value
+            assert (case.matrices[D].read() == expected).all(), (algo.name, turn)

@@ -1,0 +1,55 @@
+"""No stray access and no divergent barrier: in every family, and every algo that we ship."""
+
+import os
+import re
+import shutil
+import sys
+from pathlib import Path
+
+import libraries
+import pytest
+from support import ROOT, run
+
+from aotgemm.device.library import Library
+
+pytestmark = [pytest.mark.gpu, pytest.mark.parametrize("tool", ["memcheck", "synccheck"])]
+
+SHARES = 4
+
+
+def results_under(tool, folder, shapes, names):
+    if not shutil.which("compute-sanitizer"):
+        pytest.skip("there is no compute-sanitizer")
+    script = (sys.executable, Path(__file__).with_name("under_sanitizer.py"), folder, shapes)
+    done = run(
+        *("compute-sanitizer", "--tool", tool, "--error-exitcode", "9", *script, *names),
+        env=os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path])},
+    )
+    assert "ERROR SUMMARY: 0 errors" in done.stdout
+    return int(re.search(r"(\d+) results", done.stdout)[1])
+
+
+@pytest.mark.parametrize(
+    ("library", "names"),
+    [
+        ("families", "linear_fp16"),
+        ("families", "crowded_fp16 gated_bf16"),
+        ("hopper", "linear_none_block linear_none_fast crowded_none_fp16"),
+        ("hopper", "gated_grouped_block crowded_strided_block"),
+        ("hopper", "gated_strided_bf16 crowded_grouped_fp16"),
+        ("portable", "linear_none_block crowded_grouped_block plain_grouped_to_e4m3"),
+        ("ptx", "linear_none_int8 gated_strided_tensor quantize_row quantize_block"),
+    ],
+)
+def test_every_family(prepared, tool, library, names):
+    full_names = [f"{library}_{name}" for name in names.split()]
+    assert results_under(tool, prepared(library), 99, full_names) > 40
+
+
+@pytest.mark.parametrize("share", range(SHARES))
+@pytest.mark.parametrize("name", libraries.SHIPPED)
+def test_every_algo_of_a_shipped_spec(prepared, tool, name, share):
+    library = Library(prepared(name))
+    functions = [*library.ops, *library.quantizers][share::SHARES]
+    algos = sum(len(op.algos_for(90)) for op in library.ops.values() if op.name in functions)
+    assert results_under(tool, prepared(name), 4, functions) >= algos

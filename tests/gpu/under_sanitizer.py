@@ -1,0 +1,33 @@
+"""Runs each algo of some ops on ragged shapes, with no guard bytes to hide a stray read.
+
+The arguments are a build, how many shapes to try, and the names of its ops and quantizers.
+"""
+
+import sys
+from collections import Counter
+from pathlib import Path
+
+from aotgemm.device import matrix, verify
+from aotgemm.device.case import Case
+from aotgemm.device.library import Library
+from aotgemm.device.trials import ragged
+
+
+def small_cases(op, count):
+    for layout in op.layouts:
+        small = [t for t in ragged(op.program, layout) if t.shape.m < 1000 and t.shape.batch < 10]
+        yield from (Case(op, **vars(trial)) for trial in small[:count])
+
+
+if __name__ == "__main__":
+    matrix.GUARD_BYTES = 0
+    library, results = Library(Path(sys.argv[1])), 0
+    for name in sys.argv[3:]:
+        if name in library.quantizers:
+            assert list(verify.quantizer_faults(library.quantizers[name])) == []
+            continue
+        checked = Counter()
+        assert list(verify.faults(small_cases(library.ops[name], int(sys.argv[2])), checked)) == []
+        assert min(checked.values()) > 0
+        results += checked.total()
+    print(results, "results")
