@@ -157,10 +157,10 @@ def test_the_most_residuals_on_a_cute_tile(tmp_path, driver):
     assert sum(map(len, driver.args())) > 4096
 
 
-def test_a_tile_of_mixed_types_is_built_or_refused_before_any_compile(tmp_path):
+def test_a_deep_tile_of_mixed_types_gets_stages_that_fit(tmp_path):
     keys = {"dtypes": "{name: x, a: fp32, w: int8}", "tiles": "{m: 64, n: 256, k: 128}"}
-    with pytest.raises(InputError, match=r"spec.yaml:4: the tile triton_64x256x128"):
-        plan(read_spec(write_spec(tmp_path, **keys)))
+    build(write_spec(tmp_path, fallback="false", **keys), tmp_path / "out")
+    assert list(tmp_path.glob("out/obj/t_linear_x.triton_64x256x128_s2_*.cubin"))
 
 
 @pytest.mark.parametrize("name", ["SEEK_SET", "POLLIN", "L_tmpnam"])

@@ -171,7 +171,7 @@ def test_tensor_maps_describe_the_operands(library, driver):
         (lambda call: call.point("a", (1 << 40) + 2), "a does not fit"),
         (lambda call: setattr(call.problem.w, "row_stride", 516), "w does not fit"),
         (lambda call: setattr(call.problem.a, "row_stride", 0), "a does not fit"),
-        (lambda call: setattr(call.problem.a, "row_stride", 2**36), "a does not fit"),
+        (lambda call: setattr(call.problem.a, "row_stride", 2**36 + 2**20), "a does not fit"),
         (lambda call: setattr(call.problem, "n", 251), "multiple of 16 bytes"),
     ],
 )

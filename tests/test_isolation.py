@@ -4,7 +4,7 @@ import pytest
 from support import ROOT, aotgemm, cuda_flags, run, write_spec
 
 from aotgemm.builder import build
-from aotgemm.compile.sass import disassemble
+from aotgemm.compile.cubin import sections
 from aotgemm.link.sources import link_sources
 
 IMPORTS = "import triton, triton.language as tl\n"
@@ -15,14 +15,15 @@ def write_kernel(path, body, parameters="", before=""):
     path.write_text(f"{IMPORTS}{before}\n@triton.jit\ndef k(out{parameters}):\n    {body}\n")
 
 
-def code(folder, pattern):
+def stores(folder, pattern, value):
+    """Whether the kernel's code has this constant."""
     (cubin,) = folder.glob(f"obj/{pattern}.cubin")
-    return disassemble(cubin.read_bytes())
+    return value.to_bytes(4, "little") in sections(cubin.read_bytes())[".text.k"]
 
 
 @pytest.mark.parametrize("processes", [1, 2])
 def test_helper_modules_of_one_name(tmp_path, processes):
-    values = {"one": "0x1111", "two": "0x2222"}
+    values = {"one": 0x11111111, "two": 0x22222222}
     for name, value in values.items():
         write_kernel(tmp_path / name / "k.py", "tl.store(out, X)", before="from helper import X")
         (tmp_path / name / "helper.py").write_text(f"{IMPORTS}X = tl.constexpr({value})")
@@ -30,30 +31,30 @@ def test_helper_modules_of_one_name(tmp_path, processes):
     spec = write_spec(tmp_path, kernels=f"[{', '.join(map(entry.format, values))}]")
     build(spec, tmp_path / "out", processes)
     for name, value in values.items():
-        assert value in code(tmp_path / "out", f"t_{name}.*")
+        assert stores(tmp_path / "out", f"t_{name}.*", value)
 
 
 def test_each_target_takes_its_own_branch(tmp_path):
-    on_cuda = "0x9090 if tl.target_info.cuda_capability_geq(9, 0) else 0x8080"
+    on_cuda = "90909090 if tl.target_info.cuda_capability_geq(9, 0) else 80808080"
     write_kernel(
         tmp_path / "k.py", f"tl.store(out, ({on_cuda}) if tl.target_info.is_cuda() else 1)"
     )
     kernel = "{name: k, file: k.py, signature: '*i32', grid: '(1, 1, 1)'}"
     build(write_spec(tmp_path, archs="[80, 90]", kernels=kernel), tmp_path / "out")
     for arch in (80, 90):
-        assert f"0x{arch}{arch}" in code(tmp_path / "out", f"t_k.*.sm_{arch}")
+        assert stores(tmp_path / "out", f"t_k.*.sm_{arch}", arch * 1010101)
 
 
 def test_yamls_words_for_false(tmp_path):
-    write_kernel(tmp_path / "k.py", "tl.store(out, 0x1111 if ON else 0x2222)", ", ON: tl.constexpr")
+    write_kernel(
+        tmp_path / "k.py", "tl.store(out, 0x22222222 if ON is False else 0x11111111)", ", ON: tl.constexpr"
+    )
     constants = "{ON: [no, off, FALSE, yes, 'no']}"
     kernel = f"{{name: k, file: k.py, signature: '*i32', grid: 1, constants: {constants}}}"
     build(write_spec(tmp_path, kernels=kernel), tmp_path / "out")
-    found = {
-        cubin.name.split("_")[2]: "0x2222" in disassemble(cubin.read_bytes())
-        for cubin in tmp_path.glob("out/obj/t_k.*.cubin")
-    }
-    assert found == {"ONFalse": True, "ONTrue": False, "ONno": False}
+    assert len(list(tmp_path.glob("out/obj/t_k.*.cubin"))) == 3
+    for name, value in (("False", 0x22222222), ("True", 0x11111111), ("no", 0x11111111)):
+        assert stores(tmp_path / "out", f"t_k.triton_ON{name}_*", value)
 
 
 def test_a_gluon_kernel(tmp_path):

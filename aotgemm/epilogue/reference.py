@@ -68,7 +68,11 @@ def evaluate(
             values.append(apply(node.op, arguments, in_fp32=not program.in_fp64))
         else:
             values.append(_given(node, inputs, k, program.in_fp64))
-    return outputs
+    # fp32 may overflow on its way to a small result. A kernel that does not is right too.
+    return {
+        slot: replace(x, low=np.fmin(x.low, x.value), high=np.fmax(x.high, x.value))
+        for slot, x in outputs.items()
+    }
 
 
 def _given(node: Node, inputs: Mapping[int, Array], k: int, in_fp64: bool) -> Bounded:

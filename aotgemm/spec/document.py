@@ -54,7 +54,7 @@ class Document:
         return path
 
     def is_quoted(self, place: Place) -> bool:
-        return place in self._quoted
+        return _without_firsts(place) in self._quoted
 
     def _parse(self) -> Node | None:
         text = read_text(self.path, "a spec", MAX_BYTES, utf16=True)
@@ -95,7 +95,7 @@ class Document:
             raise self.error(place, "a spec cannot have YAML tags")
         if isinstance(node, ScalarNode):
             if node.style:
-                self._quoted.add(place)
+                self._quoted.add(_without_firsts(place))
             return None if str(node.tag).endswith(":null") else node.value.strip()
         self._check_thousands(node)
         if isinstance(node, MappingNode):
@@ -140,3 +140,8 @@ class Document:
                 raise self.error((*place, "<<"), "only mappings can be merged")
             mapping = other | mapping
         return mapping
+
+
+def _without_firsts(place: Place) -> Place:
+    """The same whether or not a list of one is written with its brackets."""
+    return tuple(part for part in place if part != 0)

@@ -54,5 +54,5 @@ def _algos(document: Document, place: Place, entry: KernelEntry) -> dict[str, Co
 
 def _as_meant(document: Document, place: Place, index: int, text: str) -> str:
     """In YAML's quotes, `no`, `off` and the like are words."""
-    quoted = document.is_quoted(place) or document.is_quoted((*place, index))
+    quoted = document.is_quoted((*place, index))
     return f"'{text}'" if quoted and text.lower() in ("yes", "no", "on", "off") else text

@@ -19,7 +19,7 @@ static void *live(void *may_fail) {
     aotgemm_problem problem = {sizeof problem, 0, 100, 256, 512, 2, {at(1), 512, 1, 0},
                                {at(2), 512, 1, 0}, {at(3), 256, 1, 0}, at(4), 1 << 20};
     faulty_rows_fp8_params params = {at(5), {at(6), 4, 1, 0}, {at(7), 4, 1, 0}, {at(8), 1, 0, 0}};
-    aotgemm_output a = {at(1), 512, 1, 0}, scales = {at(6), 4, 1, 0};
+    aotgemm_output a = {at(9), 512, 1, 0}, scales = {at(6), 4, 1, 0};
     aotgemm_plan plan;
     void *stream = standin_stream(0);
     for (int step = 0; step < 5; step++) {

@@ -51,7 +51,7 @@ def stale_reads(between, turns=1000):
     return int((seen.download(0, seen.size).view(np.uint32) != np.arange(turns)).sum())
 
 
-def test_a_kernel_that_releases_before_its_wait_gives_stale_reads():
+def test_a_kernel_that_releases_before_its_wait_gives_stale_reads(prepared):
     """So the next test can fail."""
     assert stale_reads(lambda: launch_one_thread("early_releaser", dependent=True), 100) > 0
 

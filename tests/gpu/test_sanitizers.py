@@ -14,7 +14,7 @@ from aotgemm.device.library import Library
 
 pytestmark = [pytest.mark.gpu, pytest.mark.parametrize("tool", ["memcheck", "synccheck"])]
 
-SHARES = 4
+SHARES = 4  # of a library's functions, which can run side by side
 
 
 def results_under(tool, folder, shapes, names):
@@ -46,8 +46,10 @@ def test_every_family(prepared, tool, library, names):
     assert results_under(tool, prepared(library), 99, full_names) > 40
 
 
-@pytest.mark.parametrize("share", range(SHARES))
-@pytest.mark.parametrize("name", libraries.SHIPPED)
+@pytest.mark.parametrize(
+    ("name", "share"),
+    [(name, n) for name in libraries.SHIPPED for n in range(1 if name == "tiny" else SHARES)],
+)
 def test_every_algo_of_a_shipped_spec(prepared, tool, name, share):
     library = Library(prepared(name))
     functions = [*library.ops, *library.quantizers][share::SHARES]

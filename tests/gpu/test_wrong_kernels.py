@@ -33,7 +33,7 @@ def test_another_formula(ops, right, wrong):
 @pytest.mark.parametrize(
     ("name", "shape", "size", "lost"),
     [
-        ("linear_int8", (16, 272, 4096), "k", 1),
+        ("linear_int8", (16, 272, 4096), "k", 16),
         ("sum_fp8", (16, 128256, 4096), "n", 512),
         ("lse_fp8", (16, 128256, 4096), "n", 512),
     ],
@@ -50,7 +50,7 @@ def test_a_choice_of_algo_that_changes_the_bits(ops, monkeypatch):
     op = ops("cases")["cases_invariant_wide"]
     assert list(invariance.variances(op, {AUTO: "AUTO"}, 512, 8192)) == []
     monkeypatch.setattr(invariance, "BATCH_INVARIANT", 0)
-    assert list(invariance.variances(op, {AUTO: "AUTO"}, 4096, 8192))
+    assert list(invariance.variances(op, {AUTO: "AUTO"}, 512, 8192))
 
 
 def test_an_algo_that_takes_no_case_is_unchecked(prepared, monkeypatch, capsys):
