@@ -16,9 +16,9 @@ def write_kernel(path, body, parameters="", before=""):
 
 
 def stores(folder, pattern, value):
-    """Whether the kernel's code has this constant."""
-    (cubin,) = folder.glob(f"obj/{pattern}.cubin")
-    return value.to_bytes(4, "little") in sections(cubin.read_bytes())[".text.k"]
+    """Whether the code of each of these kernels has this constant."""
+    codes = [sections(path.read_bytes())[".text.k"] for path in folder.glob(f"obj/{pattern}.cubin")]
+    return bool(codes) and all(value.to_bytes(4, "little") in code for code in codes)
 
 
 @pytest.mark.parametrize("processes", [1, 2])
@@ -47,12 +47,14 @@ def test_each_target_takes_its_own_branch(tmp_path):
 
 def test_yamls_words_for_false(tmp_path):
     write_kernel(
-        tmp_path / "k.py", "tl.store(out, 0x22222222 if ON is False else 0x11111111)", ", ON: tl.constexpr"
+        tmp_path / "k.py",
+        "tl.store(out, 0x22222222 if ON is False else 0x11111111)",
+        ", ON: tl.constexpr",
     )
     constants = "{ON: [no, off, FALSE, yes, 'no']}"
     kernel = f"{{name: k, file: k.py, signature: '*i32', grid: 1, constants: {constants}}}"
     build(write_spec(tmp_path, kernels=kernel), tmp_path / "out")
-    assert len(list(tmp_path.glob("out/obj/t_k.*.cubin"))) == 3
+    assert len(list(tmp_path.glob("out/obj/t_k.triton_ONFalse_*.cubin"))) == 3
     for name, value in (("False", 0x22222222), ("True", 0x11111111), ("no", 0x11111111)):
         assert stores(tmp_path / "out", f"t_k.triton_ON{name}_*", value)
 
