@@ -4,12 +4,14 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from aotgemm.errors import AotgemmError, AotgemmWarning, InputError
+from aotgemm.errors import AotgemmError
+from aotgemm.errors import AotgemmWarning
+from aotgemm.errors import InputError
+from aotgemm.version import __version__
 
 if TYPE_CHECKING:
-    from aotgemm.api import Library
+    from aotgemm.binding.api import Library
 
-__version__ = "0.1.0"
 __all__ = ["AotgemmError", "AotgemmWarning", "InputError", "__version__", "build", "load"]
 
 # Each function imports what it needs, as a GPU machine may lack what only a build does.
@@ -23,7 +25,7 @@ def build(
     max_variants: int | None = None,
 ) -> Path:
     """Does what `aotgemm build` does, and returns the build's folder."""
-    from aotgemm import builder
+    from aotgemm.builder import library as builder
 
     folder = None if output is None else Path(output)
     return builder.build(Path(spec), folder, jobs, max_variants).library.parent.parent
@@ -31,6 +33,6 @@ def build(
 
 def load(folder: str | os.PathLike[str]) -> "Library":
     """Opens a build, to call it on arrays with DLPack or `__cuda_array_interface__`."""
-    from aotgemm.api import Library
+    from aotgemm.binding.api import Library
 
     return Library(Path(folder))

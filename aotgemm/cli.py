@@ -11,13 +11,15 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from aotgemm import __version__
-from aotgemm.archs import parse_arch, spell_arch
-from aotgemm.errors import AotgemmError, AotgemmWarning, InputError
-from aotgemm.outputs import write_together
+from aotgemm.version import __version__
+from aotgemm.ir.archs import parse_arch, spell_arch
+from aotgemm.errors import AotgemmError
+from aotgemm.errors import AotgemmWarning
+from aotgemm.errors import InputError
+from aotgemm.system.outputs import write_together
 
 if TYPE_CHECKING:
-    from aotgemm.device.selection import Selection
+    from aotgemm.check.selection import Selection
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 _FOLDER = click.Path(file_okay=False, path_type=Path)
@@ -58,7 +60,7 @@ def build(
     spec: Path, output: Path | None, jobs: int | None, dry_run: bool, max_variants: int | None
 ) -> None:
     """Build the library that SPEC describes. Needs no GPU."""
-    from aotgemm import builder
+    from aotgemm.builder import library as builder
 
     if dry_run:
         click.echo("\n".join(builder.list_variants(spec, max_variants)))
@@ -113,7 +115,7 @@ def init(
 @_OP
 def inspect(folder: Path, ops: tuple[str, ...]) -> None:
     """List the ops and algos in DIR, with their registers, shared memory and sizes."""
-    from aotgemm import inspection
+    from aotgemm.builder import inspection
 
     inspection.inspect(folder, ops)
 
@@ -160,7 +162,7 @@ def schema() -> None:
 @click.option("-o", "--out-path", type=_FILE, help="How the two files' names start.")
 def compile_kernel(**request: Any) -> None:
     """Compile a Triton kernel of your own to a .h and a .c file. This runs PATH."""
-    from aotgemm.custom.launcher import Request, compile_launcher
+    from aotgemm.user_kernels.launcher import Request, compile_launcher
 
     for path in compile_launcher(Request(**request)):
         click.echo(path)
@@ -196,7 +198,7 @@ def _on_gpu(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _select(**choices: Any) -> "Selection":
-    from aotgemm.device.selection import Selection
+    from aotgemm.check.selection import Selection
 
     return Selection(**choices)
 
@@ -205,7 +207,7 @@ def _select(**choices: Any) -> "Selection":
 @_on_gpu
 def verify(**choices: Any) -> None:
     """Check every algo in DIR against float64, element by element."""
-    from aotgemm.device import verify
+    from aotgemm.check import verify
 
     verify.run(_select(**choices))
 
@@ -216,7 +218,7 @@ def verify(**choices: Any) -> None:
 @click.option("--all", "every_algo", is_flag=True, help="Time every algo, not the ten best.")
 def tune(output: Path, every_algo: bool, **choices: Any) -> None:
     """Time the algos in DIR, and write the fastest to a tuning file."""
-    from aotgemm.device import tune
+    from aotgemm.measure import tune
 
     tune.run(_select(**choices), output, every_algo)
 
@@ -241,7 +243,8 @@ def bench(
     **choices: Any,
 ) -> None:
     """Time the ops in DIR beside cuBLASLt."""
-    from aotgemm.device import bench, report
+    from aotgemm.measure import bench
+    from aotgemm.measure import report
 
     report.check_destinations(json_file, plot)
     results = bench.run(_select(**choices), static_weights, batch_invariant, best_algo, apart)

@@ -9,10 +9,10 @@
 import sys
 from pathlib import Path
 
-from aotgemm.device.case import Case
-from aotgemm.device.cuda import gpu
-from aotgemm.device.library import Library
-from aotgemm.device.timing import Contest
+from aotgemm.check.case import Case
+from aotgemm.check.gpu import gpu
+from aotgemm.binding.library import Library
+from aotgemm.measure.timing import Contest
 
 
 def traffic(case: Case) -> int:

@@ -17,10 +17,10 @@ from pathlib import Path
 
 import numpy as np
 
-from aotgemm.device.case import Case
-from aotgemm.device.library import STATIC_WEIGHTS, Library
-from aotgemm.device.timing import Contest
-from aotgemm.epilogue.program import Shape
+from aotgemm.check.case import Case
+from aotgemm.binding.library import STATIC_WEIGHTS, Library
+from aotgemm.measure.timing import Contest
+from aotgemm.ir.program import Shape
 
 SHAPES = 120
 RATE = re.compile(r"(    \.(\w+) = )[\d.]+f,")
@@ -55,8 +55,8 @@ def fit(folder: Path, samples: Path, *names: str) -> None:
     from scipy.optimize import least_squares
 
     from aotgemm.plan import cost
-    from aotgemm.plan.tile import parse_name
-    from aotgemm.toolchain import TEMPLATES
+    from aotgemm.formats.tile import parse_name
+    from aotgemm.system.toolchain import TEMPLATES
 
     source, ops, races = TEMPLATES / "runtime" / "cost.c", Library(folder).ops, []
     for op, shape, static, times in map(json.loads, samples.read_text().splitlines()):

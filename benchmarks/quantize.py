@@ -8,10 +8,10 @@ Each input is at least five times the size of L2.
 import sys
 from pathlib import Path
 
-from aotgemm.device.cuda import Graph, gpu
-from aotgemm.device.library import Library
-from aotgemm.device.quantizing import Quantizing
-from aotgemm.device.timing import race
+from aotgemm.check.gpu import Graph, gpu
+from aotgemm.binding.library import Library
+from aotgemm.check.quantizing import Quantizing
+from aotgemm.measure.timing import race
 
 SHAPES = ((196608, 768), (98304, 1408), (65536, 2304), (32768, 4096), (32768, 5120), (16384, 14336))
 LAUNCHES = 8

@@ -15,14 +15,14 @@ from typing import Any
 
 import torch
 
-from aotgemm.device.case import Case
-from aotgemm.device.cuda import gpu
-from aotgemm.device.library import Op
-from aotgemm.device.matrix import Matrix
-from aotgemm.device.peer import Peer
-from aotgemm.device.selection import Selection
-from aotgemm.device.timing import Contest
-from aotgemm.epilogue.program import OFFSETS, A, W
+from aotgemm.check.case import Case
+from aotgemm.check.gpu import gpu
+from aotgemm.binding.library import Op
+from aotgemm.check.matrix import Matrix
+from aotgemm.measure.peer import Peer
+from aotgemm.check.selection import Selection
+from aotgemm.measure.timing import Contest
+from aotgemm.ir.program import OFFSETS, A, W
 
 ROUNDS = 15
 TYPES = {

@@ -27,7 +27,7 @@ def _environment(tmp_path_factory):
 @pytest.fixture(scope="session")
 def built(tmp_path_factory, _environment):
     """Builds a spec of the repository, once."""
-    from aotgemm.builder import build
+    from aotgemm.builder.library import build
 
     folders = {}
 
@@ -72,7 +72,7 @@ def library(driver, sample):
 @pytest.fixture
 def good(tmp_path):
     """A folder with a good build in it."""
-    from aotgemm.builder import build
+    from aotgemm.builder.library import build
 
     build(write_spec(tmp_path, fallback="false"), tmp_path / "out")
     return tmp_path / "out"

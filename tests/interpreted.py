@@ -14,12 +14,13 @@ import triton.language as tl
 from support import write_spec
 from triton.runtime.interpreter import GridExecutor
 
-from aotgemm.backends.triton import kernels, quantize
-from aotgemm.backends.triton.arguments import arguments, constants
-from aotgemm.backends.triton.elements import narrow, widen
-from aotgemm.backends.triton.launches import quantizer_recipe, quantizer_tiles, recipe
-from aotgemm.device.bounds import NUMPY_TYPES, stored
-from aotgemm.plan.tile import parse_name
+from aotgemm.kernels.portable.code import kernels
+from aotgemm.kernels.helpers import quantize
+from aotgemm.kernels.portable.code.calls import arguments, constants
+from aotgemm.kernels.common.elements import narrow, widen
+from aotgemm.kernels.portable.launches import quantizer_recipe, quantizer_tiles, recipe
+from aotgemm.check.bounds import NUMPY_TYPES, stored
+from aotgemm.formats.tile import parse_name
 from aotgemm.spec.resolve import read_spec
 
 TYPES = {"fp16": tl.float16, "fp32": tl.float32, "int8": tl.int8, "int32": tl.int32}

@@ -12,8 +12,8 @@ from support import A100, C_SOURCES, H100, H100_PCIE
 from test_api import OTHER, A, D, W, array
 
 import aotgemm
-from aotgemm.device import dlpack
-from aotgemm.device.driver import call
+from aotgemm.binding import dlpack
+from aotgemm.binding.driver import call
 
 ffi = FFI()
 ffi.cdef((C_SOURCES / "standin.h").read_text())

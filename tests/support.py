@@ -9,9 +9,9 @@ from pathlib import Path
 
 from cffi import FFI
 
-from aotgemm.device import calls
-from aotgemm.device.library import Library
-from aotgemm.epilogue.program import Shape
+from aotgemm.binding import calls
+from aotgemm.binding.library import Library
+from aotgemm.ir.program import Shape
 
 ROOT = Path(__file__).parent.parent
 C_SOURCES = ROOT / "tests" / "c"

@@ -16,7 +16,7 @@ from support import (
     Call,
 )
 
-from aotgemm.device.library import BATCH_INVARIANT
+from aotgemm.binding.library import BATCH_INVARIANT
 
 
 @pytest.fixture

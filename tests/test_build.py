@@ -9,11 +9,12 @@ import sys
 import pytest
 from support import OK, ROOT, Call, contents, nvidia_folder, run, write_spec
 
-from aotgemm.builder import build
+from aotgemm.builder.library import build
 from aotgemm.compile import pool
 from aotgemm.compile.cubin import packed
-from aotgemm.description import ARG_LAYOUTS
-from aotgemm.errors import AotgemmError, InputError
+from aotgemm.formats.launch import ARG_LAYOUTS
+from aotgemm.errors import AotgemmError
+from aotgemm.errors import InputError
 from aotgemm.plan.variants import plan
 from aotgemm.spec.resolve import read_spec
 
@@ -30,7 +31,7 @@ def test_the_same_spec_gives_the_same_bytes_anywhere(tiny, tmp_path, monkeypatch
 
 def test_a_cached_build_imports_neither_compiler(tiny, tmp_path):
     script = (
-        "import sys, pathlib; from aotgemm.builder import build;"
+        "import sys, pathlib; from aotgemm.builder.library import build;"
         "print([build(*map(pathlib.Path, sys.argv[1:])).compiled for _ in range(2)],"
         "{'triton', 'cutlass'} & set(sys.modules))"
     )
@@ -91,7 +92,7 @@ def test_a_launch_that_does_not_match_its_cubin_fails_the_build(good, tmp_path, 
 
 
 def test_shared_memory_is_checked_again_after_the_compile(tmp_path, monkeypatch):
-    monkeypatch.setattr("aotgemm.plan.portable.shared_bytes", lambda *_: 1)
+    monkeypatch.setattr("aotgemm.kernels.portable.rules.shared_bytes", lambda *_: 1)
     spec = write_spec(tmp_path, dtypes="[fp16]", tiles="[{m: 128, n: 256, k: 64, stages: 6}]")
     with pytest.raises(AotgemmError, match=r"128x256x64_s6.* 294912 bytes.* 232448"):
         build(spec, tmp_path / "out")

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from support import C_SOURCES, ROOT, STRICT, compile_standin, link_flags, run
 
-from aotgemm.builder import build
+from aotgemm.builder.library import build
 
 
 @pytest.mark.parametrize(("compiler", "language"), [("cc", "c99"), ("c++", "c++11")])

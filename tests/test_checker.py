@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 from support import write_spec
 
-from aotgemm.device import verify
-from aotgemm.device.bounds import bits, magnitude_mask, ordered_bounds
-from aotgemm.device.patterns import Patterns
-from aotgemm.device.selection import Selection
-from aotgemm.device.trials import trials
-from aotgemm.epilogue.program import D, Shape
+from aotgemm.check import verify
+from aotgemm.check.bounds import bits, magnitude_mask, ordered_bounds
+from aotgemm.check.patterns import Patterns
+from aotgemm.check.selection import Selection
+from aotgemm.check.trials import trials
+from aotgemm.ir.program import D, Shape
 from aotgemm.errors import AotgemmError
 from aotgemm.spec.resolve import read_spec
 

@@ -10,7 +10,7 @@ from jsonschema import Draft202012Validator
 from ruamel.yaml import YAML
 from support import ROOT, aotgemm, nvidia_folder, run, write_spec
 
-from aotgemm.link.directives import read_header
+from aotgemm.formats.directives import read_header
 
 
 def test_build_and_build_again(tiny, tmp_path):

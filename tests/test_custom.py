@@ -24,10 +24,10 @@ from support import (
     write_spec,
 )
 
-from aotgemm.builder import build
-from aotgemm.custom.grid import Operation, parse_grid
-from aotgemm.custom.signature import Binding, Parameter
-from aotgemm.device.bounds import stored
+from aotgemm.builder.library import build
+from aotgemm.formats.grid import Operation, parse_grid
+from aotgemm.formats.signature import Binding, Parameter
+from aotgemm.check.bounds import stored
 from aotgemm.errors import InputError
 from aotgemm.link.sources import link_sources
 

@@ -9,14 +9,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import write_spec
 
-from aotgemm.epilogue.program import Shape
-from aotgemm.errors import AotgemmWarning, InputError
-from aotgemm.link.directives import header_text, read_header
+from aotgemm.ir.program import Shape
+from aotgemm.errors import AotgemmWarning
+from aotgemm.errors import InputError
+from aotgemm.formats.directives import header_text, read_header
 from aotgemm.link.library import link
-from aotgemm.link.records import Tuned
+from aotgemm.formats.records import Tuned
 from aotgemm.plan.variants import plan
 from aotgemm.spec.resolve import read_spec
-from aotgemm.tuning import Entry, read_tuning, write_tuning
+from aotgemm.formats.tuning import Entry, read_tuning, write_tuning
 
 
 @pytest.fixture

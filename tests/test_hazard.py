@@ -4,10 +4,14 @@ import pytest
 from support import NOT_SUPPORTED, OK, ROOT
 
 from aotgemm import AotgemmWarning
-from aotgemm.builder import build
-from aotgemm.compile import pool, sass
-from aotgemm.compile.sass import disassemble, has_register_wgmma, hazards, hazards_in
-from aotgemm.custom.kernel import CustomJob, compile_custom
+from aotgemm.builder.library import build
+from aotgemm.compile import pool
+from aotgemm.compile import sass
+from aotgemm.compile.sass import disassemble
+from aotgemm.compile.sass import has_register_wgmma
+from aotgemm.compile.sass import hazards
+from aotgemm.compile.sass import hazards_in
+from aotgemm.user_kernels.job import CustomJob, compile_custom
 from aotgemm.errors import AotgemmError
 
 WGMMA = "HGMMA.64x64x16.F32.BF16 R24, R8, gdesc[UR4], R24"

@@ -7,7 +7,8 @@ import huggingface_hub
 import pytest
 from support import aotgemm
 
-from aotgemm.errors import AotgemmError, InputError
+from aotgemm.errors import AotgemmError
+from aotgemm.errors import InputError
 from aotgemm.plan.variants import plan
 from aotgemm.spec.resolve import read_spec
 from aotgemm.starter.spec import starter_spec

@@ -13,9 +13,10 @@ from pathlib import Path
 import pytest
 from support import contents, run, write_spec
 
-from aotgemm.builder import build
-from aotgemm.device.library import Library
-from aotgemm.errors import AotgemmError, InputError
+from aotgemm.builder.library import build
+from aotgemm.binding.library import Library
+from aotgemm.errors import AotgemmError
+from aotgemm.errors import InputError
 from aotgemm.plan.size import most_variants
 from aotgemm.plan.variants import plan
 from aotgemm.spec.resolve import read_spec

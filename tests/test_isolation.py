@@ -3,7 +3,7 @@
 import pytest
 from support import ROOT, aotgemm, cuda_flags, run, write_spec
 
-from aotgemm.builder import build
+from aotgemm.builder.library import build
 from aotgemm.compile.cubin import sections
 from aotgemm.link.sources import link_sources
 

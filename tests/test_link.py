@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from support import C_SOURCES, STRICT, aotgemm, cuda_flags, run
 
 from aotgemm.errors import InputError
-from aotgemm.link.directives import read_header
+from aotgemm.formats.directives import read_header
 from aotgemm.link.sources import link_sources
 
 THIRTEEN = ", ".join(f"int32_t v{index}" for index in range(13))

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import INVALID_ARGUMENT, OK, Call, write_spec
 
-from aotgemm.builder import build
+from aotgemm.builder.library import build
 
 BASE = 50 << 40
 

@@ -12,15 +12,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import ROOT, write_spec
 
-from aotgemm.archs import ARCHS
-from aotgemm.description import ARG_LAYOUTS, Work
-from aotgemm.epilogue.compose import compose
-from aotgemm.epilogue.steps import STEPS, Use
-from aotgemm.plan import listed, portable, portable_space
+from aotgemm.ir.archs import ARCHS
+from aotgemm.formats.launch import ARG_LAYOUTS, Work
+from aotgemm.ir.compose import compose
+from aotgemm.ir.steps import STEPS, Use
+from aotgemm.plan import listed
+from aotgemm.kernels.portable import rules as portable
+from aotgemm.kernels.portable import space as portable_space
 from aotgemm.plan.auto import all_tiles
-from aotgemm.plan.cost import costs, work_of
-from aotgemm.plan.hopper import Geometry
-from aotgemm.plan.tile import TileError, parse_name
+from aotgemm.plan.cost import costs
+from aotgemm.plan.cost import work_of
+from aotgemm.kernels.hopper.geometry import Geometry
+from aotgemm.formats.tile import TileError, parse_name
 from aotgemm.plan.variants import plan
 from aotgemm.spec.resolve import read_spec
 

@@ -7,7 +7,8 @@ from support import ROOT, write_spec
 
 from aotgemm.errors import InputError
 from aotgemm.plan.variants import plan
-from aotgemm.spec.resolve import DEFAULT_M, read_spec
+from aotgemm.spec.resolve import DEFAULT_M
+from aotgemm.spec.resolve import read_spec
 
 KERNEL = "{name: linear_bf16, signature: i32, grid: 1"
 FP8 = "{name: x, a: e4m3, w: e4m3"

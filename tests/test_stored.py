@@ -7,12 +7,12 @@ from dataclasses import replace
 import pytest
 from support import C_SOURCES, ROOT, STRICT, aotgemm, link_flags, run
 
-from aotgemm.device.library import declarations
-from aotgemm.link.directives import read_header
+from aotgemm.binding.library import declarations
+from aotgemm.formats.directives import read_header
 from aotgemm.link.sources import link_sources
 from aotgemm.plan.variants import plan
 from aotgemm.spec.resolve import read_spec
-from aotgemm.tuning import read_tuning
+from aotgemm.formats.tuning import read_tuning
 
 pytestmark = pytest.mark.parametrize("folder", [ROOT / "tests" / "stored" / "1"], ids=["1"])
 

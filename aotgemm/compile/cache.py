@@ -11,9 +11,9 @@ from pathlib import Path
 
 import platformdirs
 
-from aotgemm.backends.job import Compiled, Job
+from aotgemm.kernels.job import Compiled, Job
 from aotgemm.errors import warn
-from aotgemm.outputs import write_together
+from aotgemm.system.outputs import write_together
 
 PACKAGE = Path(__file__).parent.parent
 

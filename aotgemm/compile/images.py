@@ -4,11 +4,12 @@ import hashlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from aotgemm.archs import ARCHS, PTX
-from aotgemm.backends.job import Compiled
-from aotgemm.compile.cubin import packed, read_cubin
+from aotgemm.ir.archs import ARCHS, PTX
+from aotgemm.kernels.job import Compiled
+from aotgemm.compile.cubin import packed
+from aotgemm.compile.cubin import read_cubin
 from aotgemm.errors import AotgemmError
-from aotgemm.link.records import Kernel
+from aotgemm.formats.records import Kernel
 
 
 class Image(NamedTuple):

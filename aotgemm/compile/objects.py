@@ -6,14 +6,14 @@ from pathlib import Path
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from aotgemm.archs import PTX
-from aotgemm.backends.job import Compiled, Job
+from aotgemm.ir.archs import PTX
+from aotgemm.kernels.job import Compiled, Job
 from aotgemm.compile.cache import Cache
 from aotgemm.compile.images import image_of
 from aotgemm.compile.pool import compile_all
-from aotgemm.description import ARG_LAYOUTS
-from aotgemm.link.directives import header_text
-from aotgemm.link.records import Kernel, OpRecord, VariantRecord
+from aotgemm.formats.launch import ARG_LAYOUTS
+from aotgemm.formats.directives import header_text
+from aotgemm.formats.records import Kernel, OpRecord, VariantRecord
 from aotgemm.plan.variants import Variant
 
 

@@ -14,8 +14,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Protocol, TypeVar
 
-from aotgemm.backends.job import Compiled
-from aotgemm.compile.cache import PACKAGE
+from aotgemm.kernels.job import Compiled
+from aotgemm.system.toolchain import PACKAGE
 from aotgemm.errors import AotgemmError
 
 WORKER_COMMAND = (sys.executable, "-P", "-m", "aotgemm.compile.worker")

@@ -7,7 +7,7 @@ import sys
 import traceback
 import warnings
 
-from aotgemm.backends.job import Compiled, Job
+from aotgemm.kernels.job import Compiled, Job
 from aotgemm.compile.sass import hazards
 from aotgemm.errors import AotgemmError
 

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from aotgemm.custom.signature import spelled
+from aotgemm.formats.signature import spelled
 from aotgemm.errors import InputError
-from aotgemm.link.directives import CParameter, Entry, Header
-from aotgemm.link.records import LauncherRecord
-from aotgemm.names import reserved
+from aotgemm.formats.directives import CParameter, Entry, Header
+from aotgemm.formats.records import LauncherRecord
+from aotgemm.ir.names import reserved
 
 
 @dataclass(frozen=True)

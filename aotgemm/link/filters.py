@@ -5,8 +5,8 @@ from dataclasses import fields
 from types import SimpleNamespace
 from typing import Any
 
-from aotgemm.description import mask
-from aotgemm.names import parameter_names
+from aotgemm.formats.launch import mask
+from aotgemm.ir.names import parameter_names
 
 
 def initialisers(record: Any) -> str:

@@ -4,14 +4,17 @@ import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 
-from aotgemm.epilogue.program import FIRST_FIELD
+from aotgemm.ir.program import FIRST_FIELD
 from aotgemm.errors import InputError
-from aotgemm.link.directives import Header, read_header
+from aotgemm.formats.directives import Header, read_header
 from aotgemm.link.manifest import manifest_text
-from aotgemm.link.records import Kernel
-from aotgemm.link.render import amalgamated, numbered, render
-from aotgemm.link.tables import custom_tables, op_tables
-from aotgemm.toolchain import C_FLAGS, ar, cc
+from aotgemm.formats.records import Kernel
+from aotgemm.link.render import amalgamated
+from aotgemm.link.render import numbered
+from aotgemm.link.render import render
+from aotgemm.link.tables import custom_tables
+from aotgemm.link.tables import op_tables
+from aotgemm.system.toolchain import C_FLAGS, ar, cc
 
 
 def library_texts(

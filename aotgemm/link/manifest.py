@@ -1,11 +1,12 @@
 """Makes a library's manifest from its tables."""
 
-from aotgemm import __version__
-from aotgemm.archs import arch_name
-from aotgemm.epilogue.program import FIRST_FIELD, A, D, W
-from aotgemm.link.records import CustomRecord, VariantRecord
-from aotgemm.link.tables import CustomTable, OpTable
-from aotgemm.manifest import (
+from aotgemm.version import __version__
+from aotgemm.ir.archs import arch_name
+from aotgemm.ir.program import FIRST_FIELD, A, D, W
+from aotgemm.formats.records import CustomRecord, VariantRecord
+from aotgemm.link.tables import CustomTable
+from aotgemm.link.tables import OpTable
+from aotgemm.formats.manifest import (
     FORMAT,
     AlgoEntry,
     FieldEntry,

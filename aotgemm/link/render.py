@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 
 import jinja2
 
-from aotgemm import __version__
+from aotgemm.version import __version__
 from aotgemm.link.filters import FILTERS
-from aotgemm.toolchain import TEMPLATES
+from aotgemm.system.toolchain import TEMPLATES
 
 H = TypeVar("H", bound=Hashable)
 

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from aotgemm.errors import InputError
-from aotgemm.link.directives import read_header
-from aotgemm.link.dispatchers import check_prefix, dispatchers
+from aotgemm.formats.directives import read_header
+from aotgemm.link.dispatchers import check_prefix
+from aotgemm.link.dispatchers import dispatchers
 from aotgemm.link.library import library_texts
 from aotgemm.link.render import render
-from aotgemm.outputs import write_together
+from aotgemm.system.outputs import write_together
 
 
 def link_sources(paths: Sequence[Path], out: Path, prefix: str = "") -> list[Path]:

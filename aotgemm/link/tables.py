@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import get_args
 
-from aotgemm.custom.signature import Parameter
-from aotgemm.epilogue.program import FIRST_FIELD, Layout, Operand, Program, Shape
-from aotgemm.link.records import CustomRecord, Kernel, OpRecord, Tuned, VariantRecord
+from aotgemm.formats.signature import Parameter
+from aotgemm.ir.program import FIRST_FIELD, Layout, Operand, Program, Shape
+from aotgemm.formats.records import CustomRecord, Kernel, OpRecord, Tuned, VariantRecord
 from aotgemm.link.render import numbered
 
 _LAYOUTS = get_args(Layout)

@@ -5,12 +5,16 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from aotgemm.epilogue.program import A, Program, Shape
-from aotgemm.plan import hopper_rules, hopper_space, portable_space
-from aotgemm.plan.cost import costs, fits, work_of
+from aotgemm.ir.program import A, Program, Shape
+from aotgemm.kernels.hopper import rules as hopper_rules
+from aotgemm.kernels.hopper import space as hopper_space
+from aotgemm.kernels.portable import space as portable_space
+from aotgemm.plan.cost import costs
+from aotgemm.plan.cost import fits
+from aotgemm.plan.cost import work_of
 from aotgemm.plan.recipes import recipe
 from aotgemm.plan.size import MOST_TILES
-from aotgemm.plan.tile import Tile
+from aotgemm.formats.tile import Tile
 
 LEAST_GAIN = 0.0003  # of the mean time, for a plain tile to be worth its build time and its size
 _NO_TILE = 5.0  # how far behind the fallback is

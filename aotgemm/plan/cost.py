@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from aotgemm.archs import ARCHS
-from aotgemm.description import Needs, Work, mask
-from aotgemm.epilogue.program import Program, Shape, W
-from aotgemm.native import loadable_copy
-from aotgemm.plan import hopper, portable
-from aotgemm.plan.tile import Tile
-from aotgemm.toolchain import C_FLAGS, TEMPLATES, host_cc
+from aotgemm.ir.archs import ARCHS
+from aotgemm.formats.launch import Needs, Work, mask
+from aotgemm.ir.program import Program, Shape, W
+from aotgemm.system.native import loadable_copy
+from aotgemm.kernels.hopper import geometry as hopper
+from aotgemm.kernels.portable import rules as portable
+from aotgemm.formats.tile import Tile
+from aotgemm.system.toolchain import C_FLAGS, TEMPLATES, host_cc
 
 # Instruction slots for one element; the special-function unit runs at an eighth of the rate.
 _OPERATIONS = {"product": 0, "up": 0, "const": 0, "k": 0, "tanh": 20, "erf": 24, "log": 24}

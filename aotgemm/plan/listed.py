@@ -2,10 +2,12 @@
 
 from dataclasses import replace
 
-from aotgemm.archs import ARCHS
-from aotgemm.epilogue.program import Program
-from aotgemm.plan import hopper, hopper_rules, portable
-from aotgemm.plan.tile import Backend, Tile, TileError
+from aotgemm.ir.archs import ARCHS
+from aotgemm.ir.program import Program
+from aotgemm.kernels.hopper import geometry as hopper
+from aotgemm.kernels.hopper import rules as hopper_rules
+from aotgemm.kernels.portable import rules as portable
+from aotgemm.formats.tile import Backend, Tile, TileError
 from aotgemm.spec.schema import TileEntry
 
 

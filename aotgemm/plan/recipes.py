@@ -1,11 +1,11 @@
 """How a tile is launched, whichever back end it is for."""
 
-from aotgemm.archs import compiled_for
+from aotgemm.ir.archs import compiled_for
 from aotgemm.backends.cute import launches as cute_launches
-from aotgemm.backends.job import Recipe
+from aotgemm.kernels.job import Recipe
 from aotgemm.backends.triton import launches as triton_launches
-from aotgemm.epilogue.program import Program
-from aotgemm.plan.tile import Tile
+from aotgemm.ir.program import Program
+from aotgemm.formats.tile import Tile
 
 
 def recipe(tile: Tile, program: Program, arch: int) -> Recipe:

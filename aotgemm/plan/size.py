@@ -1,7 +1,8 @@
 """Refuses a spec that would take hours to build, before any of that time goes into its plan."""
 
 from aotgemm.errors import InputError
-from aotgemm.spec.model import Op, Spec
+from aotgemm.spec.model import Op
+from aotgemm.spec.model import Spec
 
 MAX_VARIANTS = 5000
 MOST_TILES = 44  # that `auto` picks for the CuTe kernel

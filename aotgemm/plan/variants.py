@@ -7,19 +7,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from aotgemm.archs import arch_name, compiled_for
-from aotgemm.backends.job import Recipe
+from aotgemm.ir.archs import arch_name, compiled_for
+from aotgemm.kernels.job import Recipe
 from aotgemm.backends.triton import launches as triton_launches
-from aotgemm.description import Work
-from aotgemm.epilogue.program import Layout, Program
+from aotgemm.formats.launch import Work
+from aotgemm.ir.program import Layout, Program
 from aotgemm.errors import InputError
-from aotgemm.link.records import Tuned
-from aotgemm.plan import listed, portable
-from aotgemm.plan.auto import all_tiles, choose_tiles, cost_table
+from aotgemm.formats.records import Tuned
+from aotgemm.plan import listed
+from aotgemm.kernels.portable import rules as portable
+from aotgemm.plan.auto import all_tiles
+from aotgemm.plan.auto import choose_tiles
+from aotgemm.plan.auto import cost_table
 from aotgemm.plan.cost import work_of
 from aotgemm.plan.recipes import recipe
-from aotgemm.plan.tile import Tile, TileError, parse_name
-from aotgemm.spec.model import ListedTile, Op, Spec
+from aotgemm.formats.tile import Tile, TileError, parse_name
+from aotgemm.spec.model import ListedTile
+from aotgemm.spec.model import Op
+from aotgemm.spec.model import Spec
 
 TUNE_CANDIDATES = 10
 

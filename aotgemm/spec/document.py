@@ -15,8 +15,9 @@ from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 from ruamel.yaml.reader import ReaderError
 
-from aotgemm.errors import InputError, warn
-from aotgemm.text import read_text
+from aotgemm.errors import InputError
+from aotgemm.errors import warn
+from aotgemm.system.text import read_text
 
 MAX_BYTES = 64 << 10
 MAX_VALUES = 50_000  # with aliases expanded

@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from aotgemm.custom.signature import Constants
-from aotgemm.epilogue.program import Layout, Program, Shape
+from aotgemm.formats.signature import Constants
+from aotgemm.ir.program import Layout, Program, Shape
 from aotgemm.spec.schema import TileEntry
-from aotgemm.tuning import Entry
+from aotgemm.formats.tuning import Entry
 
 
 @dataclass(frozen=True)

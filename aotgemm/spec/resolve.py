@@ -7,12 +7,14 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from aotgemm.archs import PTX, parse_arch
-from aotgemm.epilogue.compose import StepError, compose, quantizer
-from aotgemm.epilogue.program import Kind, Program, Shape
-from aotgemm.epilogue.steps import STEPS, Step, Use
-from aotgemm.errors import InputError, unknown, warn
-from aotgemm.names import (
+from aotgemm.ir.archs import PTX, parse_arch
+from aotgemm.ir.compose import StepError, compose, quantizer
+from aotgemm.ir.program import Kind, Program, Shape
+from aotgemm.ir.steps import STEPS, Step, Use
+from aotgemm.errors import InputError
+from aotgemm.errors import unknown
+from aotgemm.errors import warn
+from aotgemm.ir.names import (
     COMMON_LIBRARIES,
     kernel_symbols,
     library_symbols,
@@ -20,11 +22,19 @@ from aotgemm.names import (
     reserved,
     unusable_for_library,
 )
-from aotgemm.spec.document import Document, Place
+from aotgemm.spec.document import Document
+from aotgemm.spec.document import Place
 from aotgemm.spec.kernels import custom_kernels
-from aotgemm.spec.model import ListedTile, Op, Spec
-from aotgemm.spec.schema import BadKeyError, DtypeEntry, Group, ShapeEntry, SpecFile, StepEntry
-from aotgemm.tuning import Entry, read_tuning
+from aotgemm.spec.model import ListedTile
+from aotgemm.spec.model import Op
+from aotgemm.spec.model import Spec
+from aotgemm.spec.schema import BadKeyError
+from aotgemm.spec.schema import DtypeEntry
+from aotgemm.spec.schema import Group
+from aotgemm.spec.schema import ShapeEntry
+from aotgemm.spec.schema import SpecFile
+from aotgemm.spec.schema import StepEntry
+from aotgemm.formats.tuning import Entry, read_tuning
 
 MAX_OPS = 1000
 MAX_SHAPES = 2000  # for one op, counting each M

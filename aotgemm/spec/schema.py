@@ -14,16 +14,20 @@ from pydantic import (
     model_validator,
 )
 
-from aotgemm.archs import CARDS, NAMES, spell_arch
-from aotgemm.custom.signature import check_warps
-from aotgemm.dtypes import ALIASES, FLOATS, FP8, LARGEST, SIZES, Dtype, promoted
-from aotgemm.epilogue.program import Batching, Layout, Product, Scaling
-from aotgemm.epilogue.steps import STEPS
+from aotgemm.ir.archs import CARDS, NAMES, spell_arch
+from aotgemm.formats.signature import check_warps
+from aotgemm.ir.dtypes import ALIASES, FLOATS, FP8, LARGEST, SIZES, Dtype, promoted
+from aotgemm.ir.program import Batching, Layout, Product, Scaling
+from aotgemm.ir.steps import STEPS
 from aotgemm.errors import unknown
-from aotgemm.names import check_name
-from aotgemm.plan import tile
-from aotgemm.plan.tile import Backend
-from aotgemm.spec.forms import Joined, Listed, any_of, choice, short_form
+from aotgemm.ir.names import check_name
+from aotgemm.formats import tile
+from aotgemm.formats.tile import Backend
+from aotgemm.spec.forms import Joined
+from aotgemm.spec.forms import Listed
+from aotgemm.spec.forms import any_of
+from aotgemm.spec.forms import choice
+from aotgemm.spec.forms import short_form
 
 MAX_SIZE = 2**31 - 2**16
 

@@ -1,6 +1,6 @@
 """A checkpoint's dtype and its quantization, as entries of a spec's `dtypes`."""
 
-from aotgemm.dtypes import ALIASES, FLOATS
+from aotgemm.ir.dtypes import ALIASES, FLOATS
 from aotgemm.starter.config import Config
 
 _STRATEGIES = {"tensor": "tensor", "channel": "row", "token": "row"}

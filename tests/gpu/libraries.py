@@ -57,7 +57,7 @@ def spec_of(name):
 
 
 def build(name):
-    from aotgemm import builder
+    from aotgemm.builder import library as builder
 
     if name in ("linked", "examples"):
         importlib.import_module(name).prepare(FOLDER / name)

@@ -6,13 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from aotgemm.device import verify
-from aotgemm.device.case import Case
-from aotgemm.device.cuda import gpu
-from aotgemm.device.library import AUTO, BATCH_INVARIANT
-from aotgemm.device.matrix import Matrix
-from aotgemm.device.trials import trials
-from aotgemm.epilogue.program import OFFSETS, A, D
+from aotgemm.check import verify
+from aotgemm.check.case import Case
+from aotgemm.check.gpu import gpu
+from aotgemm.binding.library import AUTO, BATCH_INVARIANT
+from aotgemm.check.matrix import Matrix
+from aotgemm.check.trials import trials
+from aotgemm.ir.program import OFFSETS, A, D
 
 pytestmark = pytest.mark.gpu
 

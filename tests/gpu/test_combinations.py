@@ -5,8 +5,8 @@ from collections import Counter
 import combinations
 import pytest
 
-from aotgemm.device import verify
-from aotgemm.device.case import Case
+from aotgemm.check import verify
+from aotgemm.check.case import Case
 
 pytestmark = pytest.mark.gpu
 

@@ -6,8 +6,8 @@ import random
 import pytest
 from support import C_SOURCES, run
 
-from aotgemm.device.case import Case
-from aotgemm.device.matrix import Matrix
+from aotgemm.check.case import Case
+from aotgemm.check.matrix import Matrix
 
 pytestmark = pytest.mark.gpu
 

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from support import C_SOURCES, run
 
-from aotgemm.device.bounds import rounded
-from aotgemm.device.cuda import Memory, gpu
-from aotgemm.device.driver import call
-from aotgemm.device.library import Library
-from aotgemm.device.matrix import Expectation, Matrix
-from aotgemm.epilogue.intervals import around
+from aotgemm.check.bounds import rounded
+from aotgemm.check.gpu import Memory, gpu
+from aotgemm.binding.driver import call
+from aotgemm.binding.library import Library
+from aotgemm.check.matrix import Expectation, Matrix
+from aotgemm.check.intervals import around
 
 pytestmark = pytest.mark.gpu
 

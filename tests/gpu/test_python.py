@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import aotgemm
-from aotgemm.device.cuda import gpu
-from aotgemm.device.matrix import Matrix
+from aotgemm.check.gpu import gpu
+from aotgemm.check.matrix import Matrix
 
 pytestmark = pytest.mark.gpu
 

@@ -10,7 +10,7 @@ import libraries
 import pytest
 from support import ROOT, run
 
-from aotgemm.device.library import Library
+from aotgemm.binding.library import Library
 
 pytestmark = [pytest.mark.gpu, pytest.mark.parametrize("tool", ["memcheck", "synccheck"])]
 

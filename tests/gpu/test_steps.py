@@ -4,7 +4,7 @@ import independent
 import numpy as np
 import pytest
 
-from aotgemm.device.case import Case
+from aotgemm.check.case import Case
 
 pytestmark = pytest.mark.gpu
 

@@ -6,11 +6,12 @@ from copy import copy
 import numpy as np
 import pytest
 
-from aotgemm.device import invariance, verify
-from aotgemm.device.case import Case
-from aotgemm.device.library import AUTO
-from aotgemm.device.selection import Selection
-from aotgemm.epilogue.program import D
+from aotgemm.check import invariance
+from aotgemm.check import verify
+from aotgemm.check.case import Case
+from aotgemm.binding.library import AUTO
+from aotgemm.check.selection import Selection
+from aotgemm.ir.program import D
 from aotgemm.errors import AotgemmError
 
 pytestmark = pytest.mark.gpu

@@ -7,10 +7,11 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-from aotgemm.device import matrix, verify
-from aotgemm.device.case import Case
-from aotgemm.device.library import Library
-from aotgemm.device.trials import ragged
+from aotgemm.check import matrix
+from aotgemm.check import verify
+from aotgemm.check.case import Case
+from aotgemm.binding.library import Library
+from aotgemm.check.trials import ragged
 
 
 def small_cases(op, count):

@@ -1,1 +1,0 @@
-"""The kernels, and how each is compiled and launched."""

@@ -1,1 +1,0 @@
-"""Compiles a user's own Triton kernel."""

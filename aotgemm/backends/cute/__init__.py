@@ -1,1 +1,0 @@
-"""The Hopper kernel, in the CuTe DSL."""

@@ -1,0 +1,191 @@
+"""A built library, for arrays with DLPack or `__cuda_array_interface__`."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from aotgemm.binding import library
+from aotgemm.binding.arrays import Array
+from aotgemm.binding.calls import ANY_WORKSPACE, Call, quantize
+from aotgemm.binding.driver import current_context
+from aotgemm.binding.sources import Source
+from aotgemm.binding.streams import Place
+from aotgemm.ir.program import FIRST_FIELD, A, D, Shape, W
+from aotgemm.errors import InputError
+from aotgemm.errors import unknown
+
+_WORKSPACE = -1  # beside the slots
+
+
+class Library:
+    """Has an attribute for each op, quantizer and kernel, with or without the library's name."""
+
+    def __init__(self, folder: Path) -> None:
+        own = library.Library(folder)
+        caller = _Caller(own)
+        self.name = own.name
+        self.functions: dict[str, Callable[..., None]] = {
+            **{name: Op(caller, op) for name, op in own.ops.items()},
+            **{name: partial(_quantize, caller, each) for name, each in own.quantizers.items()},
+            **{name: partial(_run_kernel, caller, name) for name in own.kernels},
+        }
+
+    def __getattr__(self, name: str) -> Any:
+        functions = vars(self).get("functions", {})
+        for full in (name, f"{vars(self).get('name')}_{name}"):
+            if full in functions:
+                return functions[full]
+        raise AttributeError(unknown("function", name, functions))
+
+
+class _Caller:
+    """Loads all of a library's kernels as soon as it meets a context. Loading waits for the GPU,
+    and a call that did that at some later time could deadlock beside a collective."""
+
+    def __init__(self, own: library.Library) -> None:
+        self.library = own
+        self._loaded: set[int] = set()
+        self._load(current_context())
+
+    def _load(self, context: int | None) -> None:
+        if context and context not in self._loaded:
+            self._loaded.add(context)
+            self.library.load()  # if it fails, a call that needs the kernel says why
+
+    @contextmanager
+    def calling(
+        self, values: Mapping[int, tuple[str, Any]], stream: int | None
+    ) -> Iterator[tuple[int, dict[int, Array]]]:
+        """From named arrays to the stream to use, and the arrays under the same keys."""
+        sources = {key: Source(*named) for key, named in values.items()}
+        place = Place(list(sources.values()), stream)
+        with place.entered() as context:
+            arrays = {k: Array(each.name, each.export(place.stream)) for k, each in sources.items()}
+            self._load(context)
+            with place.in_order():
+                yield place.stream, arrays
+
+
+class Op:
+    def __init__(self, caller: _Caller, op: library.Op) -> None:
+        self._caller, self._op = caller, op
+        self.algos = [algo.name for algo in op.algos]
+
+    def __call__(
+        self, a: Any, w: Any, d: Any, /, params: Mapping[str, Any] = {}, **keys: Any
+    ) -> None:
+        """Enqueues the op. Takes its fields as keywords, or in `params`."""
+        with self._prepared((a, w, d), dict(params), **keys) as (call, stream, algo):
+            self._op.library.require(call.run(stream, algo))
+
+    def workspace_bytes(
+        self, a: Any, w: Any, d: Any, /, params: Mapping[str, Any] = {}, **keys: Any
+    ) -> int:
+        """What the same call would need for its best algo."""
+        with self._prepared((a, w, d), dict(params), **keys) as (call, stream, algo):
+            call.set_workspace(0, ANY_WORKSPACE)
+            status, plan = call.query(stream, algo)
+        self._op.library.require(status)
+        return int(plan.workspace_bytes)
+
+    @contextmanager
+    def _prepared(
+        self,
+        matrices: tuple[Any, Any, Any],
+        params: dict[str, Any],
+        /,
+        stream: int | None = None,
+        algo: int | str = library.AUTO,
+        workspace: Any = None,
+        static_weights: bool = False,
+        batch_invariant: bool = False,
+        **fields: Any,
+    ) -> Iterator[tuple[Call, int, int]]:
+        operands = self._op.program.operands
+        names = [operand.name for operand in operands[FIRST_FIELD:]]
+        # An option that came later than a field of its name leaves the keyword to the field.
+        no_overlap = "no_overlap" not in names and fields.pop("no_overlap", False)
+        given = params | fields
+        for name in given.keys() - names:
+            raise InputError(f"{self._op.name}: {unknown('field', name, names)}")
+        if isinstance(algo, str) and algo not in self.algos:
+            raise InputError(unknown("algo", algo, self.algos))
+        values: list[Any] = [*matrices, *map(given.get, names)]
+        named = {
+            slot: (operand.name, value)
+            for slot, (operand, value) in enumerate(zip(operands, values, strict=True))
+            if operand.kind != "scalar" and (value is not None or slot in (A, W))
+        }
+        if workspace is not None:
+            named[_WORKSPACE] = "workspace", workspace
+        with self._caller.calling(named, stream) as (handle, arrays):
+            call = self._call(values, arrays)
+            call.problem.flags = library.flags(static_weights, batch_invariant, no_overlap)
+            yield call, handle, self.algos.index(algo) if isinstance(algo, str) else algo
+
+    def _call(self, values: list[Any], arrays: dict[int, Array]) -> Call:
+        program, shape = self._op.program, self._shape(arrays)
+        call = Call(self._op, shape)
+        for slot, operand in enumerate(program.operands):
+            if slot in arrays:
+                call.set(
+                    slot, arrays[slot].as_operand(operand, shape, program.steps_by_batch(slot))
+                )
+            elif operand.kind == "scalar":
+                if values[slot] is None:
+                    raise InputError(f"{self._op.name}: {operand.name} is missing")
+                call.set(slot, float(values[slot]))
+        if space := arrays.get(_WORKSPACE):
+            call.set_workspace(space.address(written=True), space.contiguous_bytes)
+        return call
+
+    def _shape(self, arrays: dict[int, Array]) -> Shape:
+        for array in (arrays[A], arrays[W]):
+            if len(array.shape) < 2:
+                raise InputError(f"{array.name} has the shape {array.shape}, and is no matrix")
+        (m, k), n, program = arrays[A].shape[-2:], arrays[W].shape[-2], self._op.program
+        if program.grouped:
+            return Shape(m, n, k, arrays[W].shape[0] if len(arrays[W].shape) == 3 else 1)
+        batches = [
+            arrays[s].shape[0] for s in (A, W, D) if s in arrays and len(arrays[s].shape) == 3
+        ]
+        return Shape(m, n, k, max(batches, default=1) if program.batching == "strided" else 1)
+
+
+def _quantize(
+    caller: _Caller,
+    quantizer: library.Quantizer,
+    x: Any,
+    a: Any,
+    a_scale: Any,
+    /,
+    stream: int | None = None,
+) -> None:
+    named = dict(enumerate([("x", x), ("a_scale", a_scale), ("a", a)]))
+    with caller.calling(named, stream) as (handle, arrays):
+        if len(arrays[0].shape) != 2:
+            raise InputError(f"x has the shape {arrays[0].shape}, and is no matrix")
+        m, k = arrays[0].shape
+        values = [
+            arrays[slot].as_operand(operand, Shape(m, 1, k), steps=False)
+            for slot, operand in enumerate(quantizer.operands)
+        ]
+        caller.library.require(quantize(quantizer, handle, m, k, values))
+
+
+def _run_kernel(
+    caller: _Caller, name: str, /, *args: Any, stream: int | None = None, algo: int = 0
+) -> None:
+    own, values = caller.library, list(args)
+    parameters = own.kernels[name]
+    if len(args) != len(parameters):
+        raise InputError(f"{name} takes {', '.join(each.name for each in parameters)}")
+    pointers = [index for index, each in enumerate(parameters) if each.type.startswith("*")]
+    named = {i: (parameters[i].name, args[i]) for i in pointers if args[i] is not None}
+    with caller.calling(named, stream) as (handle, arrays):
+        for index in pointers:
+            address = arrays[index].address(written=False) if index in arrays else 0
+            values[index] = own.ffi.cast("void *", address)
+        own.require(getattr(own.c, name)(own.ffi.cast("void *", handle), *values, algo))

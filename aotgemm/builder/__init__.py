@@ -1,0 +1,1 @@
+"""`aotgemm build` and `aotgemm inspect`."""

@@ -1,0 +1,78 @@
+"""The whole way from a spec to a library."""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+
+from aotgemm.ir.archs import arch_name
+from aotgemm.system.toolchain import PACKAGE
+from aotgemm.compile.cache import compiler_versions
+from aotgemm.compile.cache import digest_of
+from aotgemm.plan.size import check_size
+from aotgemm.builder.prefix import Prefix
+from aotgemm.spec.model import Spec
+from aotgemm.spec.resolve import read_spec
+from aotgemm.system.toolchain import TEMPLATES, cc
+
+
+@dataclass(frozen=True)
+class Built:
+    library: Path
+    compiled: int | None  # kernels that were not in the cache; None if nothing had changed
+
+
+def build(
+    spec_file: Path,
+    output: Path | None = None,
+    processes: int | None = None,
+    max_variants: int | None = None,
+) -> Built:
+    spec = read_spec(spec_file)
+    check_size(spec, max_variants)
+    prefix = Prefix(output or Path("build") / spec.name)
+    library, fingerprint = prefix.folder / "lib" / f"lib{spec.name}.so", _fingerprint(spec)
+    if not spec.kernels and prefix.is_current(fingerprint):  # a kernel's file may import others
+        return Built(library, None)
+
+    # A refusal, and a build with nothing to do, should not wait for these.
+    from aotgemm.compile.objects import write_objects
+    from aotgemm.compile.pool import default_processes
+    from aotgemm.user_kernels.objects import write_custom_objects
+    from aotgemm.builder.clashes import check_clashes
+    from aotgemm.link.library import link
+    from aotgemm.plan.variants import plan
+
+    check_clashes(spec)
+    variants, processes = plan(spec), processes or default_processes()
+    with prefix.locked(), prefix.staging() as staged:
+        prefix.refuse_another_library(spec.name)
+        (staged / "obj").mkdir()
+        compiled = write_custom_objects(spec, staged / "obj", processes)
+        compiled += write_objects(spec.name, variants, staged / "obj", processes)
+        link(staged)
+        prefix.publish(staged, fingerprint)
+    return Built(library, compiled)
+
+
+def list_variants(spec_file: Path, max_variants: int | None) -> Iterator[str]:
+    spec = read_spec(spec_file)
+    check_size(spec, max_variants)
+    from aotgemm.builder.clashes import check_clashes
+    from aotgemm.plan.variants import plan
+
+    check_clashes(spec)
+    for variant in plan(spec):
+        yield f"{variant.op.name} {variant.index} {variant.tile.name} {variant.target}"
+    for kernel in spec.kernels:
+        for (index, algo), arch in product(enumerate(kernel.algos), kernel.archs):
+            yield f"{kernel.name} {index} {algo} {arch_name(arch)}"
+
+
+def _fingerprint(spec: Spec) -> str:
+    sources = [*PACKAGE.rglob("*.py"), *(path for path in TEMPLATES.rglob("*") if path.is_file())]
+    compilers = [compiler_versions("triton"), compiler_versions("cute")]
+    inputs = [spec, digest_of(sources), compilers, os.environ.get("CC"), cc("--version")]
+    return hashlib.sha256(repr(inputs).encode()).hexdigest()

@@ -1,0 +1,1 @@
+"""Checks a built library on a GPU, against float64."""

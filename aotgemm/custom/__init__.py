@@ -1,1 +1,0 @@
-"""Users' own Triton kernels: their signatures and grids, and `aotgemm compile`."""

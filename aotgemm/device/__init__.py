@@ -1,1 +1,0 @@
-"""Runs a built library on a GPU. Needs neither compiler."""

@@ -1,1 +1,0 @@
-"""Epilogue steps, and the one program that every back end and the reference run."""

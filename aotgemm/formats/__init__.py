@@ -1,0 +1,1 @@
+"""What is stored or passed between stages: launch descriptions, headers, manifests, tuning."""

@@ -1,0 +1,135 @@
+"""manifest.json: all that tools and bindings need to know about a library."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field, TypeAdapter
+
+from aotgemm.ir.archs import ARCHS, arch_name, parse_arch
+from aotgemm.ir.program import Batching, Layout, Node, Operand, Product, Program, Shape
+from aotgemm.errors import InputError
+from aotgemm.errors import unknown
+from aotgemm.formats.consistency import program_problems
+from aotgemm.formats.records import Identifier, Kernel
+from aotgemm.formats.validation import validated
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class VariantEntry:
+    arch: Literal[*map(arch_name, ARCHS)]  # type: ignore[valid-type]
+    cubins: Annotated[tuple[Kernel, ...], Field(min_length=1)]
+    layout: Layout | None = None  # a user's kernel has none
+    promising: tuple[int, ...] = ()  # indexes of the op's shapes for which `tune` should time it
+
+
+@dataclass(frozen=True)
+class AlgoEntry:
+    id: int
+    name: Identifier
+    variants: tuple[VariantEntry, ...]
+
+    @property
+    def archs(self) -> set[int]:
+        return {parse_arch(variant.arch) for variant in self.variants}
+
+
+@dataclass(frozen=True, kw_only=True)
+class FieldEntry(Operand):
+    """An operand with its place in the params struct."""
+
+    c_type: str
+    offset: int
+
+
+@dataclass(frozen=True)
+class OpEntry:
+    name: Identifier
+    problem: tuple[Operand, Operand, Operand]
+    params: tuple[FieldEntry, ...]
+    product: Product
+    batching: Batching
+    nodes: tuple[Node, ...]
+    shapes: tuple[Shape, ...]
+    layouts: tuple[Layout, ...]
+    algos: tuple[AlgoEntry, ...]
+
+    @property
+    def operands(self) -> tuple[Operand, ...]:
+        return tuple(
+            Operand(**{field.name: getattr(each, field.name) for field in fields(Operand)})
+            for each in (*self.problem, *self.params)
+        )
+
+    @property
+    def program(self) -> Program:
+        return Program(self.operands, self.nodes, self.product, self.batching)
+
+
+@dataclass(frozen=True)
+class QuantizerEntry:
+    name: Identifier
+    operands: tuple[Operand, Operand, Operand]
+    algos: tuple[AlgoEntry, ...]
+
+
+@dataclass(frozen=True)
+class ParameterEntry:
+    name: str
+    type: str
+    hint: int
+    c_type: str
+
+
+@dataclass(frozen=True)
+class KernelEntry:
+    name: Identifier
+    parameters: tuple[ParameterEntry, ...]
+    algos: tuple[AlgoEntry, ...]
+
+
+@dataclass(frozen=True)
+class Manifest:
+    format: int
+    aotgemm: str
+    name: Identifier
+    ops: tuple[OpEntry, ...]
+    quantizers: tuple[QuantizerEntry, ...]
+    kernels: tuple[KernelEntry, ...]
+
+    def text(self) -> str:
+        return _MANIFEST.dump_json(self).decode() + "\n"
+
+
+_MANIFEST = TypeAdapter(Manifest)
+
+
+def read_manifest(folder: Path) -> Manifest:
+    path = folder / "manifest.json"
+    try:
+        content = path.read_bytes()
+        version = json.loads(content)["format"]
+    except (OSError, KeyError, TypeError):
+        raise InputError(f"{folder} is not a build: it has no manifest.json of aotgemm's") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path}:{getattr(error, 'lineno', 1)}: it is damaged: {error}") from None
+    if isinstance(version, int) and version > FORMAT:
+        raise InputError(f"{path}: format {version} needs a newer aotgemm")
+    manifest = validated(_MANIFEST, content, f"{path}: it is damaged")
+    for op in manifest.ops:
+        for problem in program_problems(op.program):
+            raise InputError(f"{path}: it is damaged: {op.name}: {problem}")
+    return manifest
+
+
+def matching(names: Sequence[str], patterns: Sequence[str]) -> list[str]:
+    """The names that `--op` picks; all, if it was not given."""
+    for pattern in patterns:
+        if not any(fnmatchcase(name, pattern) for name in names):
+            raise InputError(unknown("op", pattern, names))
+    return [name for name in names if any(fnmatchcase(name, p) for p in patterns or "*")]

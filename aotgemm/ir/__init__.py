@@ -1,0 +1,1 @@
+"""What a function computes: types, operands, steps and programs."""

@@ -1,0 +1,197 @@
+"""An op as data: its operands, and a flat list of nodes from the product to the outputs.
+
+The Triton kernels, the CuTe kernel and the NumPy reference each interpret this list, so none of
+them knows any step by name.
+"""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from aotgemm.ir.dtypes import FP8, SIZES, Dtype, promoted
+
+Kind = Literal[
+    "activation",  # [M, K]
+    "weight",  # [N, K]
+    "matrix",  # [M, N]
+    "per_row",
+    "per_col",
+    "device_scalar",
+    "scalar",
+    "a_blocks",  # [M, blocks of K]
+    "w_blocks",  # [blocks of N, blocks of K]
+    "offsets",  # [batch + 1]
+]
+Scaling = Literal["none", "tensor", "row", "block"]
+Batching = Literal["none", "strided", "grouped"]
+Layout = Literal["mk_nk", "mk_kn", "km_nk", "km_kn"]
+
+# A slot is an index into Program.operands. The params struct's fields follow these three.
+A, W, D = 0, 1, 2
+FIRST_FIELD = 3
+OFFSETS = FIRST_FIELD  # in a grouped op
+MAX_OPERANDS = 32  # the runtime keeps a set of slots in 32 bits
+
+REDUCTIONS = ("reduce_sum", "reduce_max", "reduce_lse")
+SCALE_BLOCK = 128
+
+_EXACT_IN_FP64 = (
+    *("product", "up", "const", "load", "if_present", "store"),
+    *("add", "sub", "mul", "fma", "min", "max", "abs"),
+)
+
+
+class Shape(NamedTuple):
+    m: int
+    n: int
+    k: int
+    batch: int = 1
+
+
+@dataclass(frozen=True)
+class Operand:
+    name: str
+    kind: Kind
+    dtype: Dtype
+    output: bool = False
+    optional: bool = False  # the caller may pass null
+    unread_if_zero: int | None = None  # the runtime passes null when the scalar in this slot is 0
+    scales: Literal["a", "w", "up"] | None = None  # the matrix that it is the scale of
+
+    @property
+    def size(self) -> int:
+        return SIZES[self.dtype]
+
+    @property
+    def nullable(self) -> bool:
+        """Whether a kernel has to test the pointer."""
+        return self.optional or self.unread_if_zero is not None
+
+    @property
+    def by_row_stride(self) -> bool:
+        """A scale for each row of W runs over N like a bias, but is indexed like W."""
+        return self.kind == "per_col" and self.scales is not None
+
+    def extent(self, m: int, n: int, k: int, batch: int = 1) -> tuple[int, int]:
+        n_blocks, k_blocks = -(-n // SCALE_BLOCK), -(-k // SCALE_BLOCK)
+        return {
+            "activation": (m, k),
+            "weight": (n, k),
+            "matrix": (m, n),
+            "per_row": (m, 1),
+            "per_col": (1, n),
+            "a_blocks": (m, k_blocks),
+            "w_blocks": (n_blocks, k_blocks),
+            "offsets": (1, batch + 1),
+        }.get(self.kind, (1, 1))
+
+
+@dataclass(frozen=True)
+class Node:
+    """One fp32 value for each element of D, computed from earlier nodes.
+
+    product, up    the accumulators          const, k   a number; the problem's K
+    load           the operand in `slot`     if_present inputs[0] if `slot` is there, else inputs[1]
+    store          writes to `slot`          reduce_*   reduces over N into `slot`
+    anything else  a primitive: add sub mul div fma min max abs exp2 log sqrt rsqrt rcp tanh erf
+    """
+
+    op: str
+    inputs: tuple[int, ...] = ()
+    slot: int = 0
+    number: float = 0.0
+
+
+@dataclass(frozen=True)
+class Product:
+    """How A and W are multiplied."""
+
+    acc: Dtype = "fp32"
+    precision: Literal["ieee", "tf32", "tf32x3"] = "ieee"
+    fast_accum: bool = False
+    a_scaling: Scaling = "none"
+    w_scaling: Scaling = "none"
+
+
+@dataclass(frozen=True)
+class Program:
+    operands: tuple[Operand, ...]
+    nodes: tuple[Node, ...]
+    product: Product = Product()
+    batching: Batching = "none"
+    layout: Layout = "mk_nk"  # a variant's copy of its op's program has the variant's
+
+    def slots(self, *kinds: Kind, output: bool | None = None) -> list[int]:
+        return [
+            slot
+            for slot, operand in enumerate(self.operands)
+            if operand.kind in kinds and output in (None, operand.output)
+        ]
+
+    @property
+    def weights(self) -> list[int]:
+        """The slots of W and, in a gated op, of the up weights."""
+        return self.slots("weight")
+
+    @property
+    def gated(self) -> bool:
+        return len(self.weights) == 2
+
+    @property
+    def grouped(self) -> bool:
+        return self.batching == "grouped"
+
+    @property
+    def reductions(self) -> dict[int, str]:
+        """Each reduced output's slot, with its member of REDUCTIONS."""
+        return {node.slot: node.op for node in self.nodes if node.op in REDUCTIONS}
+
+    @property
+    def fp8(self) -> bool:
+        return self.operands[A].dtype in FP8 and self.operands[W].dtype in FP8
+
+    @property
+    def multiplied_as(self) -> Dtype:
+        """The type of both factors, unless they are fp8 and the tensor cores take that."""
+        dtype = promoted(self.operands[A].dtype, self.operands[W].dtype)
+        return "fp16" if dtype == "int8" and self.product.acc != "int32" else dtype
+
+    @property
+    def block_scales(self) -> list[int]:
+        """The slots of the scales that change along K, and so apply inside the main loop."""
+        return self.slots("a_blocks", "w_blocks")
+
+    @property
+    def promotes(self) -> bool:
+        """Whether the tensor cores' sums move to fp32 registers after each SCALE_BLOCK of K."""
+        return bool(self.block_scales) or (self.fp8 and not self.product.fast_accum)
+
+    @property
+    def exact(self) -> bool:
+        """Whether integer sums go to D as they are."""
+        plain = len(self.nodes) == 2 and self.nodes[0].op == "product" and not self.block_scales
+        return plain and self.product.acc == self.operands[D].dtype == "int32"
+
+    @property
+    def in_fp64(self) -> bool:
+        """Whether int32 operands join int32 sums. fp32 would round them; fp64 holds them all."""
+
+        def types(op: str) -> set[Dtype]:
+            return {self.operands[node.slot].dtype for node in self.nodes if node.op == op}
+
+        integers = self.product.acc == "int32" and not self.block_scales
+        arithmetic = all(node.op in _EXACT_IN_FP64 for node in self.nodes)
+        return integers and arithmetic and "int32" in types("load") and types("store") == {"int32"}
+
+    def transposed(self, slot: int) -> bool:
+        """Whether the layout has this operand's columns contiguous, and not its rows."""
+        kind = self.operands[slot].kind
+        return (kind, self.layout[:2]) == ("activation", "km") or (
+            (kind, self.layout[3:]) == ("weight", "kn")
+        )
+
+    def steps_by_batch(self, slot: int) -> bool:
+        """Whether each matrix of a batch, or each group, has its own of this operand."""
+        operand = self.operands[slot]
+        if self.grouped:
+            return operand.kind in ("weight", "per_col") or operand.scales in ("w", "up")
+        return self.batching == "strided" and operand.kind != "scalar"

@@ -1,0 +1,79 @@
+"""The step table: the one place where each step and function is defined."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from aotgemm.ir.dtypes import Dtype
+from aotgemm.ir.program import Kind
+
+# Each back end implements these; the value is the number of arguments.
+PRIMITIVES = {"log": 1, "sqrt": 1, "rsqrt": 1, "abs": 1, "min": 2, "max": 2, "tanh": 1}
+PRIVATE_PRIMITIVES = {"exp2": 1, "rcp": 1, "erf": 1}  # for this file's formulas only
+
+ACTIVATIONS = {
+    "relu": "max(x, 0)",
+    "relu_sq": "relu(x) * relu(x)",
+    "gelu": "x * (0.5 * erf(0.7071067811865476 * x) + 0.5)",
+    # 0.5 * (1 + tanh(u)) is sigmoid(2 * u), which keeps its precision for negative x.
+    "gelu_tanh": "x * rcp(1 + exp2(x * (-0.10294323958002349 * (x * x) + -2.302208198144325)))",
+    "silu": "x * sigmoid(x)",
+    "sigmoid": "rcp(1 + exp2(-1.4426950408889634 * x))",
+}
+
+# Name: (parameters, formula).
+FUNCTIONS = {name: (("x",), formula) for name, formula in ACTIVATIONS.items()} | {
+    "exp": (("x",), "exp2(1.4426950408889634 * x)"),
+    "clamp": (("x", "low", "high"), "min(max(x, low), high)"),
+}
+
+
+@dataclass(frozen=True)
+class Step:
+    """What a step does with its formula's value depends on its action.
+
+    map      the value becomes x
+    gate     the value, of `gate` and `up`, becomes x; the first field is the up weights
+    store    the value goes to the step's one field
+    others   the value is reduced over N into the step's one field
+    """
+
+    formula: str
+    fields: dict[str, Kind] = field(default_factory=dict)
+    action: Literal["map", "gate", "store", "reduce_sum", "reduce_max", "reduce_lse"] = "map"
+    skipped_if_zero: str | None = None  # a scalar field that switches the step off
+    from_spec: bool = False
+
+
+@dataclass(frozen=True)
+class Use:
+    """A step with the options of its long form."""
+
+    step: Step
+    rename: str | None = None
+    dtype: Dtype | None = None
+    optional: bool = False
+
+
+def _gate(activation: str) -> Step:
+    return Step(f"{activation}(gate) * up", {"up": "weight"}, "gate")
+
+
+STEPS = {
+    "scale": Step("x * alpha", {"alpha": "scalar"}),
+    "bias": Step("x + bias", {"bias": "per_col"}),
+    "residual": Step("x + residual", {"residual": "matrix"}),
+    "add_c": Step("beta * c + x", {"beta": "scalar", "c": "matrix"}, skipped_if_zero="beta"),
+    "row_scale": Step("x * row_scale", {"row_scale": "per_row"}),
+    "col_scale": Step("x * col_scale", {"col_scale": "per_col"}),
+    "rms_scale": Step("x * rsqrt(sumsq / K + eps)", {"sumsq": "per_row", "eps": "scalar"}),
+    **{name: Step(f"{name}(x)") for name in (*ACTIVATIONS, "tanh")},
+    "swiglu": _gate("silu"),
+    "geglu": _gate("gelu_tanh"),
+    "reglu": _gate("relu"),
+    "glu": _gate("sigmoid"),
+    "store": Step("x", {"aux": "matrix"}, "store"),
+    "row_sum": Step("x", {"row_sum": "per_row"}, "reduce_sum"),
+    "row_sumsq": Step("x * x", {"row_sumsq": "per_row"}, "reduce_sum"),
+    "row_absmax": Step("abs(x)", {"row_absmax": "per_row"}, "reduce_max"),
+    "row_lse": Step("x", {"row_lse": "per_row"}, "reduce_lse"),
+}

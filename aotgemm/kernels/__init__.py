@@ -1,0 +1,1 @@
+"""The GEMM kernel families and the helper kernels."""

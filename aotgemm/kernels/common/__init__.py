@@ -1,0 +1,1 @@
+"""What several families and helpers share."""

@@ -1,0 +1,1 @@
+"""The Hopper kernel, in the CuTe DSL. Only a compile worker imports it."""

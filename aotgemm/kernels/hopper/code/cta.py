@@ -1,0 +1,74 @@
+"""What every piece of the kernel shares: the arguments, the thread's place, shared memory."""
+
+from collections.abc import Sequence
+
+import cutlass.cute as cute
+from cutlass import Boolean, Int8, Int32, Int64, Numeric
+
+from aotgemm.kernels.hopper.code import ptx
+from aotgemm.kernels.hopper.code.flow import divide, select
+from aotgemm.formats.launch import MAP_KINDS, Arg
+from aotgemm.kernels.hopper.geometry import Geometry
+
+
+class Block:
+    def __init__(self, geometry: Geometry, args: Sequence[Arg], values: Sequence[Numeric]) -> None:
+        self.geometry, self.tile, self.program = geometry, geometry.tile, geometry.program
+        self._args = {(arg.kind, arg.value): value for arg, value in zip(args, values, strict=True)}
+        for value in values:
+            ptx.keep(value)
+        self.m, self.n, self.k = self.arg("m"), self.arg("n"), self.arg("k")
+
+        self.thread = Int32(cute.arch.thread_idx()[0])
+        self.warp = Int32(cute.arch.make_warp_uniform(self.thread >> 5))
+        self.group = self.warp >> 2
+        self.lane = self.thread & 31
+        self.in_group = self.thread & 127
+
+        # A cluster's ranks run over M first, then over N, then over K.
+        self.cluster, self.rank = divide(Int32(cute.arch.block_idx()[0]), geometry.cluster_size)
+        self.clusters = divide(Int32(cute.arch.grid_dim()[0]), geometry.cluster_size)[0]
+        self.rank_k, in_plane = divide(self.rank, geometry.multicast)
+        self.rank_n, self.rank_m = divide(in_plane, self.tile.cluster[0])
+
+        # ptxas would read a slow special register for this in each turn of the main loop.
+        self.ring = ptx.pinned(Int32(cute.arch.get_dyn_smem(Int8, alignment=1024).toint()))
+        self.buffers = self.ring + geometry.ring_bytes
+        self.vectors = self.buffers + geometry.groups * geometry.group_buffer_bytes
+        self.scales = self.vectors + geometry.groups * geometry.group_vector_bytes
+        self.ring_barriers = self.scales + self.tile.stages * geometry.stage_scale_bytes
+        self.start_barrier = self.ring_barriers + 2 * self.tile.stages * 8
+        self.buffer_barriers = self.start_barrier + 8
+
+    def arg(self, kind: str, value: int = 0) -> Numeric:
+        return self._args[kind, value]  # type: ignore[index]
+
+    def tensor_maps(self) -> list[Int64]:
+        return [value for (kind, _), value in self._args.items() if kind in MAP_KINDS]
+
+    def present(self, slot: int) -> Boolean | bool:
+        return self.arg("pointer", slot) != 0 if self.program.operands[slot].nullable else True
+
+    def address(self, slot: int, batch: Int32, row: Int32 | None, col: Int32 | None) -> Int64:
+        """Of an element of an operand; `row` runs over M and `col` over N."""
+        offset = Int64(0)
+        if self.program.steps_by_batch(slot):
+            offset += Int64(batch) * self.arg("batch_stride", slot)
+        if row is not None:
+            offset += Int64(row) * self.arg("row_stride", slot)
+        if col is not None:
+            offset += Int64(col) * self.arg("col_stride", slot)
+        return self.arg("pointer", slot) + offset * self.program.operands[slot].size
+
+    def batch_coordinate(self, slot: int, batch: Int32) -> list[Int32]:
+        """A map's third, if it has one. That of a broadcast operand has just one matrix."""
+        if not self.program.steps_by_batch(slot):
+            return []
+        return [select(self.arg("batch_stride", slot) != 0, batch, Int32(0))]
+
+    def sync_group(self) -> None:
+        ptx.sync(1 + self.group, 128)
+
+    def leads_group(self) -> Boolean:
+        """True in one thread of each warpgroup."""
+        return ((self.warp & 3) == 0) & ptx.elect()

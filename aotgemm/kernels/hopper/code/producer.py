@@ -1,0 +1,104 @@
+"""The one thread that fills the ring with TMA copies of A and the weights."""
+
+import cutlass
+import cutlass.cute as cute
+from cutlass import Boolean, Int32, Int64
+
+from aotgemm.kernels.hopper.code import ptx
+from aotgemm.kernels.hopper.code.feed import feed
+from aotgemm.kernels.hopper.code.flow import loop, select, when
+from aotgemm.kernels.hopper.code.pipeline import Pipeline
+from aotgemm.kernels.hopper.code.scheduler import Assignment, Scheduler
+from aotgemm.ir.program import A
+
+STATIC_WEIGHTS = 1
+
+# One SM's share of DRAM, and of the part of L2 that prefetched weights may take.
+_DRAM_BYTES_A_CYCLE = 13
+_PREFETCH_BYTES = 256 << 10
+
+
+class Feeds:
+    def __init__(self, scheduler: Scheduler, pipeline: Pipeline, work: Assignment) -> None:
+        self.pipeline, self.first_k_tile = pipeline, scheduler.first_k_tile
+        block, normal = scheduler.block, Int64(ptx.EVICT_NORMAL)
+        streamed = select(work.units_m == 1, Int64(ptx.EVICT_FIRST), normal)
+        self.activations = feed(block, A, work, normal)
+        self.weights = [feed(block, slot, work, streamed) for slot in block.program.weights]
+        slab = sum((weights.slab_bytes for weights in self.weights), self.activations.slab_bytes)
+        self.bytes = slab * block.geometry.slabs
+
+    def copy_weights(self, k_tile: Int32, stage: Int32) -> None:
+        ptx.mbarrier_expect(self.pipeline.full(stage), self.bytes)
+        for weights in self.weights:
+            weights.copy(self.first_k_tile + k_tile, stage, self.pipeline.full(stage))
+
+    def prefetch_weights(self, k_tile: Int32) -> None:
+        for weights in self.weights:
+            weights.prefetch(self.first_k_tile + k_tile)
+
+    def copy_activations(self, k_tile: Int32, stage: Int32) -> None:
+        self.activations.copy(self.first_k_tile + k_tile, stage, self.pipeline.full(stage))
+
+
+def produce(scheduler: Scheduler, pipeline: Pipeline) -> None:
+    """For a whole warp."""
+    block = scheduler.block
+    if block.program.grouped:  # which weights it needs was not known before the wait
+        _fill_ring(scheduler, pipeline, Int32(0), ptx.elect())
+        return
+    with when(ptx.elect()):
+        filled_early = _fetch_weights_early(scheduler, pipeline)
+        cute.arch.griddepcontrol_wait()
+        if "prefetch" in block.geometry.helpers:
+            ptx.mbarrier_arrive(block.start_barrier, Boolean(True), remote=False)
+        _fill_ring(scheduler, pipeline, filled_early, True)
+
+
+def _fill_ring(
+    scheduler: Scheduler, pipeline: Pipeline, filled_early: Int32, leads: Boolean | bool
+) -> None:
+    with scheduler.each_tile() as work, when(leads):
+        feeds = Feeds(scheduler, pipeline, work)
+        with loop(0, scheduler.k_tiles) as k_tile:
+            position = work.turn * scheduler.k_tiles + k_tile
+            with when(position >= filled_early):
+                pipeline.wait_until_empty(position)
+                feeds.copy_weights(k_tile, pipeline.stage(position))
+            feeds.copy_activations(k_tile, pipeline.stage(position))
+    if scheduler.block.geometry.multicast > 1:
+        # A block has to outlive its peers' arrivals on its barriers.
+        end = scheduler.turns * scheduler.k_tiles
+        with loop(end, end + pipeline.stages) as position:
+            pipeline.wait_until_empty(position)
+
+
+def _fetch_weights_early(scheduler: Scheduler, pipeline: Pipeline) -> Int32:
+    """Keeps DRAM busy while the kernel before this one ends. Returns the stages that it took.
+
+    Only static weights may be read yet. Others are brought as far as L2, which stays coherent
+    with whatever that kernel still writes. The first copies of A queue behind all of this, so
+    only a block that starts long before, beside another on its SM, fills its whole ring.
+    """
+    geometry, half = scheduler.block.geometry, pipeline.stages // 2
+    prefetches = "prefetch" in geometry.helpers
+    most = pipeline.stages if geometry.resident > 1 else half if prefetches else 0
+    static = (scheduler.block.arg("flags") & STATIC_WEIGHTS) != 0
+    stages = select(static, cutlass.min(scheduler.k_tiles, most), Int32(0))
+    feeds = Feeds(scheduler, pipeline, scheduler.first)
+    with loop(0, stages) as stage:
+        feeds.copy_weights(stage, stage)
+    with loop(stages, cutlass.min(scheduler.k_tiles, half)) as k_tile:
+        feeds.prefetch_weights(k_tile)
+    return stages
+
+
+def prefetch_while_waiting(scheduler: Scheduler, pipeline: Pipeline) -> None:
+    """Goes on from there into L2, at DRAM's own pace, until the producer's wait is over."""
+    block, feeds = scheduler.block, Feeds(scheduler, pipeline, scheduler.first)
+    own_bytes = block.geometry.w_stage_bytes // block.tile.cluster[0]
+    last = cutlass.min(scheduler.k_tiles, _PREFETCH_BYTES // own_bytes)
+    with when(ptx.elect()), loop(pipeline.stages // 2, last) as k_tile:
+        cycles = own_bytes // _DRAM_BYTES_A_CYCLE
+        ptx.exit_if(ptx.mbarrier_wait_at_most(block.start_barrier, cycles))
+        feeds.prefetch_weights(k_tile)

@@ -1,0 +1,49 @@
+"""Row reductions: each tile leaves its piece of a row in the workspace for a second launch."""
+
+from cutlass import Boolean, Float32, Int32, Int64
+
+from aotgemm.kernels.hopper.code import ptx
+from aotgemm.kernels.hopper.code.arithmetic import Reduction
+from aotgemm.kernels.hopper.code.elements import to_bits
+from aotgemm.kernels.hopper.code.flow import divide, select
+from aotgemm.kernels.hopper.code.fragment import Fragment, SubTile
+
+
+class RowPieces:
+    def __init__(self, fragment: Fragment, kind: str, region: int) -> None:
+        self.fragment, self.block, self.kind, self.region = fragment, fragment.block, kind, region
+        self.running: dict[int, Reduction] = {}
+
+    def add(self, sub: SubTile, values: list[Float32]) -> None:
+        """Takes a sub-tile's values, and writes the pieces that it completes."""
+        fragment, swapped = self.fragment, self.block.tile.swap_ab
+        by_m: dict[int, list[Float32]] = {}
+        for at, value in zip(sub.elements, values, strict=True):
+            along_m = fragment.swapped(*at)[0]
+            reduction = self.running.setdefault(along_m, Reduction(self.kind))
+            inside = fragment.has_row(at.row) if swapped else fragment.has_col(at.col)
+            by_m.setdefault(along_m, []).append(select(inside, value, reduction.neutral))
+        for along_m, row_values in by_m.items():
+            self.running[along_m].add(row_values)
+        lane = self.block.lane
+        if swapped:  # a warp has 16 of N, in lanes that are 4 apart
+            first_n = fragment.group_row + sub.row + (self.block.warp & 3) * 16
+            self._flush(fragment.col, first_n, (4, 8, 16), lane < 4)
+        elif sub.col + sub.cols == self.block.geometry.own_cols:
+            self._flush(fragment.row, fragment.group_col, (1, 2), (lane & 3) == 0)
+
+    def _flush(self, first_m: Int32, n: Int32, lanes: tuple[int, ...], writes: Boolean) -> None:
+        block, work = self.block, self.fragment.work
+        base, pieces = block.arg("region", self.region), block.arg("pieces", self.region)
+        piece = divide(n, block.geometry.reduction_width)[0]
+        writes &= (base != 0) & (n < block.n)
+        if block.program.batching == "strided":
+            base += Int64(work.batch) * Int64(block.m) * Int64(pieces) * 4
+        for along_m, reduction in self.running.items():
+            reduction.add_lanes(lanes)
+            m = first_m + along_m
+            address = base + (Int64(m) * Int64(pieces) + Int64(piece)) * 4
+            ptx.store_bits(
+                address, to_bits(reduction.result(), "fp32"), 4, writes & (m < work.m_end)
+            )
+        self.running.clear()

@@ -1,0 +1,129 @@
+"""The CuTe kernel's configuration space."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from itertools import product
+
+from aotgemm.ir.program import A, Program, W
+from aotgemm.kernels.hopper import geometry as hopper
+from aotgemm.kernels.hopper import rules as hopper_rules
+from aotgemm.formats.tile import Tile, TileError
+
+# As wgmma sees them: rows, columns.
+_COOPERATIVE = ((256, 128), (256, 160), (256, 192), (256, 208), (128, 224), (128, 256))
+_PINGPONG = ((128, 128), (128, 160), (128, 192), (128, 208), (192, 128))
+# With promotion, pingpong would leave the tensor cores idle, and a tile needs more registers.
+_PROMOTED = ((256, 96), (256, 112), (256, 128), (128, 208), (128, 224), (128, 256))
+_NARROW = {
+    64: (32, 48, 64, 80, 96, 112, 128),
+    128: (48, 64, 80, 96, 112, 128, 144, 160, 176, 192),
+    192: (96, 128, 160),
+}
+_NARROW_SWAPPED = {64: (48, 80, 96, 112), 128: (80, 96, 112, 144, 176, 208)}
+
+# Small tiles are limited by L2, and these read less of it: m, n, cluster, split_k.
+_LARGE_CLUSTERS = (
+    (64, 64, (2, 2), 1),
+    (64, 64, (4, 2), 1),
+    (64, 96, (4, 1), 1),
+    (64, 96, (4, 2), 1),
+    (64, 128, (4, 1), 1),
+    (64, 128, (4, 2), 1),
+    (96, 64, (2, 4), 1),
+    (112, 128, (2, 2), 2),
+    (128, 96, (2, 2), 1),
+    (128, 128, (2, 2), 2),
+)
+
+_PAIRS = ((2, 1), (1, 2))
+_SWIZZLE = 8
+
+# A draft lacks its stages and warps, and counts its k in slabs. It comes with the number of blocks
+# that should fit on an SM.
+Draft = tuple[Tile, int]
+
+
+def space(program: Program) -> list[Tile]:
+    tiles = []
+    for draft, resident in (*_prefill(program), *_middle(program), *_decode(program)):
+        with suppress(TileError):
+            tiles.append(_fit(draft, program, resident))
+    return list(dict.fromkeys(tiles))
+
+
+def _cute(m: int, n: int, cluster: tuple[int, int] = (1, 1), split_k: int = 1) -> Tile:
+    """A small tile takes more of K at once, or the main loop's own latency would limit it."""
+    return Tile("cute", m, n, 2 if m + n <= 192 else 1, 0, 0, split_k, cluster)
+
+
+def _fit(draft: Tile, program: Program, resident: int) -> Tile:
+    warps = hopper_rules.default_warps(
+        draft.m, draft.n, draft.swap_ab, draft.pingpong, program.gated
+    )
+    k = draft.k * hopper.SLAB_BYTES // program.operands[A].size
+    tile = hopper_rules.with_most_stages(replace(draft, k=k, warps=warps), program, resident)
+    geometry = hopper.Geometry(tile, program)
+    hopper_rules.check(geometry)
+    if tile.stages < 3 or geometry.resident < resident:
+        raise TileError("too shallow a ring to hide the memory's latency")
+    if program.grouped and geometry.registers > (196 if geometry.groups < 3 else 127):
+        raise TileError("it would spill, as finding a group takes registers too")
+    if program.grouped and tile.n < 64:
+        raise TileError("it would spend its time on rows of A that belong to other groups")
+    if any(geometry.box(slot).cols < 32 for slot in (A, W)):
+        raise TileError("copies this narrow waste L2's time")
+    return tile
+
+
+def _swaps(program: Program) -> bool:
+    """Swapped, a gate needs twice the rows, and a row reduction many more pieces."""
+    return not program.gated and not program.reductions
+
+
+def _prefill(program: Program) -> Iterator[Draft]:
+    sizes = _PROMOTED if program.promotes else _COOPERATIVE + _PINGPONG
+    swizzles = (0,) if program.batching != "none" else (0, _SWIZZLE)
+    for (rows, cols), cluster, swizzle in product(sizes, _PAIRS, swizzles):
+        pingpong = (rows, cols) in _PINGPONG and not program.promotes
+        tile = replace(_cute(rows, cols, cluster), pingpong=pingpong, swizzle=swizzle)
+        yield tile, 1
+        if _swaps(program):
+            yield replace(tile, m=cols, n=rows, swap_ab=True), 1
+    for n in (224, 256):
+        yield _cute(128, n), 1
+    # For outputs whose rows TMA cannot reach, such as those of a vocabulary of 50257.
+    roomy = len(program.slots("matrix")) < 3  # or it would spill
+    tile = replace(_cute(128, 128 if roomy else 64), pingpong=roomy and not program.promotes)
+    yield replace(tile, swap_ab=_swaps(program), direct=True), 1
+
+
+def _middle(program: Program) -> Iterator[Draft]:
+    """Sizes in fine steps, so that some tile fills the SMs in one wave."""
+    for cluster in ((1, 1), *_PAIRS):
+        for m, widths in _NARROW.items():
+            yield from (
+                (_cute(m, n, cluster), 1) for n in widths if m + n > 128 or cluster != (1, 2)
+            )
+        for n, heights in _NARROW_SWAPPED.items():
+            if _swaps(program) and cluster != (1, 2):
+                yield from ((replace(_cute(m, n, cluster), swap_ab=True), 1) for m in heights)
+    if program.promotes:  # with two slabs in a stage, one is promoted while the other is multiplied
+        for n, cluster in product((96, 112, 128), ((1, 1), *_PAIRS)):
+            yield replace(_cute(128, n, cluster), k=2), 1
+    for m, n, cluster, split in _LARGE_CLUSTERS:
+        swap = m % 64 != 0
+        if _swaps(program) or not swap:
+            yield replace(_cute(m, n, cluster, split), swap_ab=swap), 1
+    splits = (((1, 1), 2), ((1, 1), 3), ((1, 1), 4), ((2, 1), 2))
+    for m, n, (cluster, split) in product((64, 128), (32, 64, 96, 128), splits):
+        yield _cute(m, n, cluster, split), 1
+
+
+def _decode(program: Program) -> Iterator[Draft]:
+    """Weights fill wgmma's rows. Half an SM leaves the next kernel room to start early."""
+    n = 64 * len(program.weights)
+    for m, split, resident in product((8, 16, 32, 64), (1, 2, 3, 4), (1, 2)):
+        if resident == 1 or (m <= 16 and split > 1):
+            tile = replace(_cute(m, n, split_k=split), swap_ab=True, direct=True)
+            yield replace(tile, k=1) if program.gated and resident > 1 else tile, resident

@@ -1,0 +1,1 @@
+"""The portable family, for every architecture. Specs call it `backend: triton`."""

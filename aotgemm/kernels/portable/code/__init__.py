@@ -1,0 +1,1 @@
+"""The portable kernels, in Triton. Only a compile worker imports them."""

@@ -1,0 +1,1 @@
+"""Times a built library on a GPU."""

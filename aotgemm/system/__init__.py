@@ -1,0 +1,1 @@
+"""Files, the C compiler and the dynamic loader."""

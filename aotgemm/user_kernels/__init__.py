@@ -1,0 +1,1 @@
+"""Users' own Triton kernels: a spec's `kernels`, and `aotgemm compile`."""
