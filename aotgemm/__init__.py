@@ -4,9 +4,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from aotgemm.errors import AotgemmError
-from aotgemm.errors import AotgemmWarning
-from aotgemm.errors import InputError
+from aotgemm.errors import AotgemmError, AotgemmWarning, InputError
 from aotgemm.version import __version__
 
 if TYPE_CHECKING:

@@ -11,12 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from aotgemm.version import __version__
+from aotgemm.errors import AotgemmError, AotgemmWarning, InputError
 from aotgemm.ir.archs import parse_arch, spell_arch
-from aotgemm.errors import AotgemmError
-from aotgemm.errors import AotgemmWarning
-from aotgemm.errors import InputError
 from aotgemm.system.outputs import write_together
+from aotgemm.version import __version__
 
 if TYPE_CHECKING:
     from aotgemm.check.selection import Selection
@@ -243,8 +241,7 @@ def bench(
     **choices: Any,
 ) -> None:
     """Time the ops in DIR beside cuBLASLt."""
-    from aotgemm.measure import bench
-    from aotgemm.measure import report
+    from aotgemm.measure import bench, report
 
     report.check_destinations(json_file, plot)
     results = bench.run(_select(**choices), static_weights, batch_invariant, best_algo, apart)

@@ -9,9 +9,9 @@
 import sys
 from pathlib import Path
 
+from aotgemm.binding.library import Library
 from aotgemm.check.case import Case
 from aotgemm.check.gpu import gpu
-from aotgemm.binding.library import Library
 from aotgemm.measure.timing import Contest
 
 

@@ -17,10 +17,10 @@ from pathlib import Path
 
 import numpy as np
 
-from aotgemm.check.case import Case
 from aotgemm.binding.library import STATIC_WEIGHTS, Library
+from aotgemm.check.case import Case
+from aotgemm.ir.operand import Shape
 from aotgemm.measure.timing import Contest
-from aotgemm.ir.program import Shape
 
 SHAPES = 120
 RATE = re.compile(r"(    \.(\w+) = )[\d.]+f,")
@@ -54,14 +54,15 @@ def measure(folder: Path, samples: Path) -> None:
 def fit(folder: Path, samples: Path, *names: str) -> None:
     from scipy.optimize import least_squares
 
-    from aotgemm.plan import cost
     from aotgemm.formats.tile import parse_name
+    from aotgemm.kernels.families import recipe
+    from aotgemm.plan import cost
     from aotgemm.system.toolchain import TEMPLATES
 
     source, ops, races = TEMPLATES / "runtime" / "cost.c", Library(folder).ops, []
     for op, shape, static, times in map(json.loads, samples.read_text().splitlines()):
         program = ops[op].in_layout(ops[op].layouts[0])
-        works = [cost.work_of(parse_name(name), program, 90) for name in times]
+        works = [recipe(parse_name(name), program, 90).work for name in times]
         races.append((works, shape, static, np.log(list(times.values()))))
     known = [name for _, name in RATE.findall(source.read_text())]
     free = [known.index(name) for name in names or known]

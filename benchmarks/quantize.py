@@ -8,8 +8,8 @@ Each input is at least five times the size of L2.
 import sys
 from pathlib import Path
 
-from aotgemm.check.gpu import Graph, gpu
 from aotgemm.binding.library import Library
+from aotgemm.check.gpu import Graph, gpu
 from aotgemm.check.quantizing import Quantizing
 from aotgemm.measure.timing import race
 
@@ -23,7 +23,7 @@ def graph_of(case: Quantizing) -> Graph:
 
 def main(folder: Path) -> None:
     print(f"{gpu().name}, peak {gpu().dram_bytes_per_s / 1e9:.0f} GB/s")
-    for quantizer in Library(folder).quantizers.values():
+    for quantizer in Library(folder).helpers.values():
         for m, k in SHAPES:
             cases = [Quantizing(quantizer, m, k, turned_scales=turned) for turned in (False, True)]
             if any(case.check() for case in cases):

@@ -15,14 +15,14 @@ from typing import Any
 
 import torch
 
+from aotgemm.binding.library import Op
 from aotgemm.check.case import Case
 from aotgemm.check.gpu import gpu
-from aotgemm.binding.library import Op
 from aotgemm.check.matrix import Matrix
-from aotgemm.measure.peer import Peer
 from aotgemm.check.selection import Selection
-from aotgemm.measure.timing import Contest
 from aotgemm.ir.program import OFFSETS, A, W
+from aotgemm.measure.peer import Peer
+from aotgemm.measure.timing import Contest
 
 ROUNDS = 15
 TYPES = {

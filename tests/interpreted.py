@@ -1,6 +1,7 @@
 """Launches the Triton kernels on the CPU as their launch descriptions say. test_interpreter.py
 runs this file. The interpreter gets bf16 wrong, so fp16 or fp32 stands in for it."""
 
+import importlib
 import json
 from dataclasses import replace
 from itertools import pairwise
@@ -14,13 +15,11 @@ import triton.language as tl
 from support import write_spec
 from triton.runtime.interpreter import GridExecutor
 
-from aotgemm.kernels.portable.code import kernels
-from aotgemm.kernels.helpers import quantize
-from aotgemm.kernels.portable.code.calls import arguments, constants
-from aotgemm.kernels.common.elements import narrow, widen
-from aotgemm.kernels.portable.launches import quantizer_recipe, quantizer_tiles, recipe
 from aotgemm.check.bounds import NUMPY_TYPES, stored
 from aotgemm.formats.tile import parse_name
+from aotgemm.kernels.common.elements import narrow, widen
+from aotgemm.kernels.helpers import quantize
+from aotgemm.kernels.portable.launches import recipe
 from aotgemm.spec.resolve import read_spec
 
 TYPES = {"fp16": tl.float16, "fp32": tl.float32, "int8": tl.int8, "int32": tl.int32}
@@ -64,13 +63,13 @@ class Buffer:
         return (self.all == -1).all()
 
 
-def launch(plan, shape, buffers, band=1):
+def launch(plan, shape, buffers, program=None):
     m, n, k, batch = shape
-    program = plan.steps[0][0].program
+    grouped, band = program and program.grouped, plan.work and plan.work.band
     pieces = [-(-n // region.width) for region in plan.regions]
     regions = [
         Buffer(
-            (1, m * (1 if program.grouped else batch) * count * region.piece_bytes // 4),
+            (1, m * (1 if grouped else batch) * count * region.piece_bytes // 4),
             "int32" if sums and program.product.acc == "int32" else "fp32",
             (0, 1),
             not region.only_with or buffers[region.only_with].present,
@@ -87,13 +86,14 @@ def launch(plan, shape, buffers, band=1):
             return buffers[arg.value].strides[arg.kind]
         return sizes.get(arg.kind, buffers[arg.value])
 
-    for job, step in plan.steps:
-        if not step.only_with or buffers[step.only_with].present:
-            grid, groups = step.grid, min(batch, m)
-            rows = groups + (m - groups) // grid.m if program.grouped else -(-m // grid.m) * batch
-            blocks = rows * -(-n // (grid.n or n)) * grid.blocks
-            kernel = getattr(quantize if "quantize" in job.kernel else kernels, job.kernel)
-            kernel[(blocks,)](**arguments(job, value), **constants(job))
+    for job, own in plan.launches:
+        if not own.only_with or buffers[own.only_with].present:
+            grid, groups = own.grid, min(batch, m)
+            rows = groups + (m - groups) // grid.m if grouped else -(-m // grid.m) * batch
+            width = max(k, 1) if grid.across_k else n
+            call = importlib.import_module(job.module).kernel_call(job)
+            ctas = rows * -(-width // (grid.n or width)) * grid.ctas
+            call.kernel[(ctas,)](**call.parameters(value), **call.constants, PDL=False)
     for region in regions:
         region.take()
         assert region.is_poison()
@@ -128,7 +128,7 @@ def check(tmp_path, steps, algo, shape, transposed=False, absent=(), dtype="fp16
         strides = (2, 2 * rows + 1) if transposed else (cols + 16, 1)
         strides = (1, rows + 16) if program.transposed(slot) else strides
         present = operand.name not in [optional[i] for i in absent if i < len(optional)]
-        count = shape[3] if program.steps_by_batch(slot) else 1
+        count = shape[3] if program.is_batched(slot) else 1
         buffer = Buffer(size, operand.dtype, strides, present, count)
         if operand.kind == "offsets":
             buffer.put(offsets)
@@ -140,7 +140,7 @@ def check(tmp_path, steps, algo, shape, transposed=False, absent=(), dtype="fp16
         for operand, buffer in zip(program.operands, buffers, strict=True)
     ]
     tile = parse_name(algo)
-    launch(recipe(tile, program, 80), shape, passed, tile.band)
+    launch(recipe(tile, program, 80), shape, passed, program)
     for index, ends in enumerate(pairwise(offsets) if offsets else [(0, shape[0])] * shape[3]):
         if ends[0] < ends[1]:
             compare(steps, program, buffers, index, slice(*ends))
@@ -150,7 +150,7 @@ def check(tmp_path, steps, algo, shape, transposed=False, absent=(), dtype="fp16
 def compare(steps, program, buffers, index, rows):
     values, results = {}, {}
     for operand, buffer in zip(program.operands, buffers, strict=True):
-        over_m = operand.kind in ("activation", "matrix", "per_row", "a_blocks")
+        over_m = operand.axes[0].dim == "m"
         part = (index % len(buffer.bits), rows if over_m else slice(None))
         if buffer.present and operand.output:
             results[operand.name] = buffer.take(part)
@@ -221,7 +221,7 @@ def test_an_int32_c_is_added_exactly(tmp_path):
     a, w = (Buffer((16, 32), "int8", (32, 1)).put(1) for _ in range(2))
     d = Buffer((16, 16), "int32", (16, 1)).put(2**30 + 1)
     plan = recipe(parse_name("triton_16x16x32_s2_w4"), program, 80)
-    launch(plan, (16, 16, 32, 1), [a, w, d, 3.0, 1.0, d])
+    launch(plan, (16, 16, 32, 1), [a, w, d, 3.0, 1.0, d], program)
     assert (d.get() == 2**30 + 1 + 3 * 32).all()
 
 
@@ -232,17 +232,16 @@ def test_more_groups_than_one_pass_over_the_offsets_takes(tmp_path):
 @pytest.mark.parametrize("scaling", ["row", "block"])
 @pytest.mark.parametrize(("to", "largest"), [("e4m3", 448), ("e5m2", 57344), ("int8", 127)])
 @pytest.mark.parametrize(("algo", "k"), [(0, 208), (-2, 4240), (-1, 131), (-1, 0)])
-def test_quantizers(tmp_path, scaling, to, largest, algo, k):
-    dtype = combinations.dtype("q", to, to, d="fp16", scaling=scaling)
-    program, m = read_ops(tmp_path, [], dtype)[1].program, 9
+def test_quantizers(scaling, to, largest, algo, k):
+    program, m = quantize.define("fp16", to, scaling), 9
     sizes = [operand.extent(m, 1, k) for operand in program.operands]
     x, scales, a = buffers = [
         Buffer(size, operand.dtype, (size[1] + 16, 1) if algo != -1 else (1, m + 1))
         for operand, size in zip(program.operands, sizes, strict=True)
     ]
     x.put(np.random.default_rng(0).standard_normal((m, k)) * np.arange(m)[:, None])
-    plan = quantizer_recipe(quantizer_tiles(program)[algo], program, 80)
-    launch(plan, (m, max(k, 1), k, 1), buffers)
+    plan = list(quantize.recipes(program, 80).values())[algo]
+    launch(plan, (m, 1, k, 1), buffers)
     for index in range(sizes[1][1]):
         cols = slice(None) if scaling == "row" else slice(128 * index, 128 * index + 128)
         values = x.get((0, slice(None), cols)).astype(np.float32)

@@ -11,7 +11,7 @@ from cffi import FFI
 
 from aotgemm.binding import calls
 from aotgemm.binding.library import Library
-from aotgemm.ir.program import Shape
+from aotgemm.ir.operand import Shape
 
 ROOT = Path(__file__).parent.parent
 C_SOURCES = ROOT / "tests" / "c"

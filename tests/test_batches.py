@@ -159,7 +159,7 @@ def test_a_scale_for_each_row_of_w_goes_by_its_row_stride(experts, driver):
 
 
 def test_the_quantizer(varied, driver):
-    ffi, quantize = varied.ffi, varied.quantizers["varied_quantize_row"].run
+    ffi, quantize = varied.ffi, varied.helpers["varied_quantize_row"].run
     x = ffi.new("aotgemm_input *", [ffi.cast("void *", 1 << 40), 1040, 1, 0])
     a = ffi.new("aotgemm_output *", [ffi.cast("void *", 2 << 40), 1040, 1, 0])
     scale = ffi.new("aotgemm_output *", [ffi.cast("void *", 3 << 40), 1, 20, 0])

@@ -12,9 +12,8 @@ from support import OK, ROOT, Call, contents, nvidia_folder, run, write_spec
 from aotgemm.builder.library import build
 from aotgemm.compile import pool
 from aotgemm.compile.cubin import packed
+from aotgemm.errors import AotgemmError, InputError
 from aotgemm.formats.launch import ARG_LAYOUTS
-from aotgemm.errors import AotgemmError
-from aotgemm.errors import InputError
 from aotgemm.plan.variants import plan
 from aotgemm.spec.resolve import read_spec
 
@@ -102,13 +101,13 @@ def test_every_cubin_is_what_the_manifest_says(sample):
     """NVIDIA's own tool is the witness: for the architecture, toolchain and parameters."""
     seen = set()
     variants = {
-        (v.op.name, v.tile.name, str(v.target)): v
+        (v.function.name, v.algo, str(v.target)): v
         for v in plan(read_spec(ROOT / "tests" / "sample.yaml"))
     }
     for op in json.loads((sample / "manifest.json").read_text())["ops"]:
         for algo in op["algos"]:
             for entry in algo["variants"]:
-                steps = variants[op["name"], algo["name"], entry["arch"]].recipe.steps
+                steps = variants[op["name"], algo["name"], entry["arch"]].recipe.launches
                 for cubin, (_, launch) in zip(entry["cubins"], steps, strict=True):
                     check_cubin(sample / "obj" / cubin["file"], entry["arch"], cubin, launch)
                     seen.add(sample / "obj" / cubin["file"])

@@ -14,8 +14,9 @@ from aotgemm.check.bounds import bits, magnitude_mask, ordered_bounds
 from aotgemm.check.patterns import Patterns
 from aotgemm.check.selection import Selection
 from aotgemm.check.trials import trials
-from aotgemm.ir.program import D, Shape
 from aotgemm.errors import AotgemmError
+from aotgemm.ir.operand import Shape
+from aotgemm.ir.program import D
 from aotgemm.spec.resolve import read_spec
 
 

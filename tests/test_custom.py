@@ -25,10 +25,10 @@ from support import (
 )
 
 from aotgemm.builder.library import build
-from aotgemm.formats.grid import Operation, parse_grid
-from aotgemm.formats.signature import Binding, Parameter
 from aotgemm.check.bounds import stored
 from aotgemm.errors import InputError
+from aotgemm.formats.grid import Operation, parse_grid
+from aotgemm.formats.signature import Binding, Parameter
 from aotgemm.link.sources import link_sources
 
 KERNELS = ROOT / "tests" / "user_kernels.py"
@@ -240,8 +240,8 @@ def evaluate(tmp_path_factory):
     (folder / "g.c").write_text("""
         #include "runtime/base.h"
         #include "runtime/grid.c"
-        int grid(int count, const aot_grid_step *steps, const int64_t *integers, unsigned *axes) {
-            aot_variant variant = {.step_count = count, .steps = steps};
+        int grid(int count, const aot_instruction *code, const int64_t *integers, unsigned *axes) {
+            aot_variant variant = {.instruction_count = count, .instructions = code};
             return aot_find_grid(&variant, integers, axes);
         }""")
     run("cc", *STRICT, f"-I{ROOT}/templates", "-shared", "-fPIC", "g.c", "-o", "g.so", cwd=folder)

@@ -9,12 +9,12 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from support import A100, GREEN, H100, H100_PCIE, NOT_SUPPORTED, OK, SM_86, Call, write_spec
 
-from aotgemm.builder.library import build
 from aotgemm.binding.library import BATCH_INVARIANT, STATIC_WEIGHTS
-from aotgemm.ir.program import Shape
-from aotgemm.plan.auto import cost_table
+from aotgemm.builder.library import build
 from aotgemm.formats.tile import parse_name
 from aotgemm.formats.tuning import Entry, write_tuning
+from aotgemm.ir.operand import Shape
+from aotgemm.plan.auto import cost_table
 
 sizes = st.one_of(st.integers(1, 300), st.integers(1, 2500).map(lambda size: size * 8))
 

@@ -9,13 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import write_spec
 
-from aotgemm.check.bounds import ordered_bounds
 from aotgemm.check import reference
-from aotgemm.ir.compose import StepError, compose
+from aotgemm.check.bounds import ordered_bounds
 from aotgemm.check.intervals import around
+from aotgemm.errors import InputError
+from aotgemm.ir.compose import StepError, compose
 from aotgemm.ir.program import D
 from aotgemm.ir.steps import STEPS, Step, Use
-from aotgemm.errors import InputError
 from aotgemm.spec.resolve import read_spec
 
 

@@ -9,15 +9,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import write_spec
 
-from aotgemm.ir.program import Shape
-from aotgemm.errors import AotgemmWarning
-from aotgemm.errors import InputError
+from aotgemm.errors import AotgemmWarning, InputError
 from aotgemm.formats.directives import header_text, read_header
-from aotgemm.link.library import link
 from aotgemm.formats.records import Tuned
+from aotgemm.formats.tuning import Entry, read_tuning, write_tuning
+from aotgemm.ir.operand import Shape
+from aotgemm.link.library import link
 from aotgemm.plan.variants import plan
 from aotgemm.spec.resolve import read_spec
-from aotgemm.formats.tuning import Entry, read_tuning, write_tuning
 
 
 @pytest.fixture
@@ -54,18 +53,21 @@ gpus = st.from_regex(r"[A-Za-z0-9][A-Za-z0-9 ()-]{0,30}", fullmatch=True)
 )
 def test_a_header_round_trips(header, tmp_path, tuned, shapes, form):
     read = read_header(header)
-    changed = replace(read.op, shapes=tuple(shapes)), replace(read.variant, tuned=tuple(tuned))
+    changed = (
+        replace(read.function, shapes=tuple(shapes)),
+        replace(read.variant, tuned=tuple(tuned)),
+    )
     encoding, newline, indent = form
     text = header_text(*changed).replace("// ", f"{indent}// ")
     (tmp_path / "a.h").write_text(text, encoding, newline=newline)
     again = read_header(tmp_path / "a.h")
-    assert (again.op, again.variant) == changed
+    assert (again.function, again.variant) == changed
 
 
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("format 1", "format 2", "3: format '2' needs a newer aotgemm"),
+        ("format 2", "format 3", "3: format '3' needs a newer aotgemm"),
         ("linker: variant", "linker: varient", "5: unexpected directive"),
         ("// aotgemm-linker: op", "// op", "1: there is no '// aotgemm-linker: op' line"),
         ('"library":"sample"', '"library":"x(){}"', "4: library: "),
@@ -73,6 +75,12 @@ def test_a_header_round_trips(header, tmp_path, tuned, shapes, form):
         ('"symbol":"gemm_0"', r'"symbol":"\", 1}"', "5: launches.0.0.symbol: "),
         ('"file":"sample', '"file":"../sample', "5: launches.0.0.file: "),
         ('"kind":"m"', '"kind":"M, exit(1)"', "5: launches.0.1.args"),
+        ("// tt-linker: sample", "// sample", "1: there is no '// tt-linker:' line"),
+        ("tt-linker: sample", "tt-linker: other", "2: the name in this tt-linker line is not"),
+        ('"sha256":"', '"sha256":"0', "2: the hash in this tt-linker line is not"),
+        ("int32_t m,", "int64_t m,", "2: the signature in this tt-linker line is not"),
+        (":CUtensorMap", "0d:CUtensorMap", "2: the suffix in this tt-linker line is not"),
+        (":cute_", ":cute_1", "2: the algo in this tt-linker line is not"),
         ('"arch":90', '"arch":', "5: Invalid JSON"),
         ('"aligned":[0', '"aligned":[-1', "5: needs.aligned.0: -1 is out of range"),
         ('"aligned":[0', '"aligned":[31', "5: needs: there is no such slot"),
@@ -132,7 +140,7 @@ def test_a_tuning_file_adds_the_algos_that_it_names_for_this_spec(tmp_path):
     entries = [ENTRY, replace(elsewhere, op="other_op"), replace(elsewhere, gpu="A100", arch=80)]
     write_tuning(tmp_path / "t.jsonl", entries)
     variants = plan(read_spec(write_spec(tmp_path, tuning="t.jsonl")))
-    assert [(v.tile.name, len(v.tuned)) for v in variants] == [
+    assert [(v.algo, len(v.tuned)) for v in variants] == [
         ("triton_64x64x32_s4_w4", 0),
         (ENTRY.algo, 1),
         ("triton_64x64x32_s2_w4_fallback", 0),

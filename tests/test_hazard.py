@@ -5,14 +5,10 @@ from support import NOT_SUPPORTED, OK, ROOT
 
 from aotgemm import AotgemmWarning
 from aotgemm.builder.library import build
-from aotgemm.compile import pool
-from aotgemm.compile import sass
-from aotgemm.compile.sass import disassemble
-from aotgemm.compile.sass import has_register_wgmma
-from aotgemm.compile.sass import hazards
-from aotgemm.compile.sass import hazards_in
-from aotgemm.user_kernels.job import CustomJob, compile_custom
+from aotgemm.compile import pool, sass
+from aotgemm.compile.sass import disassemble, has_register_wgmma, hazards, hazards_in
 from aotgemm.errors import AotgemmError
+from aotgemm.user_kernels.job import CustomJob, compile_custom
 
 WGMMA = "HGMMA.64x64x16.F32.BF16 R24, R8, gdesc[UR4], R24"
 LAST = f"{WGMMA}, gsb0"
@@ -82,7 +78,7 @@ def test_a_users_kernel_gets_the_newer_assembler_and_needs_its_driver(driver, tm
 def test_a_cubin_with_the_hazard_fails_the_build(tmp_path, monkeypatch):
     """Here the second try is made with the same assembler, as our own kernels have no other."""
     script = (
-        "from aotgemm.backends.custom import compiler as c; from aotgemm.compile import worker;"
+        "from aotgemm.user_kernels import compiler as c; from aotgemm.compile import worker;"
         "first = c.compile_source; c.compile_source = lambda *a, **_: first(*a); worker.main()"
     )
     monkeypatch.setattr(pool, "WORKER_COMMAND", (pool.WORKER_COMMAND[0], "-c", script))

@@ -7,8 +7,7 @@ import huggingface_hub
 import pytest
 from support import aotgemm
 
-from aotgemm.errors import AotgemmError
-from aotgemm.errors import InputError
+from aotgemm.errors import AotgemmError, InputError
 from aotgemm.plan.variants import plan
 from aotgemm.spec.resolve import read_spec
 from aotgemm.starter.spec import starter_spec
@@ -47,7 +46,6 @@ def summary(spec):
             + [field.name + "?" * field.optional for field in op.program.operands[3:]]
         )
         for op in spec.ops
-        if not op.quantizes
     ]
 
 

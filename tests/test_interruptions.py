@@ -13,10 +13,9 @@ from pathlib import Path
 import pytest
 from support import contents, run, write_spec
 
-from aotgemm.builder.library import build
 from aotgemm.binding.library import Library
-from aotgemm.errors import AotgemmError
-from aotgemm.errors import InputError
+from aotgemm.builder.library import build
+from aotgemm.errors import AotgemmError, InputError
 from aotgemm.plan.size import most_variants
 from aotgemm.plan.variants import plan
 from aotgemm.spec.resolve import read_spec
@@ -184,4 +183,6 @@ def test_the_count_that_the_limit_goes_by_is_never_too_low(tmp_path, tiles):
     dtypes = "[bf16, int8, {name: x, a: e4m3, w: e4m3, scaling: row, fast_accum: true}]"
     spec = read_spec(write_spec(tmp_path, tiles=tiles, dtypes=dtypes, archs="[80, 90, 100]"))
     variants = plan(spec)
-    assert all(sum(v.op is op for v in variants) <= most_variants(op) for op in spec.ops)
+    assert all(
+        sum(v.function.name == op.name for v in variants) <= most_variants(op) for op in spec.ops
+    )

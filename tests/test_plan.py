@@ -12,23 +12,27 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import ROOT, write_spec
 
-from aotgemm.ir.archs import ARCHS
+from aotgemm.compile.cache import sources_of
 from aotgemm.formats.launch import ARG_LAYOUTS, Work
+from aotgemm.formats.tile import TileError, parse_name
+from aotgemm.ir.archs import ARCHS
 from aotgemm.ir.compose import compose
 from aotgemm.ir.steps import STEPS, Use
-from aotgemm.plan import listed
+from aotgemm.kernels.families import FAMILIES, recipe
+from aotgemm.kernels.hopper.config import Config
 from aotgemm.kernels.portable import rules as portable
 from aotgemm.kernels.portable import space as portable_space
 from aotgemm.plan.auto import all_tiles
 from aotgemm.plan.cost import costs
-from aotgemm.plan.cost import work_of
-from aotgemm.kernels.hopper.geometry import Geometry
-from aotgemm.formats.tile import TileError, parse_name
 from aotgemm.plan.variants import plan
 from aotgemm.spec.resolve import read_spec
 
 COOPERATIVE = [(256, 128), (256, 160), (256, 192), (256, 208), (128, 224), (128, 256)]
 PINGPONG = [(128, 128), (128, 160), (128, 192), (128, 208), (192, 128)]
+
+
+def check(tile, program, arch):
+    FAMILIES[tile.backend].check(tile, program, arch)
 
 
 def program(*steps):
@@ -41,7 +45,7 @@ def test_every_tile_of_the_space_is_valid_and_its_name_leads_back_to_it(steps, a
     tiles = all_tiles(program(*steps), arch)
     assert len(tiles) > 8
     for tile in tiles:
-        listed.check(tile, program(*steps), arch)
+        check(tile, program(*steps), arch)
         assert parse_name(tile.name) == tile
 
 
@@ -51,7 +55,7 @@ def test_the_triton_space_spans_decode_and_prefill(arch):
     sizes = {(tile.m, tile.n) for tile in tiles}
     assert {(64, 32), (128, 256), (256, 128), *product((16, 32), (32, 64, 128, 256))} <= sizes
     assert {tile.split_k for tile in tiles} == {1, 2, 4, 8, 16}
-    assert len(tiles) < len(portable_space.space(program(), arch)) / 4
+    assert len(tiles) < len(portable_space.every_tile(program(), arch)) / 4
     assert all(portable.shared_bytes(tile, program(), arch) <= 101376 for tile in tiles)
 
 
@@ -69,11 +73,11 @@ def test_every_dtype_has_default_tiles_everywhere(tmp_path, dtype, batching):
         "ptx": True,
     }
     path = write_spec(tmp_path, tiles=None, **{key: json.dumps(v) for key, v in keys.items()})
-    fast = [v for v in plan(read_spec(path)) if not v.tile.fallback and not v.op.quantizes]
-    assert len({(v.op.name, v.target) for v in fast}) == 2 * len(ARCHS) * len(keys["layouts"])
+    fast = [v for v in plan(read_spec(path)) if v.recipe.work and not v.recipe.work.fallback]
+    assert len({(v.function.name, v.target) for v in fast}) == 2 * len(ARCHS) * len(keys["layouts"])
     for variant in fast:
-        own = replace(variant.op.program, layout=variant.target.layout)
-        listed.check(variant.tile, own, variant.target.arch)
+        own = replace(variant.function.program, layout=variant.target.layout)
+        check(parse_name(variant.algo), own, variant.target.arch)
 
 
 @pytest.mark.parametrize("gated", [False, True])
@@ -98,33 +102,40 @@ def test_a_name_has_one_spelling(name):
 def test_swapped_sizes_are_read_the_one_way_that_can_be_built(tmp_path):
     tiles = [f"{{backend: cute, m: {m}, n: {n}, swap_ab: true}}" for m, n in ((16, 64), (256, 160))]
     spec = read_spec(write_spec(tmp_path, tiles=f"[{', '.join(tiles)}]", fallback="false"))
-    assert [(v.tile.m, v.tile.n) for v in plan(spec)] == [(16, 64), (160, 256)]
+    assert [(parse_name(v.algo).m, parse_name(v.algo).n) for v in plan(spec)] == [
+        (16, 64),
+        (160, 256),
+    ]
 
 
 def test_an_epilogues_buffers_cost_stages(tmp_path):
     epilogues = "{plain: [], crowded: [residual, store, add_c, {step: store, as: more}]}"
     path = write_spec(tmp_path, tiles="[{backend: cute, m: 128, n: 192}]", epilogues=epilogues)
-    plain, crowded = (Geometry(v.tile, v.op.program) for v in plan(read_spec(path)) if v.work.tma)
+    plain, crowded = (
+        Config(parse_name(v.algo), v.function.program)
+        for v in plan(read_spec(path))
+        if "cute" in v.algo
+    )
     assert (plain.tile.stages, crowded.tile.stages) == (5, 4)
-    assert plain.shared_bytes == 5 * 320 * 128 + 2 * 2 * 64 * 32 * 2 + (2 * 5 + 1) * 8
+    assert plain.smem.bytes == 5 * 320 * 128 + 2 * 2 * 64 * 32 * 2 + (2 * 5 + 1) * 8
 
 
 def test_the_llm_spec_has_both_back_ends_and_ends_each_op_with_the_fallback():
     spec = read_spec(ROOT / "specs" / "llm.yaml")
     variants = plan(spec)
     for op, arch in product(spec.ops, (80, 90)):
-        own = [v for v in variants if v.op is op and v.target.arch == arch]
-        assert own[-1].tile.fallback
-        assert own[-1].index == max(v.index for v in variants if v.op is op)
-        assert any(v.tile.backend == "cute" for v in own) == (arch == 90)
-        assert min(v.tile.m for v in own) <= 64
-        assert max(v.tile.m for v in own) >= 128
+        own = [v for v in variants if v.function.name == op.name and v.target.arch == arch]
+        assert own[-1].algo.endswith("fallback")
+        assert own[-1].index == max(v.index for v in variants if v.function.name == op.name)
+        assert any(parse_name(v.algo).backend == "cute" for v in own) == (arch == 90)
+        assert min(parse_name(v.algo).m for v in own) <= 64
+        assert max(parse_name(v.algo).m for v in own) >= 128
         for shape in range(len(op.shapes)):
             assert sum(shape in v.promising for v in own) == min(10, len(own))
 
 
 size = st.integers(1, 2**31 - 2**16) | st.integers(1, 5000)
-WORKS = [work_of(tile, program(), 90) for tile in all_tiles(program(), 90)]
+WORKS = [recipe(tile, program(), 90).work for tile in all_tiles(program(), 90)]
 
 
 @given(size, size, size | st.just(0), st.booleans())
@@ -136,7 +147,7 @@ def test_costs_are_finite_and_never_beat_the_hardware(m, n, k, static):
 
 def test_the_model_sees_waves_and_the_epilogue():
     tile = parse_name("cute_128x256x64_s4_c1x1")
-    work = work_of(tile, program(), 90)
+    work = recipe(tile, program(), 90).work
     full, one_more = costs(
         [work], 90, [(128 * 12, 256 * 11, 4096, 1), (128 * 12, 256 * 11 + 1, 4096, 1)], False
     )[0]
@@ -154,3 +165,17 @@ def test_python_and_c_list_the_same_fields():
     assert re.findall(r"(\w+)[,;]", work) == [field.name for field in fields(Work)]
     kinds = re.findall(r"AOT_ARG_(\w+)", (runtime / "tables.h").read_text())
     assert [kind.lower() for kind in kinds] == list(ARG_LAYOUTS)
+
+
+def test_only_unsplit_hopper_tiles_without_a_reduction_share_their_bits():
+    for steps in ((), ("row_sum",)):
+        for tile in all_tiles(program(*steps), 90):
+            shares = tile.backend == "cute" and tile.split_k == 1 and not steps
+            assert bool(recipe(tile, program(*steps), 90).sum_order) == shares
+
+
+def test_the_cache_key_follows_imports():
+    code = recipe(parse_name("cute_128x128x64_s4_c1x1"), program(), 90).launches[0][0].module
+    sources = {str(path.relative_to(ROOT / "aotgemm")) for path in sources_of(code)}
+    assert {"kernels/hopper/code/ptx.py", "kernels/hopper/smem.py", "ir/operand.py"} <= sources
+    assert not any("portable" in source for source in sources)

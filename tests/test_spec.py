@@ -7,8 +7,7 @@ from support import ROOT, write_spec
 
 from aotgemm.errors import InputError
 from aotgemm.plan.variants import plan
-from aotgemm.spec.resolve import DEFAULT_M
-from aotgemm.spec.resolve import read_spec
+from aotgemm.spec.resolve import DEFAULT_M, read_spec
 
 KERNEL = "{name: linear_bf16, signature: i32, grid: 1"
 FP8 = "{name: x, a: e4m3, w: e4m3"
@@ -43,7 +42,7 @@ def failure(path):
 def test_other_spellings_mean_the_same(tmp_path, keys):
     def variants(**keys):
         return [
-            (v.op.name, v.tile, v.target, v.op.program)
+            (v.function.name, v.algo, v.target, v.function.program)
             for v in plan(read_spec(write_spec(tmp_path, **keys)))
         ]
 
@@ -165,9 +164,8 @@ def test_promotion(tmp_path, keys, d, acc):
 
 def test_the_order_and_types_of_a_scaled_grouped_ops_fields(tmp_path):
     keys = {"epilogues": "{e: [bias, swiglu]}", "batching": "grouped"}
-    op, quantizer = read_spec(
-        write_spec(tmp_path, dtypes=f"[{FP8}, d: e4m3, scaling: row}}]", **keys)
-    ).ops
+    spec = read_spec(write_spec(tmp_path, dtypes=f"[{FP8}, d: e4m3, scaling: row}}]", **keys))
+    (op,), (quantizer,) = spec.ops, spec.helpers
     assert [f"{field.name} {field.dtype}" for field in op.program.operands[3:]] == [
         *("offsets int32", "a_scale fp32", "w_scale fp32", "up_w_scale fp32"),
         *("bias fp32", "up_bias fp32", "up e4m3"),
@@ -177,10 +175,8 @@ def test_the_order_and_types_of_a_scaled_grouped_ops_fields(tmp_path):
 
 @pytest.mark.parametrize(("keys", "source"), [("", "e4m3"), (", quantize_from: bf16", "bf16")])
 def test_the_quantizers_input_type(tmp_path, keys, source):
-    _, quantizer = read_spec(
-        write_spec(tmp_path, dtypes=f"{FP8}, d: e4m3, scaling: row{keys}}}")
-    ).ops
-    assert quantizer.program.operands[0].dtype == source
+    spec = read_spec(write_spec(tmp_path, dtypes=f"{FP8}, d: e4m3, scaling: row{keys}}}"))
+    assert plan(spec)[-1].function.operands[0].dtype == source
 
 
 @pytest.mark.parametrize("backend", ["triton", "cute"])

@@ -9,16 +9,16 @@ from support import C_SOURCES, ROOT, STRICT, aotgemm, link_flags, run
 
 from aotgemm.binding.library import declarations
 from aotgemm.formats.directives import read_header
+from aotgemm.formats.tuning import read_tuning
 from aotgemm.link.sources import link_sources
 from aotgemm.plan.variants import plan
 from aotgemm.spec.resolve import read_spec
-from aotgemm.formats.tuning import read_tuning
 
 pytestmark = pytest.mark.parametrize("folder", [ROOT / "tests" / "stored" / "1"], ids=["1"])
 
 
 def test_the_spec_and_the_tuning_file(folder):
-    assert {v.tile.name for v in plan(read_spec(folder / "spec.yaml"))} == {"triton_16x16x16_s1_w1"}
+    assert {v.algo for v in plan(read_spec(folder / "spec.yaml"))} == {"triton_16x16x16_s1_w1"}
     entries = read_tuning(folder / "tuning.jsonl")
     assert [(entry.batch, entry.layout) for entry in entries] == [(2, "mk_kn"), (1, "mk_nk")]
 
@@ -42,6 +42,34 @@ def test_the_objects(folder, standin_file, tmp_path):
     driver = (standin_file, f"-Wl,-rpath,{standin_file.parent}", "-ldl", "-lpthread")
     run("cc", *STRICT, f"-I{C_SOURCES}", "main.c", "old.c", *driver, cwd=tmp_path)
     assert run(tmp_path / "a.out").stdout == "0 sm_0 12,1,1:\n"
+
+
+def test_a_migrated_object_says_what_todays_does(folder):
+    """A Hopper variant and a quantizer, which format 1 wrote in other terms."""
+    today = {v.stem: v for v in plan(read_spec(folder / "hopper" / "spec.yaml"))}
+    headers = [read_header(path) for path in folder.glob("hopper/*.h")]
+    assert len(headers) == 2
+    for header in headers:
+        old, new = header.variant, today[header.path.stem]
+        assert header.function == new.function
+        assert (old.needs, old.work) == (new.recipe.needs, new.recipe.work)
+        assert old.sum_order == new.recipe.sum_order
+        assert replace(old.launches[0][1], releases_after_wait=True) == new.recipe.launches[0][1]
+
+
+def test_a_migrated_quantizer_runs(folder, standin_file, tmp_path):
+    link_sources(list(folder.glob("hopper/*.h")), tmp_path / "old")
+    (tmp_path / "main.c").write_text("""
+        #include "old.h"
+        #include "show.h"
+        int main(void) {
+            aotgemm_input x = {(void *)0x100000, 512, 1, 0};
+            aotgemm_output a = {(void *)0x200000, 512, 1, 0}, scales = {(void *)0x300000, 1, 0, 0};
+            show(moved_quantize_fp8(standin_stream(0), 40, 256, &x, &a, &scales));
+            return moved_quantize_fp8(standin_stream(0), 40, 512, &x, &a, &scales) != 2;
+        }""")
+    run("cc", *STRICT, "main.c", "old.c", *link_flags(standin_file), cwd=tmp_path)
+    assert run(tmp_path / "a.out").stdout.startswith("0 sm_90 3,1,1:")
 
 
 def test_an_object_that_releases_early_is_launched_without_overlap(folder):

@@ -8,19 +8,19 @@ from typing import Any
 
 from aotgemm.binding import library
 from aotgemm.binding.arrays import Array
-from aotgemm.binding.calls import ANY_WORKSPACE, Call, quantize
+from aotgemm.binding.calls import ANY_WORKSPACE, Call, run_helper
 from aotgemm.binding.driver import current_context
 from aotgemm.binding.sources import Source
 from aotgemm.binding.streams import Place
-from aotgemm.ir.program import FIRST_FIELD, A, D, Shape, W
-from aotgemm.errors import InputError
-from aotgemm.errors import unknown
+from aotgemm.errors import InputError, unknown
+from aotgemm.ir.operand import Shape
+from aotgemm.ir.program import FIRST_FIELD, A, D, W
 
 _WORKSPACE = -1  # beside the slots
 
 
 class Library:
-    """Has an attribute for each op, quantizer and kernel, with or without the library's name."""
+    """Has an attribute for each op, helper and kernel, with or without the library's name."""
 
     def __init__(self, folder: Path) -> None:
         own = library.Library(folder)
@@ -28,7 +28,7 @@ class Library:
         self.name = own.name
         self.functions: dict[str, Callable[..., None]] = {
             **{name: Op(caller, op) for name, op in own.ops.items()},
-            **{name: partial(_quantize, caller, each) for name, each in own.quantizers.items()},
+            **{name: partial(_run_helper, caller, each) for name, each in own.helpers.items()},
             **{name: partial(_run_kernel, caller, name) for name in own.kernels},
         }
 
@@ -105,7 +105,7 @@ class Op:
     ) -> Iterator[tuple[Call, int, int]]:
         operands = self._op.program.operands
         names = [operand.name for operand in operands[FIRST_FIELD:]]
-        # An option that came later than a field of its name leaves the keyword to the field.
+        # A spec could name a field no_overlap before the option existed, so the field wins.
         no_overlap = "no_overlap" not in names and fields.pop("no_overlap", False)
         given = params | fields
         for name in given.keys() - names:
@@ -130,9 +130,7 @@ class Op:
         call = Call(self._op, shape)
         for slot, operand in enumerate(program.operands):
             if slot in arrays:
-                call.set(
-                    slot, arrays[slot].as_operand(operand, shape, program.steps_by_batch(slot))
-                )
+                call.set(slot, arrays[slot].as_operand(operand, shape, program.is_batched(slot)))
             elif operand.kind == "scalar":
                 if values[slot] is None:
                     raise InputError(f"{self._op.name}: {operand.name} is missing")
@@ -142,10 +140,8 @@ class Op:
         return call
 
     def _shape(self, arrays: dict[int, Array]) -> Shape:
-        for array in (arrays[A], arrays[W]):
-            if len(array.shape) < 2:
-                raise InputError(f"{array.name} has the shape {array.shape}, and is no matrix")
-        (m, k), n, program = arrays[A].shape[-2:], arrays[W].shape[-2], self._op.program
+        (m, k), (n, _) = arrays[A].matrix_shape(), arrays[W].matrix_shape()
+        program = self._op.program
         if program.grouped:
             return Shape(m, n, k, arrays[W].shape[0] if len(arrays[W].shape) == 3 else 1)
         batches = [
@@ -154,25 +150,27 @@ class Op:
         return Shape(m, n, k, max(batches, default=1) if program.batching == "strided" else 1)
 
 
-def _quantize(
-    caller: _Caller,
-    quantizer: library.Quantizer,
-    x: Any,
-    a: Any,
-    a_scale: Any,
-    /,
-    stream: int | None = None,
+def _run_helper(
+    caller: _Caller, helper: library.Helper, /, *args: Any, stream: int | None = None
 ) -> None:
-    named = dict(enumerate([("x", x), ("a_scale", a_scale), ("a", a)]))
+    """Takes the C function's operands. The sizes come from the first matrix that has each."""
+    names = [name for name in helper.parameters if name not in Shape._fields]
+    if len(args) != len(names):
+        raise InputError(f"{helper.name} takes {', '.join(names)}")
+    given, operands = dict(zip(names, args, strict=True)), dict(enumerate(helper.operands))
+    named = {s: (o.name, given[o.name]) for s, o in operands.items() if o.passed_as != "float"}
     with caller.calling(named, stream) as (handle, arrays):
-        if len(arrays[0].shape) != 2:
-            raise InputError(f"x has the shape {arrays[0].shape}, and is no matrix")
-        m, k = arrays[0].shape
+        sizes: dict[str, int] = {}
+        for slot, array in arrays.items():
+            dims = [axis.dim for axis in operands[slot].axes if axis.dim and axis.per == 1]
+            if len(dims) == 2 and not sizes.keys() >= set(dims):
+                sizes = dict(zip(dims, array.matrix_shape(exactly=True), strict=True)) | sizes
+        shape = Shape(1, 1, 1)._replace(**sizes)
         values = [
-            arrays[slot].as_operand(operand, Shape(m, 1, k), steps=False)
-            for slot, operand in enumerate(quantizer.operands)
+            arrays[slot].as_operand(each, shape, False) if slot in arrays else given[each.name]
+            for slot, each in operands.items()
         ]
-        caller.library.require(quantize(quantizer, handle, m, k, values))
+        caller.library.require(run_helper(helper, handle, shape, values))
 
 
 def _run_kernel(

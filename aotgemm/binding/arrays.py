@@ -4,9 +4,9 @@ from math import prod
 
 from aotgemm.binding.calls import Strided
 from aotgemm.binding.dlpack import Exported
-from aotgemm.ir.dtypes import ALIASES, SIZES, Dtype
-from aotgemm.ir.program import Operand, Shape
 from aotgemm.errors import InputError
+from aotgemm.ir.dtypes import ALIASES, BITS, Dtype
+from aotgemm.ir.operand import Operand, Shape
 
 _WITHOUT_A_CODE = ("bf16", "e4m3", "e5m2")  # so they may come as raw bytes, or as integers
 
@@ -29,18 +29,24 @@ class Array:
             raise InputError(f"{self.name} is not contiguous")
         return prod(self.shape) * self._exported.element_bytes
 
-    def as_operand(self, operand: Operand, shape: Shape, steps: bool) -> Strided:
+    def matrix_shape(self, exactly: bool = False) -> tuple[int, ...]:
+        """Its last two axes."""
+        if len(self.shape) < 2 or (exactly and len(self.shape) > 2):
+            raise InputError(f"{self.name} has the shape {self.shape}, and is no matrix")
+        return self.shape[-2:]
+
+    def as_operand(self, operand: Operand, shape: Shape, batched: bool) -> Strided:
         """An axis of length 1 may be left out. So may the batch's, and an input then serves the
         whole batch."""
         self._check_type(operand.dtype)
         rows, cols = operand.extent(*shape)
-        wanted = [shape.batch if steps else 1, rows, cols]
+        wanted = [shape.batch if batched else 1, rows, cols]
         axes = [pair for pair in zip(self.shape, self._strides, strict=True) if pair[0] != 1]
         batch_stride, lengths = 0, [length for length in (rows, cols) if length != 1]
         if len(axes) == len(lengths) + 1 and axes[0][0] == wanted[0]:
             batch_stride = axes.pop(0)[1]
         if [length for length, _ in axes] != lengths:
-            needed = tuple(wanted if steps else wanted[1:])
+            needed = tuple(wanted if batched else wanted[1:])
             raise InputError(f"{self.name} has the shape {self.shape}, and needs {needed}")
         strides = [stride for _, stride in axes]
         if operand.kind == "offsets" and strides != [1]:
@@ -56,6 +62,6 @@ class Array:
 
     def _check_type(self, dtype: Dtype) -> None:
         given = self._exported.type
-        raw = [f"{kind}{SIZES[dtype] * 8}" for kind in ("void", "uint", "int")]
+        raw = [f"{kind}{BITS[dtype]}" for kind in ("void", "uint", "int")]
         if ALIASES.get(given, given) != dtype and not (dtype in _WITHOUT_A_CODE and given in raw):
             raise InputError(f"{self.name} has elements of type {given}, and has to be {dtype}")

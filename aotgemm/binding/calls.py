@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from aotgemm.binding.library import AUTO, Op, Quantizer
-from aotgemm.ir.program import FIRST_FIELD, Shape
+from aotgemm.binding.library import AUTO, Helper, Op
+from aotgemm.ir.operand import Operand, Shape
+from aotgemm.ir.program import FIRST_FIELD
 
 ANY_WORKSPACE = 2**64 - 1  # makes a query say what the best algo needs
 
@@ -29,17 +30,9 @@ class Call:
         self.params = self.ffi.new(f"{op.name}_params *") if has_fields else self.ffi.NULL
 
     def set(self, slot: int, value: Strided | float) -> None:
-        operand, field = self.op.program.operands[slot], value
-        if isinstance(value, Strided):
-            if operand.by_row_stride:
-                value = value._replace(row_stride=value.col_stride)
-            is_pointer = operand.kind == "offsets"
-            field = (
-                self.ffi.cast("int32_t *", value.address)
-                if is_pointer
-                else _struct(self.ffi, value)
-            )
-        setattr(self.problem if slot < FIRST_FIELD else self.params, operand.name, field)
+        operand = self.op.program.operands[slot]
+        holder = self.problem if slot < FIRST_FIELD else self.params
+        setattr(holder, operand.name, _in_c(self.ffi, operand, value))
 
     def set_workspace(self, address: int, size: int) -> None:
         self.problem.workspace = self.ffi.cast("void *", address)
@@ -56,15 +49,22 @@ class Call:
         return int(self.op.default(*args) if algo == AUTO else self.op.run(*args, algo))
 
 
-def quantize(quantizer: Quantizer, stream: int, m: int, k: int, values: Sequence[Strided]) -> int:
-    """`values` follow the quantizer's operands. Returns the status."""
-    ffi = quantizer.library.ffi
-    x, a_scale, a = (
-        ffi.new("aotgemm_output *" if operand.output else "aotgemm_input *", _struct(ffi, value))
-        for operand, value in zip(quantizer.operands, values, strict=True)
-    )
-    return int(quantizer.run(ffi.cast("void *", stream), m, k, x, a, a_scale))
+def run_helper(helper: Helper, stream: int, shape: Shape, values: Sequence[Strided | float]) -> int:
+    """`values` follow the helper's operands. Returns the status."""
+    ffi, named = helper.library.ffi, shape._asdict()
+    for operand, value in zip(helper.operands, values, strict=True):
+        named[operand.name] = _in_c(ffi, operand, value)
+        if operand.passed_as == "strided":
+            c_type = "aotgemm_output *" if operand.output else "aotgemm_input *"
+            named[operand.name] = ffi.new(c_type, named[operand.name])
+    return int(helper.run(ffi.cast("void *", stream), *map(named.get, helper.parameters)))
 
 
-def _struct(ffi: Any, value: Strided) -> Any:
+def _in_c(ffi: Any, operand: Operand, value: Strided | float) -> Any:
+    if not isinstance(value, Strided):
+        return value
+    if operand.passed_as == "address":
+        return ffi.cast("int32_t *", value.address)
+    if operand.by_row_stride:
+        value = value._replace(row_stride=value.col_stride)
     return [ffi.cast("void *", value.address), *value[1:]]

@@ -7,11 +7,10 @@ from pathlib import Path
 
 from cffi import FFI, CDefError
 
+from aotgemm.errors import AotgemmError, InputError
+from aotgemm.formats.manifest import AlgoEntry, HelperEntry, OpEntry, read_manifest
 from aotgemm.ir.archs import best_arch
 from aotgemm.ir.program import Layout, Program
-from aotgemm.errors import AotgemmError
-from aotgemm.errors import InputError
-from aotgemm.formats.manifest import AlgoEntry, OpEntry, QuantizerEntry, read_manifest
 from aotgemm.system.native import loadable_copy
 
 AUTO, NOT_SUPPORTED = -1, 2
@@ -49,7 +48,7 @@ class Library:
             # Closing it would free kernels that streams and graphs may still need.
             self.c = self.ffi.dlopen(copy, os.RTLD_NOW | os.RTLD_NODELETE)
             self.ops = {entry.name: Op(self, entry) for entry in manifest.ops}
-            self.quantizers = {entry.name: Quantizer(self, entry) for entry in manifest.quantizers}
+            self.helpers = {entry.name: Helper(self, entry) for entry in manifest.helpers}
         except (OSError, CDefError, AttributeError) as error:
             raise InputError(f"cannot open the library in {folder}: {error}") from None
         self.kernels = {entry.name: entry.parameters for entry in manifest.kernels}
@@ -67,7 +66,7 @@ class Library:
 
 
 class Function:
-    def __init__(self, library: Library, entry: OpEntry | QuantizerEntry) -> None:
+    def __init__(self, library: Library, entry: OpEntry | HelperEntry) -> None:
         self.library, self.name, self.algos = library, entry.name, entry.algos
         self.run = getattr(library.c, self.name)
 
@@ -90,7 +89,7 @@ class Op(Function):
         return replace(self.program, layout=layout)
 
 
-class Quantizer(Function):
-    def __init__(self, library: Library, entry: QuantizerEntry) -> None:
+class Helper(Function):
+    def __init__(self, library: Library, entry: HelperEntry) -> None:
         super().__init__(library, entry)
-        self.operands = entry.operands
+        self.kind, self.operands, self.parameters = entry.kind, entry.operands, entry.parameters

@@ -6,8 +6,8 @@ from typing import Any
 
 from aotgemm.binding import dlpack
 from aotgemm.binding.dlpack import Exported
-from aotgemm.ir.dtypes import ALIASES
 from aotgemm.errors import InputError
+from aotgemm.ir.dtypes import ALIASES
 
 LEGACY_STREAM = 1  # both protocols' name for the null stream
 

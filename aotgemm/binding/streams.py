@@ -6,8 +6,7 @@ from functools import cache
 
 from aotgemm.binding.driver import call, cuda, current_context, inside
 from aotgemm.binding.sources import LEGACY_STREAM, Source
-from aotgemm.errors import AotgemmError
-from aotgemm.errors import InputError
+from aotgemm.errors import AotgemmError, InputError
 
 _PER_THREAD_STREAM = 2  # any larger handle belongs to a context
 

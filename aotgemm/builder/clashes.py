@@ -2,9 +2,9 @@
 
 import re
 
-from aotgemm.ir.program import FIRST_FIELD
 from aotgemm.errors import InputError
 from aotgemm.ir.names import kernel_symbols, op_symbols
+from aotgemm.ir.program import FIRST_FIELD
 from aotgemm.spec.model import Spec
 from aotgemm.system.toolchain import C_FLAGS, TEMPLATES, cc
 
@@ -24,6 +24,7 @@ def check_clashes(spec: Spec) -> None:
                 )
     taken = set(re.findall(r"\w+", text))
     functions = [(op.where, op_symbols(op.name)) for op in spec.ops]
+    functions += [(helper.where, [helper.name]) for helper in spec.helpers]
     functions += [(kernel.where, kernel_symbols(kernel.name)) for kernel in spec.kernels]
     for where, symbols in functions:
         for symbol in taken.intersection(symbols):

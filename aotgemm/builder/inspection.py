@@ -9,21 +9,21 @@ from rich.table import Column, Table
 
 from aotgemm.formats.manifest import (
     AlgoEntry,
+    HelperEntry,
     KernelEntry,
     OpEntry,
-    QuantizerEntry,
     matching,
     read_manifest,
 )
 
-Function = OpEntry | QuantizerEntry | KernelEntry
+Function = OpEntry | HelperEntry | KernelEntry
 
 _NUMBERS = ("launches", "registers", "shared bytes", "spilled bytes", "code bytes")
 
 
 def inspect(folder: Path, patterns: Sequence[str]) -> None:
     manifest, console = read_manifest(folder), Console(width=160, highlight=False, markup=False)
-    functions: list[Function] = [*manifest.ops, *manifest.quantizers, *manifest.kernels]
+    functions: list[Function] = [*manifest.ops, *manifest.helpers, *manifest.kernels]
     entries = {entry.name: entry for entry in functions}
     for name in matching(list(entries), patterns):
         console.print(f"{name}({', '.join(_operands(entries[name]))})", soft_wrap=True)

@@ -7,15 +7,13 @@ from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 
-from aotgemm.ir.archs import arch_name
-from aotgemm.system.toolchain import PACKAGE
-from aotgemm.compile.cache import compiler_versions
-from aotgemm.compile.cache import digest_of
-from aotgemm.plan.size import check_size
 from aotgemm.builder.prefix import Prefix
+from aotgemm.compile.cache import compiler_versions, digest_of
+from aotgemm.ir.archs import arch_name
+from aotgemm.plan.size import check_size
 from aotgemm.spec.model import Spec
 from aotgemm.spec.resolve import read_spec
-from aotgemm.system.toolchain import TEMPLATES, cc
+from aotgemm.system.toolchain import PACKAGE, TEMPLATES, cc
 
 
 @dataclass(frozen=True)
@@ -38,12 +36,12 @@ def build(
         return Built(library, None)
 
     # A refusal, and a build with nothing to do, should not wait for these.
+    from aotgemm.builder.clashes import check_clashes
     from aotgemm.compile.objects import write_objects
     from aotgemm.compile.pool import default_processes
-    from aotgemm.user_kernels.objects import write_custom_objects
-    from aotgemm.builder.clashes import check_clashes
     from aotgemm.link.library import link
     from aotgemm.plan.variants import plan
+    from aotgemm.user_kernels.objects import write_custom_objects
 
     check_clashes(spec)
     variants, processes = plan(spec), processes or default_processes()
@@ -51,7 +49,7 @@ def build(
         prefix.refuse_another_library(spec.name)
         (staged / "obj").mkdir()
         compiled = write_custom_objects(spec, staged / "obj", processes)
-        compiled += write_objects(spec.name, variants, staged / "obj", processes)
+        compiled += write_objects(variants, staged / "obj", processes)
         link(staged)
         prefix.publish(staged, fingerprint)
     return Built(library, compiled)
@@ -65,7 +63,7 @@ def list_variants(spec_file: Path, max_variants: int | None) -> Iterator[str]:
 
     check_clashes(spec)
     for variant in plan(spec):
-        yield f"{variant.op.name} {variant.index} {variant.tile.name} {variant.target}"
+        yield f"{variant.function.name} {variant.index} {variant.algo} {variant.target}"
     for kernel in spec.kernels:
         for (index, algo), arch in product(enumerate(kernel.algos), kernel.archs):
             yield f"{kernel.name} {index} {algo} {arch_name(arch)}"

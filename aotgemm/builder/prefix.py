@@ -12,13 +12,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from threading import current_thread, main_thread
 
-from aotgemm.errors import AotgemmError
-from aotgemm.errors import InputError
+from aotgemm.errors import AotgemmError, InputError
 from aotgemm.system.outputs import write_together
 
 _RECORD = ".aotgemm.json"
 _STAGING = ".aotgemm-staging"
 _DRAFT = ".aotgemm-draft"
+_HELD_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class Prefix:
@@ -125,7 +125,7 @@ class Prefix:
 def _uninterrupted() -> Iterator[None]:
     """Holds Ctrl-C and the like back. Python takes signals only in its main thread."""
     caught: list[int] = []
-    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) * (current_thread() is main_thread())
+    numbers = _HELD_SIGNALS if current_thread() is main_thread() else ()
     handlers = {n: signal.signal(n, lambda number, _: caught.append(number)) for n in numbers}
     try:
         yield

@@ -6,8 +6,8 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from aotgemm.ir.dtypes import FP8, LARGEST, SIZES, Dtype
 from aotgemm.check.intervals import Array, Bounded
+from aotgemm.ir.dtypes import BITS, FP8, LARGEST, Dtype, bytes_of
 
 NUMPY_TYPES: dict[Dtype, Any] = {
     "fp16": np.float16,
@@ -42,7 +42,7 @@ def rounded(values: Any, dtype: Dtype) -> Array:
 
 
 def bits(values: Array, dtype: Dtype) -> NDArray[np.int32]:
-    return stored(values, dtype).view(f"i{SIZES[dtype]}").astype(np.int32)
+    return stored(values, dtype).view(f"i{bytes_of(dtype)}").astype(np.int32)
 
 
 def ordered_bounds(expected: Bounded, dtype: Dtype) -> NDArray[np.int32]:
@@ -63,7 +63,7 @@ def ordered_bounds(expected: Bounded, dtype: Dtype) -> NDArray[np.int32]:
 
 def magnitude_mask(dtype: Dtype) -> int:
     """A float's bits but for its sign; 0 for integers."""
-    return 0 if is_integer(dtype) else int(2 ** (SIZES[dtype] * 8 - 1) - 1)
+    return 0 if is_integer(dtype) else int(2 ** (BITS[dtype] - 1) - 1)
 
 
 def _ordered(words: NDArray[np.int32], dtype: Dtype) -> NDArray[np.int32]:

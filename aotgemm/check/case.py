@@ -9,20 +9,19 @@ from typing import Any, Literal
 import numpy as np
 
 from aotgemm.binding.calls import ANY_WORKSPACE, Call
-from aotgemm.check.gpu import gpu
 from aotgemm.binding.library import AUTO, NOT_SUPPORTED, Op
+from aotgemm.check.gpu import gpu
+from aotgemm.check.intervals import Array
 from aotgemm.check.matrix import POISON, Expectation, Matrix, View
 from aotgemm.check.patterns import Patterns, Values
 from aotgemm.ir.dtypes import Dtype
-from aotgemm.check.intervals import Array
-from aotgemm.ir.program import Layout, Operand, Shape
+from aotgemm.ir.operand import Operand, Shape
+from aotgemm.ir.program import Layout
 
 VARIETIES = 3  # of patterns, which the matrices of a batch take in turn
 
 # padded: rows start 16-byte aligned, with gaps. unaligned: nothing is. transposed: column-major.
 Placement = Literal["packed", "padded", "unaligned", "transposed"]
-
-_OVER_M = ("activation", "matrix", "per_row", "a_blocks")
 
 
 def place(
@@ -85,9 +84,8 @@ class Case:
         m, _, _, batch = self.shape
         if not self.op.program.grouped:
             return [range(m)] * (batch if self.op.program.batching == "strided" else 1)
-        outside = (
-            0 if self.trial.placement == "packed" else m // 10
-        )  # rows in no group, at either end
+        # Rows in no group, at either end.
+        outside = 0 if self.trial.placement == "packed" else m // 10
         offsets = [outside + offset for offset in skewed_offsets(m - 2 * outside, batch)]
         return [range(*ends) for ends in pairwise(self.trial.given.get("offsets", offsets))]
 
@@ -111,29 +109,22 @@ class Case:
             parts[variety].fill(patterns[slot], *parts[variety + VARIETIES :: VARIETIES])
 
     def _varies(self, slot: int) -> bool:
-        return self._steps(slot) or self._follows_groups(slot)
+        return self._is_batched(slot) or self._follows_groups(slot)
 
-    def _steps(self, slot: int) -> bool:
+    def _is_batched(self, slot: int) -> bool:
         program = self.op.program
-        return (
-            program.steps_by_batch(slot) and program.operands[slot].name not in self.trial.broadcast
-        )
+        return program.is_batched(slot) and program.operands[slot].name not in self.trial.broadcast
 
     def _follows_groups(self, slot: int) -> bool:
-        return self.op.program.grouped and self.op.program.operands[slot].kind in _OVER_M
+        return self.op.program.grouped and self.op.program.operands[slot].axes[0].dim == "m"
 
     def _allocate(self, slot: int, operand: Operand) -> Matrix:
-        size, count = operand.extent(*self.shape), len(self.rows) if self._steps(slot) else 1
-        if self.trial.placement == "padded" and operand.kind in (
-            "per_row",
-            "per_col",
-            "device_scalar",
-        ):
+        size, count = operand.extent(*self.shape), len(self.rows) if self._is_batched(slot) else 1
+        if self.trial.placement == "padded" and not all(axis.dim for axis in operand.axes):
             # The fast path has to take a vector that is only 4-byte aligned.
             return Matrix(size, operand.dtype, shift=4 // operand.size, count=count)
-        turned = operand.name in self.trial.turned or self.op.in_layout(self.layout).transposed(
-            slot
-        )
+        by_layout = self.op.in_layout(self.layout).transposed(slot)
+        turned = by_layout or operand.name in self.trial.turned
         return place(size, operand.dtype, self.trial.placement, turned, count)
 
     def parts(self, slot: int) -> list[View]:

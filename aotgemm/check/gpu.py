@@ -3,6 +3,7 @@
 import weakref
 from collections.abc import Callable
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -108,3 +109,14 @@ class Memory:
         call("cuMemcpyDtoHAsync", data.ctypes.data, self.address + offset, size, self._stream)
         gpu().synchronise()
         return data
+
+
+@cache
+def support_kernel(name: str) -> Any:
+    """One of the few kernels that checking and timing need."""
+    return ptx_kernel(_support_module(), name)
+
+
+@cache
+def _support_module() -> Any:
+    return load_ptx(Path(__file__).with_name("support.ptx").read_bytes())

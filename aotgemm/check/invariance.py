@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from aotgemm.check.case import Case
 from aotgemm.binding.library import BATCH_INVARIANT, Op
+from aotgemm.check.case import Case
 from aotgemm.check.patterns import PERIOD_M
 
 # The first has every row of the pattern, and the others are held against it.

@@ -1,30 +1,19 @@
 """Strided matrices on the GPU, in the middle of poison, filled and checked from small patterns."""
 
 from functools import cache
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from aotgemm.check.bounds import NUMPY_TYPES, bits, magnitude_mask, ordered_bounds
 from aotgemm.binding.calls import Strided
-from aotgemm.check.gpu import Memory, gpu, load_ptx, ptx_kernel
-from aotgemm.ir.dtypes import SIZES, Dtype
+from aotgemm.check.bounds import NUMPY_TYPES, bits, magnitude_mask, ordered_bounds
+from aotgemm.check.gpu import Memory, gpu, support_kernel
 from aotgemm.check.intervals import Array, Bounded
+from aotgemm.ir.dtypes import Dtype, bytes_of
 
 POISON = 0xFF  # a NaN in every floating type
 GUARD_BYTES = 4096
-
-
-@cache
-def helper(name: str) -> Any:
-    return ptx_kernel(_helpers(), name)
-
-
-@cache
-def _helpers() -> Any:
-    return load_ptx(Path(__file__).with_name("helpers.ptx").read_bytes())
 
 
 @cache
@@ -57,7 +46,7 @@ class View:
         dtype: Dtype,
     ) -> None:
         self.memory, self.start, self.address = memory, start, memory.address + start
-        self.shape, self.strides, self.dtype, self.size = shape, strides, dtype, SIZES[dtype]
+        self.shape, self.strides, self.dtype, self.size = shape, strides, dtype, bytes_of(dtype)
         self.span = _elements_spanned(shape, strides) * self.size
 
     def fill(self, pattern: Array, *others: "View") -> Self:
@@ -100,7 +89,9 @@ class View:
         matrix = (self.address, rows, cols, *strides, self.size, magnitude_mask(self.dtype))
         if self.span:
             grid = (-(-cols // 256), min(rows, 1024))
-            gpu().launch(helper("visit"), grid, 256, *matrix, pattern.address, *period, tally)
+            gpu().launch(
+                support_kernel("visit"), grid, 256, *matrix, pattern.address, *period, tally
+            )
 
 
 class Matrix(View):
@@ -117,7 +108,7 @@ class Matrix(View):
     ) -> None:
         """`strides`, the `shift` from an aligned address and the `gap` between matrices count
         elements."""
-        strides, size = strides or (shape[1], 1), SIZES[dtype]
+        strides, size = strides or (shape[1], 1), bytes_of(dtype)
         pitch = max(length * stride for length, stride in zip(shape, strides, strict=True))
         self.batch_stride = pitch + gap if count > 1 else 0
         self.all_bytes = _elements_spanned((count, *shape), (self.batch_stride, *strides)) * size
@@ -148,7 +139,7 @@ class Matrix(View):
         tally, chunks = _tally(), self.memory.size // 16
         tally.fill(0)
         arguments = (self.memory.address, chunks, tally.address)
-        gpu().launch(helper("count_touched"), (-(-chunks // 256), 1), 256, *arguments)
+        gpu().launch(support_kernel("count_touched"), (-(-chunks // 256), 1), 256, *arguments)
         touched = bool(tally.download(0, 8).any())
         if touched:
             self.poison()

@@ -10,11 +10,12 @@ from typing import Any, Literal
 
 import numpy as np
 
-from aotgemm.check.bounds import is_integer, rounded
-from aotgemm.ir.dtypes import FP8, Dtype
 from aotgemm.check import reference
+from aotgemm.check.bounds import is_integer, rounded
 from aotgemm.check.intervals import Array, Bounded
-from aotgemm.ir.program import SCALE_BLOCK, A, Program, Shape
+from aotgemm.ir.dtypes import FP8, Dtype
+from aotgemm.ir.operand import SCALE_BLOCK, Shape
+from aotgemm.ir.program import A, Factor, Program
 
 PERIOD_M, PERIOD_N = 131, 257
 PERIOD_N_BLOCKS = 5 * SCALE_BLOCK  # W's block scales have to repeat along with it
@@ -131,13 +132,8 @@ class Patterns:
 
     def answer(self, inputs: Mapping[int, Array]) -> dict[int, Bounded]:
         program, (_, n, k, _) = self.program, self.shape
-        a = self._as_multiplied(inputs, A, "a")
-        products = [
-            reference.multiply(
-                a, self._as_multiplied(inputs, slot, side), program, self.values == "exact"
-            )
-            for slot, side in zip(program.weights, ("w", "up"), strict=False)
-        ]
+        a, *weights = (self._as_multiplied(inputs, factor) for factor in program.factors)
+        products = [reference.multiply(a, w, program, self.values == "exact") for w in weights]
         present = {
             slot: pattern
             for slot, pattern in inputs.items()
@@ -146,16 +142,13 @@ class Patterns:
         counts = np.bincount(np.arange(n) % self.period_n).astype(np.float64)
         return reference.evaluate(program, products, present, k, counts)
 
-    def _as_multiplied(self, inputs: Mapping[int, Array], slot: int, side: str) -> Array:
-        program = self.program
+    def _as_multiplied(self, inputs: Mapping[int, Array], factor: Factor) -> Array:
+        program, slot = self.program, factor.data
         values = inputs.get(slot, np.zeros(program.operands[slot].extent(*self.period)))
         if (program.operands[slot].dtype, program.multiplied_as) == ("fp16", "bf16"):
             values = rounded(values, "bf16")  # the one promotion that rounds
-        for scale in program.block_scales:
-            if program.operands[scale].scales == side and values.size:
-                rows, cols = np.ogrid[: values.shape[0], : values.shape[1]]
-                values = (
-                    values
-                    * inputs[scale][rows // (1 if slot == A else SCALE_BLOCK), cols // SCALE_BLOCK]
-                )
+        if factor.scales in program.block_scales and values.size:
+            rows, cols = np.ogrid[: values.shape[0], : values.shape[1]]
+            down, across = program.operands[factor.scales].axes
+            values = values * inputs[factor.scales][rows // down.per, cols // across.per]
         return values

@@ -2,22 +2,22 @@
 
 import numpy as np
 
+from aotgemm.binding.calls import run_helper
+from aotgemm.binding.library import Helper
 from aotgemm.check.bounds import rounded
-from aotgemm.binding.calls import quantize
 from aotgemm.check.case import Placement, place
 from aotgemm.check.gpu import gpu
-from aotgemm.binding.library import Quantizer
+from aotgemm.check.intervals import around
 from aotgemm.check.matrix import Expectation
 from aotgemm.check.patterns import PERIOD_M
 from aotgemm.ir.dtypes import LARGEST
-from aotgemm.check.intervals import around
-from aotgemm.ir.program import SCALE_BLOCK
+from aotgemm.ir.operand import Shape
 
 
 class Quantizing:
     def __init__(
         self,
-        quantizer: Quantizer,
+        quantizer: Helper,
         m: int,
         k: int,
         placement: Placement = "packed",
@@ -25,7 +25,7 @@ class Quantizing:
     ) -> None:
         self.quantizer, self.m, self.k, self.placement = quantizer, m, k, placement
         x, scale, a = quantizer.operands
-        self.width = SCALE_BLOCK if scale.kind == "a_blocks" else max(k, 1)
+        self.width = scale.axes[1].per if scale.axes[1].dim else max(k, 1)
         random, rows = np.random.default_rng(k), min(m, PERIOD_M)
         sizes = np.exp(random.uniform(-3, 3, (rows, 1))) * (np.arange(rows)[:, None] % 7 != 3)
         self.pattern = rounded(random.standard_normal((rows, k)) * sizes, x.dtype)
@@ -35,7 +35,7 @@ class Quantizing:
 
     def launch(self) -> None:
         values = [matrix.strided for matrix in (self.x, self.a_scale, self.a)]
-        status = quantize(self.quantizer, gpu().stream, self.m, self.k, values)
+        status = run_helper(self.quantizer, gpu().stream, Shape(self.m, 1, self.k), values)
         self.quantizer.library.require(status)
 
     def check(self) -> list[str]:

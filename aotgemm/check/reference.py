@@ -7,7 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from aotgemm.check.intervals import LARGEST_FP32, Array, Bounded, apply, around
-from aotgemm.ir.program import REDUCTIONS, SCALE_BLOCK, Node, Program
+from aotgemm.ir.operand import SCALE_BLOCK
+from aotgemm.ir.program import REDUCTIONS, Node, Program
 
 _ONE_SUM = 2.0**-19  # of the terms' magnitudes; tensor cores truncate where fp32 would round
 
@@ -32,8 +33,8 @@ def _summing_error(a: Array, w: Array, value: Array, program: Program) -> Array:
     size = np.abs(value) + typical
     error: Array = _ONE_SUM * typical * math.sqrt(min(k, 256)) + k / 16 * 2.0**-23 * size
     if program.fp8:  # a sum keeps 14 bits, until it is promoted
-        steps = (min(k, SCALE_BLOCK) if program.promotes else k) / 32
-        error += 2.0**-8 * typical + steps * 2.0**-13 * size
+        additions = (min(k, SCALE_BLOCK) if program.promotes else k) / 32
+        error += 2.0**-8 * typical + additions * 2.0**-13 * size
     elif product.acc == "fp16":
         error += math.sqrt(k) * (2.0**-11 * size + 2.0**-24)
     elif product.precision == "tf32":  # the factors are cut to 11 bits

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 
+from aotgemm.binding.library import Library, Op
 from aotgemm.check.case import Case
 from aotgemm.check.gpu import gpu
-from aotgemm.binding.library import Library, Op
 from aotgemm.check.patterns import Values
-from aotgemm.ir.program import Shape
 from aotgemm.errors import AotgemmError
 from aotgemm.formats.manifest import matching
+from aotgemm.ir.operand import Shape
 
 
 @dataclass(frozen=True)

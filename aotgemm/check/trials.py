@@ -8,7 +8,8 @@ import numpy as np
 
 from aotgemm.check.case import Placement, Trial
 from aotgemm.check.patterns import Values
-from aotgemm.ir.program import Layout, Program, Shape
+from aotgemm.ir.operand import Shape
+from aotgemm.ir.program import Layout, Program
 
 # Every algo takes these two. The larger has several tiles for each persistent CTA.
 ALIGNED, LARGE = Shape(144, 272, 528, 4), Shape(2896, 5008, 336, 3)

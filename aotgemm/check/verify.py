@@ -6,10 +6,10 @@ from itertools import chain
 
 import click
 
+from aotgemm.binding.library import AUTO, NO_OVERLAP, STATIC_WEIGHTS, Helper, Library, Op
 from aotgemm.check.case import Case
 from aotgemm.check.gpu import gpu
 from aotgemm.check.invariance import variances
-from aotgemm.binding.library import AUTO, NO_OVERLAP, STATIC_WEIGHTS, Library, Op, Quantizer
 from aotgemm.check.quantizing import Quantizing
 from aotgemm.check.selection import Selection
 from aotgemm.check.trials import RAGGED, trials
@@ -49,12 +49,15 @@ def invariance_faults(op: Op, sizes: Iterable[tuple[int, int]] = ()) -> Iterator
         yield from variances(op, {AUTO: "AUTO"}, n, k)
 
 
-def quantizer_faults(quantizer: Quantizer) -> Iterator[str]:
+def quantizer_faults(quantizer: Helper) -> Iterator[str]:
     problems = [(m, own, placement) for (m, _, k, _), placement in RAGGED for own in (k, 2 * k, 0)]
     problems += [(33, k, "packed") for k in _LONG_ROWS]
     for number, (m, k, placement) in enumerate(problems):
         case = Quantizing(quantizer, m, k, placement, turned_scales=number % 2 == 1)
         yield from (f"{case}: {fault}" for fault in case.check())
+
+
+_HELPER_CHECKS = {"quantize": quantizer_faults}
 
 
 class _Report:
@@ -88,15 +91,17 @@ def _verify_op(op: Op, selection: Selection, report: _Report) -> None:
 
 def run(selection: Selection) -> None:
     library, report = Library(selection.folder), _Report()
-    functions: dict[str, Op | Quantizer] = {**library.ops, **library.quantizers}
+    functions: dict[str, Op | Helper] = {**library.ops, **library.helpers}
     for name in matching(list(functions), selection.ops):
         function = functions[name]
         if not function.algos_for(gpu().arch):
             report.add_unchecked(f"{name}: it has no variant for sm_{gpu().arch}")
         elif isinstance(function, Op):
             _verify_op(function, selection, report)
+        elif check := _HELPER_CHECKS.get(function.kind):
+            click.echo(f"{name}: {report.add_wrong(check(function))} wrong")
         else:
-            click.echo(f"{name}: {report.add_wrong(quantizer_faults(function))} wrong")
+            report.add_unchecked(f"{name}: there is no reference for this kind of helper")
     for name in () if selection.ops else library.kernels:
         click.echo(f"{name}: a kernel of your own, for which there is no reference")
     if report.wrong or report.unchecked:

@@ -1,5 +1,6 @@
 """Compiled kernels, kept by a hash of everything that decides them."""
 
+import ast
 import hashlib
 import importlib.metadata
 import json
@@ -11,24 +12,10 @@ from pathlib import Path
 
 import platformdirs
 
-from aotgemm.kernels.job import Compiled, Job
 from aotgemm.errors import warn
+from aotgemm.kernels.job import Compiled, Job
 from aotgemm.system.outputs import write_together
-
-PACKAGE = Path(__file__).parent.parent
-
-# Beside its own folder, a back end's output depends on these.
-_SHARED_SOURCES = (
-    "compile/sass.py",
-    "description.py",
-    "dtypes.py",
-    "epilogue/program.py",
-    "plan/tile.py",
-)
-_SOURCES = {
-    "triton": (*_SHARED_SOURCES, "archs.py", "plan/portable.py"),
-    "cute": (*_SHARED_SOURCES, "plan/hopper.py"),
-}
+from aotgemm.system.toolchain import PACKAGE
 
 
 def digest_of(files: Iterable[Path]) -> str:
@@ -36,19 +23,41 @@ def digest_of(files: Iterable[Path]) -> str:
 
 
 @cache
-def compiler_versions(backend: str) -> list[tuple[str, str]]:
+def compiler_versions(compiler: str) -> list[tuple[str, str]]:
     """The DSL's CUDA flavour is a package of its own, so this covers it without an import."""
     names = ["triton"]
-    if backend == "cute":
+    if compiler == "cute":
         names = [f"nvidia-cutlass-dsl{part}" for part in ("", "-libs-cu12", "-libs-cu13")]
     return [(n, d.version) for n in names for d in importlib.metadata.distributions(name=n)]
 
 
+def sources_of(module: str) -> set[Path]:
+    """Its file, and every file of ours that it imports, directly or not."""
+    found: set[Path] = set()
+    pending = [module]
+    while pending:
+        path = PACKAGE.parent.joinpath(*pending.pop().split(".")).with_suffix(".py")
+        if path.is_file() and path not in found:
+            found.add(path)
+            pending += _imports(path)
+    return found
+
+
 @cache
-def _backend_key(backend: str) -> str:
-    sources = [PACKAGE / name for name in _SOURCES[backend]]
-    sources += (PACKAGE / "backends" / backend).glob("*.py")
-    return f"{digest_of(sources)} {compiler_versions(backend)}"
+def _imports(path: Path) -> list[str]:
+    """In `from a import b`, either a or a.b may be a module."""
+    return [
+        name
+        for node in ast.parse(path.read_bytes()).body
+        if isinstance(node, ast.ImportFrom) and node.module and node.module.startswith("aotgemm")
+        for name in (node.module, *(f"{node.module}.{alias.name}" for alias in node.names))
+    ]
+
+
+@cache
+def _code_key(module: str, compiler: str) -> str:
+    sources = sources_of(module) | sources_of("aotgemm.compile.worker")
+    return f"{digest_of(sources)} {compiler_versions(compiler)}"
 
 
 class Cache:
@@ -109,7 +118,7 @@ def _folder() -> Path | None:
 
 
 def _name(job: Job) -> str:
-    return hashlib.sha256(f"{_backend_key(job.backend)} {job!r}".encode()).hexdigest()
+    return hashlib.sha256(f"{_code_key(job.module, job.compiler)} {job!r}".encode()).hexdigest()
 
 
 def _checksum(body: bytes) -> bytes:

@@ -4,12 +4,11 @@ import hashlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from aotgemm.ir.archs import ARCHS, PTX
-from aotgemm.kernels.job import Compiled
-from aotgemm.compile.cubin import packed
-from aotgemm.compile.cubin import read_cubin
+from aotgemm.compile.cubin import packed, read_cubin
 from aotgemm.errors import AotgemmError
 from aotgemm.formats.records import Kernel
+from aotgemm.ir.archs import ARCHS, PTX
+from aotgemm.kernels.job import Compiled
 
 
 class Image(NamedTuple):

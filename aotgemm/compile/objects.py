@@ -6,23 +6,23 @@ from pathlib import Path
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from aotgemm.ir.archs import PTX
-from aotgemm.kernels.job import Compiled, Job
 from aotgemm.compile.cache import Cache
 from aotgemm.compile.images import image_of
 from aotgemm.compile.pool import compile_all
-from aotgemm.formats.launch import ARG_LAYOUTS
 from aotgemm.formats.directives import header_text
-from aotgemm.formats.records import Kernel, OpRecord, VariantRecord
+from aotgemm.formats.launch import ARG_LAYOUTS
+from aotgemm.formats.records import Kernel, VariantRecord
+from aotgemm.ir.archs import PTX
+from aotgemm.kernels.job import Compiled, Job
 from aotgemm.plan.variants import Variant
 
 
-def write_objects(library: str, variants: Sequence[Variant], folder: Path, processes: int) -> int:
+def write_objects(variants: Sequence[Variant], folder: Path, processes: int) -> int:
     """Returns the number of kernels that were not in the cache."""
     # The first variant that needs a job's cubin, or its PTX, gives the file its name.
     owners: dict[Job, dict[bool, Variant]] = {}
     for variant in variants:
-        for job, _ in variant.recipe.steps:
+        for job, _ in variant.recipe.launches:
             owners.setdefault(job, {}).setdefault(variant.target.arch == PTX, variant)
 
     cache, missing = Cache(), {}
@@ -47,39 +47,33 @@ def write_objects(library: str, variants: Sequence[Variant], folder: Path, proce
             progress.advance(task)
 
     for variant in variants:
-        op, record = _records(library, variant, kernels)
-        (folder / f"{variant.stem}.h").write_text(header_text(op, record))
+        text = header_text(variant.function, _record(variant, kernels))
+        (folder / f"{variant.stem}.h").write_text(text)
     return len(missing)
 
 
 def _write_image(folder: Path, variant: Variant, job: Job, compiled: Compiled) -> Kernel:
-    step = [own for own, _ in variant.recipe.steps].index(job)
-    stem, parameters = (
-        variant.stem + f".{step}" * bool(step),
-        [ARG_LAYOUTS[a.kind] for a in job.args],
-    )
+    number = [own for own, _ in variant.recipe.launches].index(job)
+    stem = f"{variant.stem}.{number}" if number else variant.stem
+    parameters = [ARG_LAYOUTS[arg.kind] for arg in job.args]
     kernel, content = image_of(
-        compiled, variant.target.arch, parameters, stem, f"{variant.op.where}: {variant}"
+        compiled, variant.target.arch, parameters, stem, f"{variant.where}: {variant}"
     )
     (folder / kernel.file).write_bytes(content)
     return kernel
 
 
-def _records(
-    library: str, variant: Variant, kernels: dict[tuple[Job, bool], Kernel]
-) -> tuple[OpRecord, VariantRecord]:
-    op, recipe, ptx = variant.op, variant.recipe, variant.target.arch == PTX
-    return (
-        OpRecord(library, op.name, op.index, op.program, op.shapes, op.layouts, op.quantizes),
-        VariantRecord(
-            variant.tile.name,
-            variant.index,
-            *variant.target,
-            recipe.needs,
-            variant.work,
-            recipe.regions,
-            tuple((kernels[job, ptx], launch) for job, launch in recipe.steps),
-            variant.tuned,
-            variant.promising,
-        ),
+def _record(variant: Variant, kernels: dict[tuple[Job, bool], Kernel]) -> VariantRecord:
+    recipe, ptx = variant.recipe, variant.target.arch == PTX
+    return VariantRecord(
+        variant.algo,
+        variant.index,
+        *variant.target,
+        recipe.needs,
+        recipe.regions,
+        tuple((kernels[job, ptx], launch) for job, launch in recipe.launches),
+        recipe.work,
+        recipe.sum_order,
+        variant.tuned,
+        variant.promising,
     )

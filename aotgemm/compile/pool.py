@@ -14,9 +14,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Protocol, TypeVar
 
+from aotgemm.errors import AotgemmError
 from aotgemm.kernels.job import Compiled
 from aotgemm.system.toolchain import PACKAGE
-from aotgemm.errors import AotgemmError
 
 WORKER_COMMAND = (sys.executable, "-P", "-m", "aotgemm.compile.worker")
 TIME_LIMIT_S = 300.0  # for one kernel
@@ -25,7 +25,7 @@ JOBS_FOR_A_WORKER = 40  # the compilers keep about 2 MB of each
 
 class _Job(Protocol):
     @property
-    def backend(self) -> str: ...
+    def compiler(self) -> str: ...
 
     @property
     def isolated(self) -> bool:
@@ -36,8 +36,8 @@ Job = TypeVar("Job", bound=_Job)
 
 
 class _Worker:
-    def __init__(self, backend: str, folder: Path) -> None:
-        self.backend, self.deadline, self.jobs_left = backend, 0.0, JOBS_FOR_A_WORKER
+    def __init__(self, compiler: str, folder: Path) -> None:
+        self.compiler, self.deadline, self.jobs_left = compiler, 0.0, JOBS_FOR_A_WORKER
         self.scratch = Path(tempfile.mkdtemp(dir=folder))
         with (self.scratch / "log").open("wb") as log:
             self.process = subprocess.Popen(
@@ -53,6 +53,9 @@ class _Worker:
 
     def fileno(self) -> int:
         return self.results.fileno()
+
+    def takes(self, job: _Job) -> bool:
+        return self.compiler == job.compiler and self.jobs_left > 0 and not job.isolated
 
     def start(self, job: _Job) -> None:
         self.deadline = time.monotonic() + TIME_LIMIT_S
@@ -101,17 +104,17 @@ def default_processes() -> int:
 
 def compile_all(jobs: Mapping[Job, str], processes: int) -> Iterator[tuple[Job, Compiled]]:
     """Yields results as they come. `jobs` maps each job to its name in an error."""
-    waiting = sorted(jobs, key=lambda job: job.backend)  # a worker imports one compiler
+    waiting = sorted(jobs, key=lambda job: job.compiler)  # a worker imports one compiler
     busy: dict[_Worker, Job] = {}
     idle: _Worker | None = None
     with tempfile.TemporaryDirectory(prefix="aotgemm-") as folder, contextlib.ExitStack() as stack:
         while waiting or busy:
             while waiting and len(busy) < processes:
                 job = waiting.pop()
-                if idle is None or idle.backend != job.backend or not idle.jobs_left:
+                if idle is None or not idle.takes(job):
                     if idle:
                         idle.stop()
-                    idle = _Worker(job.backend, Path(folder))
+                    idle = _Worker(job.compiler, Path(folder))
                     stack.callback(idle.stop)
                 idle.start(job)
                 busy[idle], idle = job, None

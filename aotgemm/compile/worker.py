@@ -7,15 +7,14 @@ import sys
 import traceback
 import warnings
 
-from aotgemm.kernels.job import Compiled, Job
 from aotgemm.compile.sass import hazards
 from aotgemm.errors import AotgemmError
+from aotgemm.kernels.job import Compiled, Job
 
 
 def answer(job: Job) -> Compiled | AotgemmError:
     try:
-        compiler = importlib.import_module(f"aotgemm.backends.{job.backend}.compiler")
-        compiled: Compiled = compiler.compile_job(job)
+        compiled: Compiled = importlib.import_module(job.module).compile_job(job)
         if found := hazards(compiled.cubin):
             raise AotgemmError(
                 f"its code writes registers that a running wgmma reads, in {len(found)} places "

@@ -5,29 +5,39 @@ from collections.abc import Iterator
 from dataclasses import fields, is_dataclass
 from typing import Any
 
-from aotgemm.formats.grid import GridStep, is_program
+from aotgemm.formats.grid import Instruction, is_program
 from aotgemm.formats.launch import MAP_KINDS, MAX_ARGS, MAX_MAPS, Launch
-from aotgemm.ir.program import FIRST_FIELD, MAX_OPERANDS, Program
-from aotgemm.formats.records import CustomRecord, OpRecord, VariantRecord
+from aotgemm.formats.records import (
+    CustomRecord,
+    FunctionRecord,
+    HelperRecord,
+    OpRecord,
+    VariantRecord,
+)
+from aotgemm.ir.helper import Helper
 from aotgemm.ir.names import IDENTIFIER
+from aotgemm.ir.operand import Operand, Shape
+from aotgemm.ir.program import FIRST_FIELD, MAX_OPERANDS, Program
 
 _COST_DIVISORS = ("m", "n", "k", "split_k", "cluster_m", "cluster_n", "products", "resident")
 
 
-def problem_with(record: object, op: OpRecord | None) -> str | None:
-    return next(_problems(record, op), None)
+def problem_with(record: object, function: FunctionRecord | None) -> str | None:
+    return next(_problems(record, function), None)
 
 
-def _problems(record: object, op: OpRecord | None) -> Iterator[str]:
+def _problems(record: object, function: FunctionRecord | None) -> Iterator[str]:
     for place, number in _numbers(record, ""):
         if not 0 <= number < 2**31:
             yield f"{place}: {number} is out of range"
     if isinstance(record, OpRecord):
         yield from program_problems(record.program)
-    elif isinstance(record, VariantRecord) and op:
-        yield from _variant_problems(record, op)
+    elif isinstance(record, HelperRecord):
+        yield from helper_problems(record.helper)
+    elif isinstance(record, VariantRecord) and function:
+        yield from _variant_problems(record, function)
     elif isinstance(record, CustomRecord) and not is_program(record.grid, len(record.parameters)):
-        yield "grid: its steps do not make three axes"
+        yield "grid: its instructions do not make three axes"
 
 
 def _numbers(value: Any, place: str) -> Iterator[tuple[str, int]]:
@@ -36,30 +46,42 @@ def _numbers(value: Any, place: str) -> Iterator[tuple[str, int]]:
     elif isinstance(value, tuple):
         for index, item in enumerate(value):
             yield from _numbers(item, f"{place}.{index}")
-    elif is_dataclass(value) and not isinstance(value, GridStep):
+    elif is_dataclass(value) and not isinstance(value, Instruction):
         for field in fields(value):
             yield from _numbers(getattr(value, field.name), f"{place}.{field.name}")
 
 
-def program_problems(program: Program) -> Iterator[str]:
-    count = len(program.operands)
-    if not FIRST_FIELD <= count <= MAX_OPERANDS:
-        yield f"operands: an op has {FIRST_FIELD} to {MAX_OPERANDS}"
-    for operand in program.operands:
+def _operand_problems(operands: tuple[Operand, ...], least: int) -> Iterator[str]:
+    if not least <= len(operands) <= MAX_OPERANDS:
+        yield f"operands: there can be {least} to {MAX_OPERANDS}"
+    for operand in operands:
         if not re.fullmatch(IDENTIFIER, operand.name):
             yield f"{operand.name[:60]!r} is no C name"
-        if (operand.unread_if_zero or 0) >= count:
+        if (operand.unread_if_zero or 0) >= len(operands):
             yield f"{operand.name}.unread_if_zero: there is no such slot"
+
+
+def helper_problems(helper: Helper) -> Iterator[str]:
+    yield from _operand_problems(helper.operands, 1)
+    sizes = set(helper.parameters).intersection(Shape._fields)
+    if sorted(helper.parameters) != sorted([*sizes, *(each.name for each in helper.operands)]):
+        yield "parameters: they have to name each operand once, and else only m, n, k and batch"
+
+
+def program_problems(program: Program) -> Iterator[str]:
+    count = len(program.operands)
+    yield from _operand_problems(program.operands, FIRST_FIELD)
     for index, node in enumerate(program.nodes):
         if node.slot >= count or max(node.inputs, default=-1) >= index:
             yield f"nodes.{index}: it names a slot or an earlier node that is not there"
 
 
-def _variant_problems(variant: VariantRecord, op: OpRecord) -> Iterator[str]:
-    count, needs = len(op.program.operands), variant.needs
+def _variant_problems(variant: VariantRecord, function: FunctionRecord) -> Iterator[str]:
+    count, needs = len(function.operands), variant.needs
     if max((*needs.aligned, *needs.whole, *needs.transposed), default=0) >= count:
         yield "needs: there is no such slot"
-    if not op.quantizes and not all(getattr(variant.work, name) for name in _COST_DIVISORS):
+    divisors = (getattr(variant.work, name, 0) for name in _COST_DIVISORS)
+    if isinstance(function, OpRecord) and not all(divisors):
         yield f"work: none of {', '.join(_COST_DIVISORS)} can be 0"
     if any(not region.width or (region.only_with or 0) >= count for region in variant.regions):
         yield "regions: one has no width, or names a slot that is not there"
@@ -79,6 +101,6 @@ def _is_possible(launch: Launch, slots: int, regions: int) -> bool:
         and all(
             a.value < (regions if a.kind in ("region", "pieces") else slots) for a in launch.args
         )
-        and min(launch.grid.m, launch.grid.blocks, launch.cluster) > 0
+        and min(launch.grid.m, launch.grid.ctas, launch.cluster) > 0
         and (launch.only_with or 0) < slots
     )

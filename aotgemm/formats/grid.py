@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Literal
 
+from aotgemm.errors import InputError, unknown
 from aotgemm.formats.signature import Binding
-from aotgemm.errors import InputError
-from aotgemm.errors import unknown
 
 MAX_LENGTH = 1000  # which keeps a program within the stack
 STACK = 512  # AOT_GRID_STACK
@@ -44,14 +43,14 @@ _TOKEN = r"[\w.]+|\|\||&&|<<|>>|//|[<>=!]=|\S"
 
 
 @dataclass(frozen=True)
-class GridStep:
+class Instruction:
     """Pushes a number or a parameter, or replaces the stack's top values with their result."""
 
     operation: Operation
     value: int = 0
 
 
-def parse_grid(text: str, binding: Binding) -> tuple[GridStep, ...]:
+def parse_grid(text: str, binding: Binding) -> tuple[Instruction, ...]:
     """Axes that are left out are 1."""
     if len(text) > MAX_LENGTH:
         raise InputError(f"a grid can have at most {MAX_LENGTH} characters")
@@ -62,16 +61,16 @@ def parse_grid(text: str, binding: Binding) -> tuple[GridStep, ...]:
         raise parser.unexpected()
     if axes > 3:
         raise InputError(f"a grid has at most 3 axes, and {text!r} has {axes}")
-    return (*parser.steps, *[GridStep("number", 1)] * (3 - axes))
+    return (*parser.instructions, *[Instruction("number", 1)] * (3 - axes))
 
 
-def is_program(steps: tuple[GridStep, ...], parameters: int) -> bool:
-    """Whether the steps keep to the stack and the parameters, and leave three axes."""
+def is_program(instructions: tuple[Instruction, ...], parameters: int) -> bool:
+    """Whether the instructions keep to the stack and the parameters, and leave three axes."""
     depth = 0
-    for step in steps:
-        depth += {"number": 1, "parameter": 1, "select": -2}.get(step.operation, -1)
-        values = range(parameters) if step.operation == "parameter" else range(1 - 2**63, 2**63)
-        if not 0 < depth <= STACK or step.value not in values:
+    for each in instructions:
+        depth += {"number": 1, "parameter": 1, "select": -2}.get(each.operation, -1)
+        values = range(parameters) if each.operation == "parameter" else range(1 - 2**63, 2**63)
+        if not 0 < depth <= STACK or each.value not in values:
             return False
     return depth == 3
 
@@ -80,7 +79,7 @@ class _Parser:
     def __init__(self, text: str, binding: Binding) -> None:
         self.text, self.binding = text, binding
         self.tokens: list[str] = re.findall(_TOKEN, re.sub(_CAST, " ", text), re.ASCII)
-        self.steps: list[GridStep] = []
+        self.instructions: list[Instruction] = []
 
     def unwrap(self) -> None:
         """Takes off the brackets, and the last comma, of a Python tuple or list."""
@@ -114,7 +113,7 @@ class _Parser:
             self._conditional(room - 1)
             self._expect(":")
             self._conditional(room - 1)
-            self.steps.append(GridStep("select"))
+            self.instructions.append(Instruction("select"))
 
     def _binary(self, level: int, room: int) -> None:
         if level == len(_LEVELS):
@@ -123,15 +122,15 @@ class _Parser:
         self._binary(level + 1, room)
         while token := self._take(*_LEVELS[level]):
             self._binary(level + 1, room)
-            self.steps.append(GridStep(_LEVELS[level][token]))
+            self.instructions.append(Instruction(_LEVELS[level][token]))
 
     def _operand(self, room: int) -> None:
         if room <= 0:
             raise InputError(f"the grid nests deeper than {MAX_DEPTH} levels")
         if token := self._take(*_UNARY):
-            self.steps.append(GridStep("number", _UNARY[token][0]))
+            self.instructions.append(Instruction("number", _UNARY[token][0]))
             self._operand(room - 1)
-            self.steps.append(GridStep(_UNARY[token][1]))
+            self.instructions.append(Instruction(_UNARY[token][1]))
         elif self._take("("):
             self._conditional(room - 1)
             self._expect(")")
@@ -140,7 +139,7 @@ class _Parser:
         elif self.tokens[1:2] == ["("]:
             self._call(self.tokens.pop(0), room)
         else:
-            self.steps.append(self._value(self.tokens.pop(0)))
+            self.instructions.append(self._value(self.tokens.pop(0)))
 
     def _call(self, name: str, room: int) -> None:
         function = _FUNCTIONS.get(name.lower().removeprefix("triton.").removeprefix("tl."))
@@ -150,16 +149,16 @@ class _Parser:
         if self.expressions(room - 1) != 2:
             raise InputError(f"grid: {name} takes 2 arguments")
         self._expect(")")
-        self.steps.append(GridStep(function))
+        self.instructions.append(Instruction(function))
 
-    def _value(self, token: str) -> GridStep:
+    def _value(self, token: str) -> Instruction:
         value, parameters = self.binding.constants.get(token), self.binding.parameters
         if number := re.fullmatch(r"(0|[1-9]\d*|0[xX][\da-fA-F]+)[uUlL]*", token):
             value = int(number[1], 0)
         if isinstance(value, int) and abs(value) < 2**63:
-            return GridStep("number", int(value))
+            return Instruction("number", int(value))
         integers = {each.name: i for i, each in enumerate(parameters) if each.is_integer}
         if token not in integers:
             names = [*integers, *(n for n, v in self.binding.constants.items() if type(v) is int)]
             raise InputError(f"grid: {unknown('integer', token, names)}")
-        return GridStep("parameter", integers[token])
+        return Instruction("parameter", integers[token])

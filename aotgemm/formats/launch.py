@@ -1,6 +1,6 @@
 """The launch description: all that the C runtime knows about a variant.
 
-Back ends produce it, headers carry it, and the linker turns it into tables.
+A kernel family or a helper makes it, headers carry it, and the linker turns it into tables.
 """
 
 from dataclasses import dataclass
@@ -48,15 +48,16 @@ class Arg:
 
 @dataclass(frozen=True)
 class Grid:
-    """`blocks` blocks for each `m` by `n` part of D; an `n` of 0 is all of N.
+    """`ctas` CTAs for each `m` by `n` part of D; an `n` of 0 is all of N.
 
     A grouped op gets as many parts as the worst offsets could make.
     """
 
     m: int
     n: int
-    blocks: int = 1
-    persistent: bool = False  # at most one block for each SM, looping over the parts
+    ctas: int = 1
+    persistent: bool = False  # at most one CTA for each SM, looping over the parts
+    across_k: bool = False  # the parts cover M by K, and not M by N
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ class Launch:
     args: tuple[Arg, ...]
     grid: Grid
     cluster: int = 1
-    waits: bool = False  # runs griddepcontrol.wait, so it may start before its predecessor ends
+    waits: bool = False  # runs griddepcontrol.wait, so it may start before the last kernel ends
     only_with: int | None = None  # a slot; when it is null, the launch is skipped
     releases_after_wait: bool = False  # lets its successor start only then; in 0.1's objects, no
 
@@ -90,6 +91,7 @@ class Needs:
     aligned: tuple[int, ...] = ()  # rows are contiguous, apart, and start at multiples of 16 bytes
     whole: tuple[int, ...] = ()  # and end at one
     transposed: tuple[int, ...] = ()  # for these, both conditions speak of columns
+    most_k: int = 0  # the longest K that it takes; 0 for any
 
 
 def mask(slots: tuple[int, ...]) -> int:
@@ -101,7 +103,9 @@ def mask(slots: tuple[int, ...]) -> int:
 class Work:
     """What the cost model knows about a variant: `aot_work` in templates/runtime/cost.h."""
 
-    tma: int = 0  # 1 for the CuTe kernel
+    has_producer: int = 0  # a warp of its own loads the stages, from before the last kernel ends
+    split_in_cluster: int = 0  # split-K adds up in shared memory, and not in a second launch
+    skips_empty_rows: int = 0  # a warpgroup for which a group has no rows does not multiply
     m: int = 0
     n: int = 0
     k: int = 0
@@ -110,9 +114,9 @@ class Work:
     split_k: int = 0
     cluster_m: int = 0
     cluster_n: int = 0
-    band: int = 0
+    band: int = 0  # rows of cluster tiles that are walked together
     sub_cols: int = 0  # of a sub-tile that goes through TMA; 0 if none does
-    resident: int = 0
+    resident: int = 0  # CTAs on one SM
     persistent: int = 0
     pingpong: int = 0
     swap_ab: int = 0
@@ -121,10 +125,10 @@ class Work:
     products: int = 0
     input_size: int = 0  # of an element of W
     copy_bytes: int = 0  # contiguous in a row of one of its copies
-    transposed: int = 0  # W is
+    transposed: int = 0  # whether W is
     passes: int = 0  # the time that 128 bytes of K take to multiply, where bf16's is 1
     promotes: int = 0  # how often a warpgroup waits for its sums in 128 bytes of K
-    scales: int = 0  # block scales that a thread reads in those
+    scales: int = 0  # block scales read per thread per 128 bytes of K
     grouped: int = 0
     matrix_bytes: int = 0  # read and written by the epilogue for each element of D
-    operations: int = 0  # likewise, in fp32 instructions
+    operations: int = 0  # the epilogue's fp32 instructions for each element of D

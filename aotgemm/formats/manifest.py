@@ -9,13 +9,15 @@ from typing import Annotated, Literal
 
 from pydantic import Field, TypeAdapter
 
-from aotgemm.ir.archs import ARCHS, arch_name, parse_arch
-from aotgemm.ir.program import Batching, Layout, Node, Operand, Product, Program, Shape
-from aotgemm.errors import InputError
-from aotgemm.errors import unknown
-from aotgemm.formats.consistency import program_problems
+from aotgemm.errors import InputError, unknown
+from aotgemm.formats.consistency import helper_problems, program_problems
+from aotgemm.formats.migration import QUANTIZER_PARAMETERS
 from aotgemm.formats.records import Identifier, Kernel
 from aotgemm.formats.validation import validated
+from aotgemm.ir.archs import ARCHS, arch_name, parse_arch
+from aotgemm.ir.helper import Helper
+from aotgemm.ir.operand import Operand, Shape
+from aotgemm.ir.program import Batching, Layout, Node, Product, Program
 
 FORMAT = 1
 
@@ -72,10 +74,16 @@ class OpEntry:
 
 
 @dataclass(frozen=True)
-class QuantizerEntry:
+class HelperEntry:
     name: Identifier
-    operands: tuple[Operand, Operand, Operand]
+    operands: tuple[Operand, ...]
     algos: tuple[AlgoEntry, ...]
+    kind: str = "quantize"  # 0.1 had no other helper, and wrote neither of these two
+    parameters: tuple[str, ...] = QUANTIZER_PARAMETERS
+
+    @property
+    def helper(self) -> Helper:
+        return Helper(self.kind, self.operands, self.parameters)
 
 
 @dataclass(frozen=True)
@@ -99,8 +107,13 @@ class Manifest:
     aotgemm: str
     name: Identifier
     ops: tuple[OpEntry, ...]
-    quantizers: tuple[QuantizerEntry, ...]
+    quantizers: tuple[HelperEntry, ...]
     kernels: tuple[KernelEntry, ...]
+    other_helpers: tuple[HelperEntry, ...] = ()
+
+    @property
+    def helpers(self) -> tuple[HelperEntry, ...]:
+        return self.quantizers + self.other_helpers
 
     def text(self) -> str:
         return _MANIFEST.dump_json(self).decode() + "\n"
@@ -121,9 +134,11 @@ def read_manifest(folder: Path) -> Manifest:
     if isinstance(version, int) and version > FORMAT:
         raise InputError(f"{path}: format {version} needs a newer aotgemm")
     manifest = validated(_MANIFEST, content, f"{path}: it is damaged")
-    for op in manifest.ops:
-        for problem in program_problems(op.program):
-            raise InputError(f"{path}: it is damaged: {op.name}: {problem}")
+    problems = [(op.name, program_problems(op.program)) for op in manifest.ops]
+    problems += [(entry.name, helper_problems(entry.helper)) for entry in manifest.helpers]
+    for name, own in problems:
+        for problem in own:
+            raise InputError(f"{path}: it is damaged: {name}: {problem}")
     return manifest
 
 

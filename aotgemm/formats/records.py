@@ -6,13 +6,15 @@ from typing import Annotated
 
 from pydantic import AfterValidator, StringConstraints
 
-from aotgemm.ir.archs import ARCHS
-from aotgemm.formats.grid import GridStep
-from aotgemm.formats.signature import Parameter
+from aotgemm.formats.grid import Instruction
 from aotgemm.formats.launch import ARG_LAYOUTS, Launch, Needs, Region, Work
-from aotgemm.ir.program import Layout, Program, Shape
-from aotgemm.ir.names import IDENTIFIER
+from aotgemm.formats.signature import Parameter
 from aotgemm.formats.tuning import GpuName
+from aotgemm.ir.archs import ARCHS
+from aotgemm.ir.helper import Helper
+from aotgemm.ir.names import IDENTIFIER
+from aotgemm.ir.operand import Operand, Shape
+from aotgemm.ir.program import Layout, Program
 
 
 def _known(arch: int) -> int:
@@ -34,7 +36,25 @@ class OpRecord:
     program: Program
     shapes: tuple[Shape, ...]
     layouts: tuple[Layout, ...]
-    quantizes: bool = False
+
+    @property
+    def operands(self) -> tuple[Operand, ...]:
+        return self.program.operands
+
+
+@dataclass(frozen=True)
+class HelperRecord:
+    library: Identifier
+    name: Identifier
+    index: int
+    helper: Helper
+
+    @property
+    def operands(self) -> tuple[Operand, ...]:
+        return self.helper.operands
+
+
+FunctionRecord = OpRecord | HelperRecord
 
 
 @dataclass(frozen=True)
@@ -76,11 +96,12 @@ class VariantRecord:
     arch: Arch
     layout: Layout
     needs: Needs
-    work: Work
     regions: tuple[Region, ...]
     launches: tuple[tuple[Kernel, Launch], ...]
-    tuned: tuple[Tuned, ...]
-    promising: tuple[int, ...]  # indexes of the op's shapes for which `tune` should time it
+    work: Work | None = None  # a helper's variant has none of these four
+    sum_order: str = ""  # variants of an op with the same one give the same bits; "" is like none
+    tuned: tuple[Tuned, ...] = ()
+    promising: tuple[int, ...] = ()  # indexes of the op's shapes for which `tune` should time it
 
     @property
     def kernels(self) -> list[Kernel]:
@@ -104,7 +125,7 @@ class CustomRecord:
     algo_index: int
     arch: Arch
     parameters: tuple[Parameter, ...]
-    grid: tuple[GridStep, ...]
+    grid: tuple[Instruction, ...]
     kernel: Kernel
 
     @property

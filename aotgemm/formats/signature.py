@@ -8,8 +8,7 @@ from typing import Annotated, Literal, NamedTuple
 
 from pydantic import StringConstraints
 
-from aotgemm.errors import InputError
-from aotgemm.errors import unknown
+from aotgemm.errors import InputError, unknown
 from aotgemm.ir.names import IDENTIFIER
 
 MAX_PARAMETERS = 128

@@ -22,10 +22,10 @@ class Tile:
     n: int
     k: int
     stages: int
-    warps: int  # those that multiply: the CuTe kernel's producer comes on top
+    warps: int  # those that multiply: a producer comes on top
     split_k: int = 1
     cluster: tuple[int, int] = (1, 1)
-    swizzle: int = 0  # tile rows walked together; 0 leaves it to `band`
+    swizzle: int = 0  # tile rows walked together; 0 leaves it to the family
     pingpong: bool = False
     swap_ab: bool = False
     direct: bool = False  # D and matrix operands may have any stride and alignment
@@ -47,11 +47,30 @@ class Tile:
         }
         return "_".join(parts + [part for part, shown in optional.items() if shown])
 
-    @property
-    def band(self) -> int:
-        """Rows of clusters walked together, so that a wave covers a near-square part of D."""
-        rows = self.swizzle or (2048 if self.backend == "cute" else 1024) // self.m
-        return max(1, rows // self.cluster[0])
+
+@dataclass(frozen=True)
+class TileRequest:
+    """A tile as a spec lists it. Its family chooses what is None."""
+
+    m: int
+    n: int
+    k: int | None
+    stages: int | None
+    warps: int | None
+    split_k: int
+    swizzle: int | None
+    cluster: tuple[int, int]
+    pingpong: bool
+    swap_ab: bool
+    direct: bool | None
+
+    def tile(self, backend: Backend, k: int, stages: int, warps: int, direct: bool) -> Tile:
+        """With these values for what is None."""
+        return Tile(
+            *(backend, self.m, self.n, self.k or k, self.stages or stages, self.warps or warps),
+            *(self.split_k, self.cluster, self.swizzle or 0, self.pingpong, self.swap_ab),
+            direct=direct if self.direct is None else self.direct,
+        )
 
 
 _NAME = re.compile(

@@ -13,13 +13,12 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, ConfigDict, Field, TypeAdapter, with_config
 
-from aotgemm.ir.program import Layout
-from aotgemm.errors import InputError
-from aotgemm.errors import unknown
-from aotgemm.system.outputs import write_together
+from aotgemm.errors import InputError, unknown
 from aotgemm.formats.tile import TileError, parse_name
-from aotgemm.system.text import read_text
 from aotgemm.formats.validation import validated
+from aotgemm.ir.program import Layout
+from aotgemm.system.outputs import write_together
+from aotgemm.system.text import read_text
 
 FORMAT = 1
 MAX_BYTES = 16 << 20

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Arch:
-    shared_bytes: int  # the most that one block may ask for
+    shared_bytes: int  # the most that one CTA may ask for
     sms: int
     l2_bytes: int
     dram_gb_per_s: int
@@ -15,7 +15,7 @@ class Arch:
 
 PTX = 0  # stands for sm_80 PTX, which the driver compiles for any later GPU
 
-# Code for sm_80 also runs on GPUs whose blocks get no more than this.
+# Code for sm_80 also runs on GPUs whose CTAs get no more than this.
 SMALLEST_SHARED_BYTES = 101376
 
 ARCHS = {

@@ -3,24 +3,22 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from aotgemm.ir.dtypes import FLOATS, LARGEST, Dtype
+from aotgemm.ir.dtypes import FLOATS, Dtype
 from aotgemm.ir.formula import FormulaError, Graph
+from aotgemm.ir.names import reserved
+from aotgemm.ir.operand import Kind, Operand
 from aotgemm.ir.program import (
     FIRST_FIELD,
     MAX_OPERANDS,
     REDUCTIONS,
-    A,
     Batching,
     D,
-    Kind,
     Node,
-    Operand,
     Product,
     Program,
     Scaling,
 )
 from aotgemm.ir.steps import Use
-from aotgemm.ir.names import reserved
 
 MAX_FIELDS = MAX_OPERANDS - FIRST_FIELD
 MAX_NODES = 256
@@ -58,19 +56,6 @@ def compose(
         except FormulaError as error:
             raise StepError(index, str(error)) from None
     return replace(composer.finish(), product=product, batching=batching)
-
-
-def quantizer(program: Program, source: Dtype | None = None) -> Program | None:
-    """The operands of the function that makes an op's A and its scales, if it has one."""
-    a, scaling = program.operands[A], program.product.a_scaling
-    if a.dtype not in LARGEST or scaling not in ("row", "block"):
-        return None
-    operands = (
-        Operand("x", "activation", source or program.operands[D].dtype),
-        Operand("a_scale", _A_SCALES[scaling], "fp32", output=True),
-        replace(a, output=True),
-    )
-    return Program(operands, ())
 
 
 class _Composer:

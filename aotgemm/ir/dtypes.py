@@ -4,14 +4,14 @@ from typing import Literal
 
 Dtype = Literal["fp16", "bf16", "fp32", "int8", "e4m3", "e5m2", "int32"]
 
-SIZES: dict[Dtype, int] = {
-    "fp16": 2,
-    "bf16": 2,
-    "fp32": 4,
-    "int8": 1,
-    "e4m3": 1,
-    "e5m2": 1,
-    "int32": 4,
+BITS: dict[Dtype, int] = {
+    "fp16": 16,
+    "bf16": 16,
+    "fp32": 32,
+    "int8": 8,
+    "e4m3": 8,
+    "e5m2": 8,
+    "int32": 32,
 }
 FLOATS: tuple[Dtype, ...] = ("fp16", "bf16", "fp32")
 FP8: tuple[Dtype, ...] = ("e4m3", "e5m2")
@@ -28,6 +28,10 @@ ALIASES = {
     **dict.fromkeys(("float8_e4m3fn", "fp8_e4m3", "f8_e4m3", "e4m3fn"), "e4m3"),
     **dict.fromkeys(("float8_e5m2", "fp8_e5m2", "f8_e5m2"), "e5m2"),
 }
+
+
+def bytes_of(dtype: Dtype, count: int = 1) -> int:
+    return -(-count * BITS[dtype] // 8)
 
 
 def promoted(a: Dtype, w: Dtype) -> Dtype:

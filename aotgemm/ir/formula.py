@@ -4,9 +4,9 @@ import ast
 import warnings
 from collections.abc import Mapping
 
+from aotgemm.errors import unknown
 from aotgemm.ir.program import Node
 from aotgemm.ir.steps import FUNCTIONS, PRIMITIVES, PRIVATE_PRIMITIVES
-from aotgemm.errors import unknown
 
 MAX_LENGTH = 1000
 MAX_DEPTH = 32

@@ -1,26 +1,14 @@
 """An op as data: its operands, and a flat list of nodes from the product to the outputs.
 
-The Triton kernels, the CuTe kernel and the NumPy reference each interpret this list, so none of
-them knows any step by name.
+Each kernel family and the NumPy reference interpret this list, so none knows a step by name.
 """
 
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from aotgemm.ir.dtypes import FP8, SIZES, Dtype, promoted
+from aotgemm.ir.dtypes import FP8, Dtype, promoted
+from aotgemm.ir.operand import Kind, Operand
 
-Kind = Literal[
-    "activation",  # [M, K]
-    "weight",  # [N, K]
-    "matrix",  # [M, N]
-    "per_row",
-    "per_col",
-    "device_scalar",
-    "scalar",
-    "a_blocks",  # [M, blocks of K]
-    "w_blocks",  # [blocks of N, blocks of K]
-    "offsets",  # [batch + 1]
-]
 Scaling = Literal["none", "tensor", "row", "block"]
 Batching = Literal["none", "strided", "grouped"]
 Layout = Literal["mk_nk", "mk_kn", "km_nk", "km_kn"]
@@ -32,7 +20,6 @@ OFFSETS = FIRST_FIELD  # in a grouped op
 MAX_OPERANDS = 32  # the runtime keeps a set of slots in 32 bits
 
 REDUCTIONS = ("reduce_sum", "reduce_max", "reduce_lse")
-SCALE_BLOCK = 128
 
 _EXACT_IN_FP64 = (
     *("product", "up", "const", "load", "if_present", "store"),
@@ -40,49 +27,11 @@ _EXACT_IN_FP64 = (
 )
 
 
-class Shape(NamedTuple):
-    m: int
-    n: int
-    k: int
-    batch: int = 1
+class Factor(NamedTuple):
+    """The slots of A, W or the up weights, and of that matrix's scales."""
 
-
-@dataclass(frozen=True)
-class Operand:
-    name: str
-    kind: Kind
-    dtype: Dtype
-    output: bool = False
-    optional: bool = False  # the caller may pass null
-    unread_if_zero: int | None = None  # the runtime passes null when the scalar in this slot is 0
-    scales: Literal["a", "w", "up"] | None = None  # the matrix that it is the scale of
-
-    @property
-    def size(self) -> int:
-        return SIZES[self.dtype]
-
-    @property
-    def nullable(self) -> bool:
-        """Whether a kernel has to test the pointer."""
-        return self.optional or self.unread_if_zero is not None
-
-    @property
-    def by_row_stride(self) -> bool:
-        """A scale for each row of W runs over N like a bias, but is indexed like W."""
-        return self.kind == "per_col" and self.scales is not None
-
-    def extent(self, m: int, n: int, k: int, batch: int = 1) -> tuple[int, int]:
-        n_blocks, k_blocks = -(-n // SCALE_BLOCK), -(-k // SCALE_BLOCK)
-        return {
-            "activation": (m, k),
-            "weight": (n, k),
-            "matrix": (m, n),
-            "per_row": (m, 1),
-            "per_col": (1, n),
-            "a_blocks": (m, k_blocks),
-            "w_blocks": (n_blocks, k_blocks),
-            "offsets": (1, batch + 1),
-        }.get(self.kind, (1, 1))
+    data: int
+    scales: int | None
 
 
 @dataclass(frozen=True)
@@ -131,6 +80,13 @@ class Program:
     def weights(self) -> list[int]:
         """The slots of W and, in a gated op, of the up weights."""
         return self.slots("weight")
+
+    @property
+    def factors(self) -> list[Factor]:
+        """A, W and, in a gated op, the up weights."""
+        scales = {operand.scales: slot for slot, operand in enumerate(self.operands)}
+        named = zip((A, *self.weights), ("a", "w", "up"), strict=False)
+        return [Factor(slot, scales.get(name)) for slot, name in named]  # type: ignore[call-overload]
 
     @property
     def gated(self) -> bool:
@@ -185,11 +141,11 @@ class Program:
     def transposed(self, slot: int) -> bool:
         """Whether the layout has this operand's columns contiguous, and not its rows."""
         kind = self.operands[slot].kind
-        return (kind, self.layout[:2]) == ("activation", "km") or (
-            (kind, self.layout[3:]) == ("weight", "kn")
-        )
+        if kind == "activation":
+            return self.layout.startswith("km")
+        return kind == "weight" and self.layout.endswith("kn")
 
-    def steps_by_batch(self, slot: int) -> bool:
+    def is_batched(self, slot: int) -> bool:
         """Whether each matrix of a batch, or each group, has its own of this operand."""
         operand = self.operands[slot]
         if self.grouped:

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from aotgemm.ir.dtypes import Dtype
-from aotgemm.ir.program import Kind
+from aotgemm.ir.operand import Kind
 
-# Each back end implements these; the value is the number of arguments.
+# Each kernel family implements these; the value is the number of arguments.
 PRIMITIVES = {"log": 1, "sqrt": 1, "rsqrt": 1, "abs": 1, "min": 2, "max": 2, "tanh": 1}
 PRIVATE_PRIMITIVES = {"exp2": 1, "rcp": 1, "erf": 1}  # for this file's formulas only
 

@@ -1,11 +1,16 @@
-"""What a compile worker is asked for, and what it answers."""
+"""What a family or a helper says of a variant, and what a compile worker makes of that."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal, Protocol
 
-from aotgemm.formats.launch import Arg, Launch, Needs, Region
-from aotgemm.ir.program import Program
-from aotgemm.formats.tile import Backend, Tile
+from aotgemm.formats.launch import Arg, Launch, Needs, Region, Work
+from aotgemm.formats.tile import Tile
+from aotgemm.ir.helper import Helper
+
+# Sorts tiles by the cost model, the best on average first. Each comes with its time over the best
+# tile's, on the shape that suits it most.
+Ranking = Callable[[Sequence[Tile]], list[tuple[Tile, float]]]
 
 
 @dataclass(frozen=True)
@@ -13,22 +18,23 @@ class Job:
     """All that decides a cubin, apart from the kernels' source and the compilers."""
 
     isolated: ClassVar[bool] = False
-    backend: Backend
-    kernel: Literal["gemm", "sum_splits", "finish_rows", "quantize_rows", "quantize_blocks"]
+    compiler: Literal["triton", "cute"]
+    module: str  # whose `compile_job` a worker calls
+    kernel: str
     arch: int
     args: tuple[Arg, ...]
-    tile: Tile | None = None
-    program: Program | None = None
-    reduction: tuple[str, int, int] | None = None  # its kind, and a block's rows and pieces
+    details: tuple[Any, ...]  # for that module; a GEMM's are its tile and its program
 
 
 @dataclass(frozen=True)
 class Recipe:
     """A variant before it is compiled: its launches in order, each with its kernel's job."""
 
-    steps: tuple[tuple[Job, Launch], ...]
+    launches: tuple[tuple[Job, Launch], ...]
     regions: tuple[Region, ...]
     needs: Needs
+    work: Work | None = None  # a helper has none
+    sum_order: str = ""  # variants of an op with the same one give the same bits; "" is like none
 
 
 @dataclass(frozen=True)
@@ -39,3 +45,12 @@ class Compiled:
     shared_bytes: int
     toolchain: str
     ptx: str = ""  # kept only for sm_80
+
+
+class HelperModule(Protocol):
+    """A file in kernels/helpers. It also has the kernels, and `compile_job`."""
+
+    def define(self, *options: Any) -> Helper: ...
+
+    def recipes(self, helper: Helper, arch: int) -> dict[str, Recipe]:
+        """By algo name. The runtime takes the first whose needs a call meets."""

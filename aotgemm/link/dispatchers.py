@@ -4,10 +4,11 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from aotgemm.formats.signature import spelled
 from aotgemm.errors import InputError
-from aotgemm.formats.directives import CParameter, Entry, Header
+from aotgemm.formats.directives import Header
 from aotgemm.formats.records import LauncherRecord
+from aotgemm.formats.signature import spelled
+from aotgemm.formats.tt_linker import CParameter, Entry
 from aotgemm.ir.names import reserved
 
 

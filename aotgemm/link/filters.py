@@ -6,11 +6,36 @@ from types import SimpleNamespace
 from typing import Any
 
 from aotgemm.formats.launch import mask
+from aotgemm.ir.helper import Helper
 from aotgemm.ir.names import parameter_names
+from aotgemm.ir.operand import Operand
 
 
 def initialisers(record: Any) -> str:
     return ", ".join(f".{f.name} = {int(getattr(record, f.name))}" for f in fields(record))
+
+
+def c_type(operand: Operand) -> str:
+    strided = "aotgemm_output" if operand.output else "aotgemm_input"
+    return {"float": "float", "address": "const int32_t *"}.get(operand.passed_as, strided)
+
+
+def remark(operand: Operand) -> str:
+    """What a header says of it."""
+    extent = ",".join(str(axis) for axis in operand.axes if axis.dim) or "1"
+    if operand.passed_as != "strided":
+        return "by value" if operand.passed_as == "float" else f"[{extent}], on the device"
+    text = f"{operand.dtype} [{extent}]"
+    text += ", by row_stride" if operand.by_row_stride else ""
+    return text + (", may be null" if operand.optional else "")
+
+
+def helper_parameters(helper: Helper) -> str:
+    """Those that follow `stream`."""
+    types = {each.name: c_type(each) for each in helper.operands}
+    types |= {name: f"const {own} *" for name, own in types.items() if own.startswith("aotgemm")}
+    listed = "".join(f", {types.get(name, 'int64_t')} {name}" for name in helper.parameters)
+    return listed.replace("* ", "*")
 
 
 _OCTAL = [f"\\{byte:o}" for byte in range(256)]
@@ -52,4 +77,14 @@ def triton_parameters(parameters: Sequence[Any]) -> list[SimpleNamespace]:
     ]
 
 
-FILTERS = (mask, initialisers, string_literal, declared, defined, passed, triton_parameters)
+FILTERS = (
+    mask,
+    initialisers,
+    remark,
+    helper_parameters,
+    string_literal,
+    declared,
+    defined,
+    passed,
+    triton_parameters,
+)

@@ -4,16 +4,12 @@ import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 
-from aotgemm.ir.program import FIRST_FIELD
 from aotgemm.errors import InputError
 from aotgemm.formats.directives import Header, read_header
-from aotgemm.link.manifest import manifest_text
 from aotgemm.formats.records import Kernel
-from aotgemm.link.render import amalgamated
-from aotgemm.link.render import numbered
-from aotgemm.link.render import render
-from aotgemm.link.tables import custom_tables
-from aotgemm.link.tables import op_tables
+from aotgemm.link.manifest import manifest_text
+from aotgemm.link.render import amalgamated, numbered, render
+from aotgemm.link.tables import custom_tables, function_tables
 from aotgemm.system.toolchain import C_FLAGS, ar, cc
 
 
@@ -24,20 +20,23 @@ def library_texts(
     the cubins and the manifest from the build's folder when it is compiled."""
     headers = _without_repeats(headers)
     name = f"{prefix}{headers[0].library}"
-    ops = op_tables([(h.op, h.variant) for h in headers if h.op and h.variant], prefix)
+    records = [(h.function, h.variant) for h in headers if h.function and h.variant]
+    ops, helpers = function_tables(records, prefix)
+    launches = (
+        each for table in (*ops, *helpers) for v in table.variants for _, each in v.launches
+    )
     kernels = custom_tables([header.kernel for header in headers if header.kernel], prefix)
-    manifest = manifest_text(name, ops, kernels)
-    values = {"name": name, "ops": ops, "kernels": kernels}
+    manifest = manifest_text(name, ops, helpers, kernels)
+    values = {"name": name, "ops": ops, "helpers": helpers, "kernels": kernels}
     header = render("library.h.j2", **values)
     images = _read_images(headers)
     source = render(
         "library.c.j2",
         header=header,
         runtime=amalgamated("runtime/runtime.c"),
-        first_field=FIRST_FIELD,
         images=numbered(images),
         contents=[manifest.encode(), *images.values()] if self_contained else None,
-        arg_lists=numbered(each.args for op in ops for v in op.variants for _, each in v.launches),
+        arg_lists=numbered(each.args for each in launches),
         **values,
     )
     return header, source, manifest
@@ -60,9 +59,9 @@ def _identity(header: Header) -> tuple[str, object, tuple[object, ...]]:
     """Its function's name, what that function is, and which of its variants this is."""
     if kernel := header.kernel:
         return kernel.name, kernel.parameters, (kernel.algo, kernel.arch)
-    op, variant = header.op, header.variant
-    assert op and variant
-    return op.name, op, (variant.algo, variant.arch, variant.layout)
+    function, variant = header.function, header.variant
+    assert function and variant
+    return function.name, function, (variant.algo, variant.arch, variant.layout)
 
 
 def _read_images(headers: Sequence[Header]) -> dict[str, bytes]:

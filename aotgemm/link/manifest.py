@@ -1,32 +1,35 @@
 """Makes a library's manifest from its tables."""
 
-from aotgemm.version import __version__
-from aotgemm.ir.archs import arch_name
-from aotgemm.ir.program import FIRST_FIELD, A, D, W
-from aotgemm.formats.records import CustomRecord, VariantRecord
-from aotgemm.link.tables import CustomTable
-from aotgemm.link.tables import OpTable
 from aotgemm.formats.manifest import (
     FORMAT,
     AlgoEntry,
     FieldEntry,
+    HelperEntry,
     KernelEntry,
     Manifest,
     OpEntry,
     ParameterEntry,
-    QuantizerEntry,
     VariantEntry,
 )
+from aotgemm.formats.records import CustomRecord, VariantRecord
+from aotgemm.ir.archs import arch_name
+from aotgemm.ir.program import FIRST_FIELD, A, D, W
+from aotgemm.link.tables import CustomTable, FunctionTable, HelperTable, OpTable
+from aotgemm.version import __version__
 
 
-def manifest_text(name: str, ops: list[OpTable], kernels: list[CustomTable]) -> str:
+def manifest_text(
+    name: str, ops: list[OpTable], helpers: list[HelperTable], kernels: list[CustomTable]
+) -> str:
+    entries = [_helper(helper) for helper in helpers]
     return Manifest(
         FORMAT,
         __version__,
         name,
-        tuple(_op(op) for op in ops if not op.quantizes),
-        tuple(_quantizer(op) for op in ops if op.quantizes),
+        tuple(map(_op, ops)),
+        tuple(entry for entry in entries if entry.kind == "quantize"),
         tuple(map(_kernel, kernels)),
+        tuple(entry for entry in entries if entry.kind != "quantize"),
     ).text()
 
 
@@ -49,9 +52,9 @@ def _op(op: OpTable) -> OpEntry:
     )
 
 
-def _quantizer(op: OpTable) -> QuantizerEntry:
-    x, scale, a = op.program.operands
-    return QuantizerEntry(op.name, (x, scale, a), _algos(op))
+def _helper(table: HelperTable) -> HelperEntry:
+    helper = table.helper
+    return HelperEntry(table.name, helper.operands, _algos(table), helper.kind, helper.parameters)
 
 
 def _kernel(kernel: CustomTable) -> KernelEntry:
@@ -59,7 +62,7 @@ def _kernel(kernel: CustomTable) -> KernelEntry:
     return KernelEntry(kernel.name, tuple(parameters), _algos(kernel))
 
 
-def _algos(table: OpTable | CustomTable) -> tuple[AlgoEntry, ...]:
+def _algos(table: FunctionTable | CustomTable) -> tuple[AlgoEntry, ...]:
     variants: dict[str, list[VariantEntry]] = {name: [] for name in table.algos}
     for variant in table.variants:
         variants[variant.algo].append(_variant(variant))

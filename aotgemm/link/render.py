@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 
 import jinja2
 
-from aotgemm.version import __version__
 from aotgemm.link.filters import FILTERS
 from aotgemm.system.toolchain import TEMPLATES
+from aotgemm.version import __version__
 
 H = TypeVar("H", bound=Hashable)
 

@@ -5,8 +5,7 @@ from pathlib import Path
 
 from aotgemm.errors import InputError
 from aotgemm.formats.directives import read_header
-from aotgemm.link.dispatchers import check_prefix
-from aotgemm.link.dispatchers import dispatchers
+from aotgemm.link.dispatchers import check_prefix, dispatchers
 from aotgemm.link.library import library_texts
 from aotgemm.link.render import render
 from aotgemm.system.outputs import write_together

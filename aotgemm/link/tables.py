@@ -1,23 +1,26 @@
-"""Groups headers into ops, and numbers what the C tables refer to."""
+"""Groups headers into functions, and numbers what the C tables refer to."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import get_args
 
+from aotgemm.formats.records import (
+    CustomRecord,
+    FunctionRecord,
+    Kernel,
+    OpRecord,
+    Tuned,
+    VariantRecord,
+)
 from aotgemm.formats.signature import Parameter
-from aotgemm.ir.program import FIRST_FIELD, Layout, Operand, Program, Shape
-from aotgemm.formats.records import CustomRecord, Kernel, OpRecord, Tuned, VariantRecord
+from aotgemm.ir.helper import Helper
+from aotgemm.ir.operand import Operand, Shape
+from aotgemm.ir.program import FIRST_FIELD, Layout, Program
+from aotgemm.link.filters import c_type, remark
 from aotgemm.link.render import numbered
 
 _LAYOUTS = get_args(Layout)
-_SHAPES = {
-    "weight": "[n,k]",
-    "matrix": "[m,n]",
-    "per_row": "[m]",
-    "per_col": "[n]",
-    "a_blocks": "[m,ceil(k/128)]",
-    "w_blocks": "[ceil(n/128),ceil(k/128)]",
-}
 
 
 @dataclass(frozen=True)
@@ -31,17 +34,50 @@ class Field:
 
 
 @dataclass(frozen=True)
-class OpTable:
+class FunctionTable:
     name: str
+    operands: tuple[Operand, ...]
+    variants: list[VariantRecord]
+
+    @cached_property
+    def algos(self) -> dict[str, int]:
+        return numbered(variant.algo for variant in self.variants)
+
+    @cached_property
+    def kernels(self) -> dict[Kernel, int]:
+        return numbered(kernel for variant in self.variants for kernel in variant.kernels)
+
+    @cached_property
+    def sum_orders(self) -> dict[str, int]:
+        return numbered(["", *(variant.sum_order for variant in self.variants)])
+
+    @cached_property
+    def tuned(self) -> list[tuple[int, Tuned]]:
+        """With the index of its variant; sorted for a binary search."""
+        pairs = ((i, tuned) for i, variant in enumerate(self.variants) for tuned in variant.tuned)
+        return sorted(pairs, key=lambda pair: (pair[1].m, pair[1].n, pair[1].k, pair[1].batch))
+
+
+@dataclass(frozen=True)
+class OpTable(FunctionTable):
     program: Program
     shapes: tuple[Shape, ...]
     layouts: tuple[Layout, ...]
-    quantizes: bool
-    fields: list[Field]
-    variants: list[VariantRecord]
-    algos: dict[str, int]
-    kernels: dict[Kernel, int]
-    tuned: list[tuple[int, Tuned]]  # with the index of its variant; sorted for a binary search
+
+    @cached_property
+    def fields(self) -> list[Field]:
+        fields, offset = [], 0
+        for operand in self.operands[FIRST_FIELD:]:
+            size = {"float": 4, "address": 8, "strided": 32}[operand.passed_as]
+            offset += -offset % min(size, 8)
+            fields.append(Field(operand.name, c_type(operand), offset, remark(operand)))
+            offset += size
+        return fields
+
+
+@dataclass(frozen=True)
+class HelperTable(FunctionTable):
+    helper: Helper
 
 
 @dataclass(frozen=True)
@@ -66,45 +102,19 @@ def custom_tables(records: Sequence[CustomRecord], prefix: str = "") -> list[Cus
     ]
 
 
-def op_tables(records: Sequence[tuple[OpRecord, VariantRecord]], prefix: str) -> list[OpTable]:
-    by_op: dict[OpRecord, list[VariantRecord]] = {}
-    for op, variant in sorted(
+def function_tables(
+    records: Sequence[tuple[FunctionRecord, VariantRecord]], prefix: str
+) -> tuple[list[OpTable], list[HelperTable]]:
+    by_function: dict[FunctionRecord, list[VariantRecord]] = {}
+    for function, variant in sorted(
         records, key=lambda r: (r[0].index, r[1].index, r[1].arch, _LAYOUTS.index(r[1].layout))
     ):
-        by_op.setdefault(op, []).append(variant)
-    return [
-        OpTable(
-            prefix + op.name,
-            op.program,
-            op.shapes,
-            op.layouts,
-            op.quantizes,
-            _fields(op.program.operands[FIRST_FIELD:]),
-            variants,
-            algos=numbered(variant.algo for variant in variants),
-            kernels=numbered(kernel for variant in variants for kernel in variant.kernels),
-            tuned=sorted(
-                ((i, tuned) for i, variant in enumerate(variants) for tuned in variant.tuned),
-                key=lambda pair: (pair[1].m, pair[1].n, pair[1].k, pair[1].batch),
-            ),
-        )
-        for op, variants in by_op.items()
-    ]
-
-
-def _fields(operands: Sequence[Operand]) -> list[Field]:
-    fields, offset = [], 0
-    for operand in operands:
-        if operand.kind == "scalar":
-            c_type, size, remark = "float", 4, "by value"
-        elif operand.kind == "offsets":
-            c_type, size, remark = "const int32_t *", 8, "[batch + 1], on the device"
+        by_function.setdefault(function, []).append(variant)
+    ops, helpers = [], []
+    for each, variants in by_function.items():
+        common = prefix + each.name, each.operands, variants
+        if isinstance(each, OpRecord):
+            ops.append(OpTable(*common, each.program, each.shapes, each.layouts))
         else:
-            c_type, size = "aotgemm_output" if operand.output else "aotgemm_input", 32
-            remark = f"{operand.dtype} {_SHAPES.get(operand.kind, '[1]')}"
-            remark += ", by row_stride" if operand.by_row_stride else ""
-            remark += ", may be null" if operand.optional else ""
-            offset += -offset % 8
-        fields.append(Field(operand.name, c_type, offset, remark))
-        offset += size
-    return fields
+            helpers.append(HelperTable(*common, each.helper))
+    return ops, helpers

@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass
 
-from aotgemm.check.case import Case
-from aotgemm.measure.cublaslt import cublaslt
-from aotgemm.check.gpu import gpu
 from aotgemm.binding.library import AUTO, flags
-from aotgemm.measure.peer import Peer
+from aotgemm.check.case import Case
+from aotgemm.check.gpu import gpu
 from aotgemm.check.selection import Selection
-from aotgemm.measure.timing import Contest, roofline_us
 from aotgemm.errors import AotgemmError
+from aotgemm.measure.cublaslt import cublaslt
+from aotgemm.measure.peer import Peer
+from aotgemm.measure.timing import Contest, roofline_us
 
 ROUNDS = 15
 

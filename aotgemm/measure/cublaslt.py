@@ -9,8 +9,9 @@ from cuda.pathfinder import DynamicLibNotFoundError, load_nvidia_dynamic_lib
 
 from aotgemm.check.bounds import stored
 from aotgemm.check.gpu import Memory, gpu
-from aotgemm.ir.program import A, D, Program, Shape, W
 from aotgemm.errors import AotgemmError
+from aotgemm.ir.operand import Shape
+from aotgemm.ir.program import A, D, Program, W
 
 WORKSPACE_BYTES = 32 << 20  # what NVIDIA recommends for Hopper
 SUGGESTIONS = 8

@@ -5,13 +5,14 @@ from functools import partial
 import numpy as np
 
 from aotgemm.check.case import Case
-from aotgemm.measure.cublaslt import Matmul, cublaslt
-from aotgemm.check.gpu import Graph, gpu
-from aotgemm.check.matrix import Matrix, helper
-from aotgemm.measure.timing import Contest
+from aotgemm.check.gpu import Graph, gpu, support_kernel
+from aotgemm.check.matrix import Matrix
 from aotgemm.ir.compose import compose
+from aotgemm.ir.operand import SCALE_BLOCK
 from aotgemm.ir.program import A, D
 from aotgemm.ir.steps import STEPS, Use
+from aotgemm.measure.cublaslt import Matmul, cublaslt
+from aotgemm.measure.timing import Contest
 
 _ROWS_MULTIPLE = 4  # that cuBLASLt needs for some scalings
 
@@ -36,7 +37,7 @@ class Peer:
         program, (m, n, k, batch) = self.case.op.in_layout(self.case.layout), self.case.shape
         shape = self.case.shape._replace(n=n * len(program.weights))
         self.product = Matrix((m, shape.n), program.operands[D].dtype, count=batch)
-        self.scales = Matrix((batch, max(m, shape.n) * (k // 128 + 4)), "fp32")
+        self.scales = Matrix((batch, max(m, shape.n) * (k // SCALE_BLOCK + 4)), "fp32")
         self.scales.fill(np.linspace(0.005, 0.015, 101)[None])
         self.contest.keep((self.case, self.product, self.scales))
         return cublaslt().suggest(shape, program, self.scales.address)
@@ -50,4 +51,6 @@ class Peer:
         if self.gates:
             (m, n, _, _), d = self.case.shape, self.case.matrices[D]
             grid, sizes = (-(-n // (8 * 256)), min(m, 65535)), (m, n // 8, d.dtype == "bf16")
-            gpu().launch(helper("swiglu"), grid, 256, self.product.address, d.address, *sizes)
+            gpu().launch(
+                support_kernel("swiglu"), grid, 256, self.product.address, d.address, *sizes
+            )

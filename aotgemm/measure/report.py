@@ -12,8 +12,8 @@ from rich.box import SIMPLE_HEAD
 from rich.console import Console
 from rich.table import Column, Table
 
-from aotgemm.measure.bench import Results, Row
 from aotgemm.errors import InputError
+from aotgemm.measure.bench import Results, Row
 
 FORMAT = 1
 

@@ -8,16 +8,16 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from aotgemm.check.case import Case
-from aotgemm.check.gpu import Graph, gpu
 from aotgemm.binding.driver import call
 from aotgemm.binding.library import AUTO
-from aotgemm.check.matrix import Matrix, helper
-from aotgemm.check.patterns import spread
-from aotgemm.ir.dtypes import SIZES
+from aotgemm.check.case import Case
+from aotgemm.check.gpu import Graph, gpu, support_kernel
 from aotgemm.check.intervals import Array
-from aotgemm.ir.program import W
+from aotgemm.check.matrix import Matrix
+from aotgemm.check.patterns import spread
 from aotgemm.errors import AotgemmError
+from aotgemm.ir.dtypes import bytes_of
+from aotgemm.ir.program import W
 
 K = TypeVar("K")
 
@@ -35,12 +35,12 @@ def roofline_us(case: Case) -> float:
     (_, n, k, _), program = case.shape, case.op.program
     m, used = sum(map(len, case.rows)), sum(map(bool, case.rows)) / len(case.rows)
     traffic = sum(
-        matrix.all_bytes * (used if program.steps_by_batch(slot) else 1)
+        matrix.all_bytes * (used if program.is_batched(slot) else 1)
         for slot, matrix in case.matrices.items()
     )
     rate = _TENSOR_RATES.get(gpu().arch, 4096) * gpu().sms * gpu().hertz
     operations = (
-        m * n * k * len(program.weights) * (1 if program.fp8 else SIZES[program.multiplied_as])
+        m * n * k * len(program.weights) * (1 if program.fp8 else bytes_of(program.multiplied_as))
     )
     return 1e6 * max(traffic / gpu().dram_bytes_per_s, operations / rate)
 
@@ -90,7 +90,7 @@ class Contest:
     def graph(self, enqueue: Callable[[int], object]) -> Graph:
         """`enqueue` gets the address of the weights to use."""
         enqueue(self.weights_at(0))  # loads the kernels
-        separator = helper("separator")
+        separator = support_kernel("separator")
 
         def all_launches() -> None:
             for launch in range(self.launches):

@@ -4,16 +4,17 @@ from pathlib import Path
 
 import click
 
-from aotgemm.ir.archs import arch_name
+from aotgemm.binding.library import AUTO, STATIC_WEIGHTS, Op
 from aotgemm.check.case import Case
 from aotgemm.check.gpu import gpu
-from aotgemm.binding.library import AUTO, STATIC_WEIGHTS, Op
 from aotgemm.check.selection import Selection
-from aotgemm.measure.timing import Contest
-from aotgemm.ir.program import Layout, Shape
 from aotgemm.errors import AotgemmError
 from aotgemm.formats.manifest import AlgoEntry
 from aotgemm.formats.tuning import Entry, read_tuning, write_tuning
+from aotgemm.ir.archs import arch_name
+from aotgemm.ir.operand import Shape
+from aotgemm.ir.program import Layout
+from aotgemm.measure.timing import Contest
 
 ROUNDS = 9
 MARGIN = 0.01  # by which an algo must beat the present choice; less is mostly noise

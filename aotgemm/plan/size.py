@@ -1,27 +1,30 @@
 """Refuses a spec that would take hours to build, before any of that time goes into its plan."""
 
 from aotgemm.errors import InputError
-from aotgemm.spec.model import Op
-from aotgemm.spec.model import Spec
+from aotgemm.kernels.families import FAMILIES
+from aotgemm.spec.model import Op, Spec
 
 MAX_VARIANTS = 5000
-MOST_TILES = 44  # that `auto` picks for the CuTe kernel
+_MOST_HELPER_ALGOS = 6
 
-# The most tiles that a word can stand for: on sm_90, and elsewhere.
-_TILES = {"auto": (MOST_TILES, 5), "all": (300, 80)}
+
+def _most_tiles(op: Op, arch: int) -> int:
+    if isinstance(op.tiles, tuple):
+        return len(op.tiles)
+    counts = [each.MOST_TILES[op.tiles] for each in FAMILIES.values() if arch in each.ARCHS]
+    return sum(counts) if op.tiles == "all" else max(counts)
 
 
 def most_variants(op: Op) -> int:
-    if op.quantizes:
-        return 6 * len(op.archs)
-    counts = (len(op.tiles),) * 2 if isinstance(op.tiles, tuple) else _TILES[op.tiles]
     tuned = {(entry.algo, entry.arch, entry.layout) for entry in op.tuned}
-    return len(tuned) + sum(counts[arch != 90] * len(op.layouts) + op.fallback for arch in op.archs)
+    tiles = sum(_most_tiles(op, arch) for arch in op.archs) * len(op.layouts)
+    return len(tuned) + tiles + (len(op.archs) if op.fallback else 0)
 
 
 def check_size(spec: Spec, limit: int | None) -> None:
     limit = limit or MAX_VARIANTS
     counts = [(op.where, most_variants(op)) for op in spec.ops]
+    counts += [(helper.where, _MOST_HELPER_ALGOS * len(helper.archs)) for helper in spec.helpers]
     counts += [(kernel.where, len(kernel.algos) * len(kernel.archs)) for kernel in spec.kernels]
     total = sum(count for _, count in counts)
     if total > limit:

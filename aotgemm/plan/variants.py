@@ -1,30 +1,21 @@
 """From a spec to its variants."""
 
+import importlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import product
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
-from aotgemm.ir.archs import arch_name, compiled_for
-from aotgemm.kernels.job import Recipe
-from aotgemm.backends.triton import launches as triton_launches
-from aotgemm.formats.launch import Work
-from aotgemm.ir.program import Layout, Program
 from aotgemm.errors import InputError
-from aotgemm.formats.records import Tuned
-from aotgemm.plan import listed
-from aotgemm.kernels.portable import rules as portable
-from aotgemm.plan.auto import all_tiles
-from aotgemm.plan.auto import choose_tiles
-from aotgemm.plan.auto import cost_table
-from aotgemm.plan.cost import work_of
-from aotgemm.plan.recipes import recipe
-from aotgemm.formats.tile import Tile, TileError, parse_name
-from aotgemm.spec.model import ListedTile
-from aotgemm.spec.model import Op
-from aotgemm.spec.model import Spec
+from aotgemm.formats.records import FunctionRecord, HelperRecord, OpRecord, Tuned
+from aotgemm.formats.tile import Backend, Tile, TileError, parse_name
+from aotgemm.ir.archs import arch_name, compiled_for
+from aotgemm.ir.program import Layout, Program
+from aotgemm.kernels.families import FAMILIES, fallback, recipe
+from aotgemm.kernels.job import HelperModule, Recipe
+from aotgemm.plan.auto import all_tiles, choose_tiles, cost_table
+from aotgemm.spec.model import HelperUse, ListedTile, Op, Spec
 
 TUNE_CANDIDATES = 10
 
@@ -39,35 +30,36 @@ class Target(NamedTuple):
 
 @dataclass(frozen=True)
 class Variant:
-    op: Op
+    function: FunctionRecord
+    where: str  # the line of the spec that asks for it
     index: int  # its algo id
-    tile: Tile
+    algo: str
     target: Target
     recipe: Recipe
-    work: Work
     tuned: tuple[Tuned, ...] = ()
     promising: tuple[int, ...] = ()
 
     @property
     def stem(self) -> str:
-        return f"{self.op.name}.{self.tile.name}.{self.target}"
+        return f"{self.function.name}.{self.algo}.{self.target}"
 
     def __str__(self) -> str:
-        return f"{self.tile.name} of {self.op.name} for {self.target}"
+        return f"{self.algo} of {self.function.name} for {self.target}"
 
 
 def plan(spec: Spec) -> list[Variant]:
     variants: list[Variant] = []
-    for op in spec.ops:
-        if op.quantizes:
-            variants += _quantizer_variants(op)
-            continue
+    for index, op in enumerate(spec.ops):
+        record = OpRecord(spec.name, op.name, index, op.program, op.shapes, op.layouts)
         algos = _algos(op)
         for arch in set(op.archs) - {target.arch for _, target in algos}:
             raise InputError(f"{op.where}: {op.name} has no tile for {arch_name(arch)}")
-        ids = {tile: index for index, tile in enumerate(dict.fromkeys(t for t, _ in algos))}
+        ids = {tile: number for number, tile in enumerate(dict.fromkeys(t for t, _ in algos))}
         for target in dict.fromkeys(target for _, target in algos):
-            variants += _variants(op, target, [t for t, own in algos if own == target], ids)
+            own = {tile: ids[tile] for tile, other in algos if other == target}
+            variants += _variants(op, record, target, own)
+    for index, use in enumerate(spec.helpers, len(spec.ops)):
+        variants += _helper_variants(spec.name, index, use)
     return variants
 
 
@@ -95,7 +87,7 @@ def _algos(op: Op) -> list[tuple[Tile, Target]]:
             for target in _targets(op)
             for tile in _chosen(op, target, [t for t, other in tuned if other == target])
         ]
-    fallbacks = [(portable.fallback(op.program), Target(a)) for a in op.archs if op.fallback]
+    fallbacks = [(fallback(op.program), Target(a)) for a in op.archs if op.fallback]
     return list(dict.fromkeys([*own, *tuned, *fallbacks]))
 
 
@@ -105,15 +97,20 @@ def _chosen(op: Op, target: Target, tuned: list[Tile]) -> list[Tile]:
     return choose_tiles(_program(op, target), target.arch, op.shapes, tuned)
 
 
+def _only_archs(backend: Backend) -> str:
+    archs = ", ".join(map(arch_name, FAMILIES[backend].ARCHS))
+    return f"the {backend} back end builds only for {archs}"
+
+
 def _listed(item: ListedTile, op: Op) -> list[tuple[Tile, Target]]:
-    entry = item.entry
-    targets = [t for t in _targets(op) if listed.serves(listed.backend_of(entry), t.arch)]
+    family, request = FAMILIES[item.backend], item.request
+    targets = [target for target in _targets(op) if target.arch in family.ARCHS]
     try:
         if not targets:
-            raise TileError("the cute back end builds only for sm_90, which is not in archs")
-        tile = listed.complete(entry, op.program, [target.arch for target in targets])
+            raise TileError(f"{_only_archs(item.backend)}, which is not in archs")
+        tile = family.complete(request, op.program, [target.arch for target in targets])
     except TileError as error:
-        message = f"the tile {entry.m}x{entry.n} cannot be built for {op.name}: {error}"
+        message = f"the tile {request.m}x{request.n} cannot be built for {op.name}: {error}"
         raise InputError(f"{item.where}: {message}") from None
     for target in targets:
         _check(tile, op, target, item.where)
@@ -121,43 +118,38 @@ def _listed(item: ListedTile, op: Op) -> list[tuple[Tile, Target]]:
 
 
 def _check(tile: Tile, op: Op, target: Target, where: str) -> None:
+    family = FAMILIES[tile.backend]
     try:
-        listed.check(tile, _program(op, target), target.arch)
+        if target.arch not in family.ARCHS:
+            raise TileError(_only_archs(tile.backend))
+        family.check(tile, _program(op, target), target.arch)
     except TileError as error:
         message = f"the tile {tile.name} cannot be built for {op.name} on {target}: {error}"
         raise InputError(f"{where}: {message}") from None
 
 
-def _variants(op: Op, target: Target, tiles: list[Tile], ids: dict[Tile, int]) -> list[Variant]:
-    program, arch = _program(op, target), target.arch
-    table = cost_table(tiles, program, arch, op.shapes)
+def _variants(op: Op, record: OpRecord, target: Target, ids: dict[Tile, int]) -> Iterator[Variant]:
+    program, tiles = _program(op, target), list(ids)
+    table = cost_table(tiles, program, target.arch, op.shapes)
     # A swizzle seldom matters, so a second width of one tile yields to other close tiles.
     table *= np.array([[1.03 if tile.swizzle else 1] for tile in tiles], np.float32)
     ranks = table.argsort(axis=0, kind="stable").argsort(axis=0)
     promising = (ranks < TUNE_CANDIDATES) & np.isfinite(table)
-    return [
-        Variant(
-            op,
-            ids[tile],
-            tile,
-            target,
-            recipe(tile, program, arch),
-            work_of(tile, program, arch),
-            tuned=tuple(
-                Tuned(entry.gpu, entry.m, entry.n, entry.k, entry.batch, entry.static_weights)
-                for entry in op.tuned
-                if entry.algo == name and (entry.arch, entry.layout) == target
-            ),
-            promising=tuple(np.flatnonzero(shapes).tolist()),
+    for tile, shapes in zip(tiles, promising, strict=True):
+        name, own = tile.name, recipe(tile, program, target.arch)
+        tuned = tuple(
+            Tuned(entry.gpu, entry.m, entry.n, entry.k, entry.batch, entry.static_weights)
+            for entry in op.tuned
+            if entry.algo == name and (entry.arch, entry.layout) == target
         )
-        for tile, name, shapes in zip(tiles, [t.name for t in tiles], promising, strict=True)
-    ]
+        indexes = tuple(np.flatnonzero(shapes).tolist())
+        yield Variant(record, op.where, ids[tile], name, target, own, tuned, indexes)
 
 
-def _quantizer_variants(op: Op) -> Iterator[Variant]:
-    """The first that fits runs. A work's `k` is the longest row that it takes, or 0."""
-    tiles = triton_launches.quantizer_tiles(op.program)
-    for arch, (index, tile) in product(op.archs, enumerate(tiles)):
-        own = triton_launches.quantizer_recipe(tile, op.program, compiled_for(arch))
-        work = Work(k=tile.k if tile.stages == 1 else 0)
-        yield Variant(op, index, tile, Target(arch), own, work)
+def _helper_variants(library: str, index: int, use: HelperUse) -> Iterator[Variant]:
+    module = cast(HelperModule, importlib.import_module(f"aotgemm.kernels.helpers.{use.kind}"))
+    record = HelperRecord(library, use.name, index, module.define(*use.options))
+    for arch in use.archs:
+        recipes = module.recipes(record.helper, compiled_for(arch))
+        for number, (algo, own) in enumerate(recipes.items()):
+            yield Variant(record, use.where, number, algo, Target(arch), own)

@@ -15,8 +15,7 @@ from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 from ruamel.yaml.reader import ReaderError
 
-from aotgemm.errors import InputError
-from aotgemm.errors import warn
+from aotgemm.errors import InputError, warn
 from aotgemm.system.text import read_text
 
 MAX_BYTES = 64 << 10

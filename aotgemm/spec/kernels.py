@@ -4,11 +4,9 @@ from itertools import product
 from math import prod
 
 from aotgemm.formats.signature import Constants, parse_constant, spelled, split_signature
-from aotgemm.spec.document import Document
-from aotgemm.spec.document import Place
+from aotgemm.spec.document import Document, Place
 from aotgemm.spec.model import CustomKernel
-from aotgemm.spec.schema import KernelEntry
-from aotgemm.spec.schema import SpecFile
+from aotgemm.spec.schema import KernelEntry, SpecFile
 
 MAX_ALGOS = 1000  # for one kernel
 

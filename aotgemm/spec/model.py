@@ -2,24 +2,25 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from aotgemm.formats.signature import Constants
-from aotgemm.ir.program import Layout, Program, Shape
-from aotgemm.spec.schema import TileEntry
+from aotgemm.formats.tile import Backend, TileRequest
 from aotgemm.formats.tuning import Entry
+from aotgemm.ir.operand import Shape
+from aotgemm.ir.program import Layout, Program
 
 
 @dataclass(frozen=True)
 class ListedTile:
-    entry: TileEntry
+    backend: Backend
+    request: TileRequest
     where: str = field(repr=False)  # file and line
 
 
 @dataclass(frozen=True)
 class Op:
     name: str
-    index: int
     program: Program
     archs: tuple[int, ...]
     layouts: tuple[Layout, ...]
@@ -28,7 +29,15 @@ class Op:
     fallback: bool
     tuned: tuple[Entry, ...]
     where: str = field(repr=False)
-    quantizes: bool = False  # it is NAME_quantize_DTYPE, and no GEMM
+
+
+@dataclass(frozen=True)
+class HelperUse:
+    name: str
+    kind: str  # the name of its file in aotgemm/kernels/helpers
+    options: tuple[Any, ...]  # for that file's `define`
+    archs: tuple[int, ...]
+    where: str = field(repr=False)
 
 
 @dataclass(frozen=True)
@@ -49,4 +58,5 @@ class CustomKernel:
 class Spec:
     name: str
     ops: tuple[Op, ...]
+    helpers: tuple[HelperUse, ...]
     kernels: tuple[CustomKernel, ...]

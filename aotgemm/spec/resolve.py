@@ -7,13 +7,11 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from aotgemm.errors import InputError, unknown, warn
+from aotgemm.formats.tile import TileRequest
+from aotgemm.formats.tuning import Entry, read_tuning
 from aotgemm.ir.archs import PTX, parse_arch
-from aotgemm.ir.compose import StepError, compose, quantizer
-from aotgemm.ir.program import Kind, Program, Shape
-from aotgemm.ir.steps import STEPS, Step, Use
-from aotgemm.errors import InputError
-from aotgemm.errors import unknown
-from aotgemm.errors import warn
+from aotgemm.ir.compose import StepError, compose
 from aotgemm.ir.names import (
     COMMON_LIBRARIES,
     kernel_symbols,
@@ -22,19 +20,21 @@ from aotgemm.ir.names import (
     reserved,
     unusable_for_library,
 )
-from aotgemm.spec.document import Document
-from aotgemm.spec.document import Place
+from aotgemm.ir.operand import Kind, Shape
+from aotgemm.ir.program import Program
+from aotgemm.ir.steps import STEPS, Step, Use
+from aotgemm.spec.document import Document, Place
 from aotgemm.spec.kernels import custom_kernels
-from aotgemm.spec.model import ListedTile
-from aotgemm.spec.model import Op
-from aotgemm.spec.model import Spec
-from aotgemm.spec.schema import BadKeyError
-from aotgemm.spec.schema import DtypeEntry
-from aotgemm.spec.schema import Group
-from aotgemm.spec.schema import ShapeEntry
-from aotgemm.spec.schema import SpecFile
-from aotgemm.spec.schema import StepEntry
-from aotgemm.formats.tuning import Entry, read_tuning
+from aotgemm.spec.model import HelperUse, ListedTile, Op, Spec
+from aotgemm.spec.schema import (
+    BadKeyError,
+    DtypeEntry,
+    Group,
+    ShapeEntry,
+    SpecFile,
+    StepEntry,
+    TileEntry,
+)
 
 MAX_OPS = 1000
 MAX_SHAPES = 2000  # for one op, counting each M
@@ -65,9 +65,8 @@ def read_spec(path: Path) -> Spec:
             if len(ops) == MAX_OPS:
                 raise InputError(f"{op.where}: a spec can have at most {MAX_OPS} ops")
             ops.append(op)
-    ops += _merged(op for group in groups for op in group.quantizers())
-    numbered = tuple(replace(op, index=index) for index, op in enumerate(ops))
-    spec = Spec(file.name, numbered, custom_kernels(document, file, groups[0].archs))
+    helpers = _merged(helper for group in groups for helper in group.helpers())
+    spec = Spec(file.name, tuple(ops), helpers, custom_kernels(document, file, groups[0].archs))
     _check_names(spec)
     if file.tuning is not None and not any(op.tuned for op in ops):
         reason = "it has no entries" + (" for this spec's ops, archs and layouts" if tuned else "")
@@ -75,19 +74,20 @@ def read_spec(path: Path) -> Spec:
     return spec
 
 
-def _merged(quantizers: Iterable[Op]) -> list[Op]:
-    """Groups with the same dtype share its quantizer, which is then built for all their archs."""
-    merged: dict[tuple[str, Program], Op] = {}
-    for op in quantizers:
-        first = merged.get((op.name, op.program), op)
-        merged[op.name, op.program] = replace(first, archs=tuple(sorted({*first.archs, *op.archs})))
-    return list(merged.values())
+def _merged(helpers: Iterable[HelperUse]) -> tuple[HelperUse, ...]:
+    """Groups with the same dtype share its helpers, which are then built for all their archs."""
+    merged: dict[object, HelperUse] = {}
+    for helper in helpers:
+        key = helper.name, helper.options
+        first = merged.get(key, helper)
+        merged[key] = replace(first, archs=tuple(sorted({*first.archs, *helper.archs})))
+    return tuple(merged.values())
 
 
 def _check_names(spec: Spec) -> None:
     owners = dict.fromkeys(library_symbols(spec.name), "the library")
-    things = [("op", op.where, op_symbols(op.name)) for op in spec.ops if not op.quantizes]
-    things += [("quantizer", op.where, [op.name]) for op in spec.ops if op.quantizes]
+    things = [("op", op.where, op_symbols(op.name)) for op in spec.ops]
+    things += [("helper", helper.where, [helper.name]) for helper in spec.helpers]
     things += [("kernel", kernel.where, kernel_symbols(kernel.name)) for kernel in spec.kernels]
     for kind, where, symbols in things:
         for symbol in symbols:
@@ -153,7 +153,7 @@ class _Group:
         tiles: Any = keys.tiles
         if isinstance(tiles, list):
             places = (self.document.where(self.place("tiles", i)) for i in range(len(tiles)))
-            tiles = tuple(map(ListedTile, tiles, places))
+            tiles = tuple(map(_listed, tiles, places))
         for epilogue in keys.epilogues:
             place, shapes = self.place("epilogues", epilogue), self._shapes(epilogue)
             if "epilogues" not in self.own and self.base:
@@ -163,16 +163,15 @@ class _Group:
                 own = tuple(entry for entry in tuned if entry.op == name)
                 program, where = self._program(epilogue, dtype), self.document.where(place)
                 yield Op(
-                    name, 0, program, self.archs, layouts, tiles, shapes, keys.fallback, own, where
+                    name, program, self.archs, layouts, tiles, shapes, keys.fallback, own, where
                 )
 
-    def quantizers(self) -> Iterator[Op]:
+    def helpers(self) -> Iterator[HelperUse]:
         for index, dtype in enumerate(self.keys.dtypes):
-            plain = compose([], dtype.a, dtype.w, dtype.output, dtype.product)
-            if program := quantizer(plain, dtype.quantize_from):
-                name = f"{self.library}_quantize_{dtype.name}"
-                where = self.document.where(self.place("dtypes", index))
-                yield Op(name, 0, program, self.archs, (), (), (), True, (), where, quantizes=True)
+            where = self.document.where(self.place("dtypes", index))
+            for kind, options in dtype.helpers.items():
+                name = f"{self.library}_{kind}_{dtype.name}"
+                yield HelperUse(name, kind, options, self.archs, where)
 
     def _shapes(self, epilogue: str) -> tuple[Shape, ...]:
         entries = [s for s in self.keys.shapes if s.epilogues is None or epilogue in s.epilogues]
@@ -195,6 +194,11 @@ class _Group:
             place = self.place("epilogues", epilogue, error.index)
             message = f"step {error.index + 1} of '{epilogue}': {error}"
             raise self.document.error(place, message) from None
+
+
+def _listed(entry: TileEntry, where: str) -> ListedTile:
+    request = TileRequest(**entry.model_dump(exclude={"backend"}))
+    return ListedTile(entry.backend or "triton", request, where)
 
 
 def _use(entry: StepEntry) -> Use:

@@ -14,25 +14,21 @@ from pydantic import (
     model_validator,
 )
 
-from aotgemm.ir.archs import CARDS, NAMES, spell_arch
+from aotgemm.errors import unknown
+from aotgemm.formats import tile
 from aotgemm.formats.signature import check_warps
-from aotgemm.ir.dtypes import ALIASES, FLOATS, FP8, LARGEST, SIZES, Dtype, promoted
+from aotgemm.formats.tile import Backend
+from aotgemm.ir.archs import CARDS, NAMES, spell_arch
+from aotgemm.ir.dtypes import ALIASES, BITS, FLOATS, FP8, LARGEST, Dtype, promoted
+from aotgemm.ir.names import check_name
 from aotgemm.ir.program import Batching, Layout, Product, Scaling
 from aotgemm.ir.steps import STEPS
-from aotgemm.errors import unknown
-from aotgemm.ir.names import check_name
-from aotgemm.formats import tile
-from aotgemm.formats.tile import Backend
-from aotgemm.spec.forms import Joined
-from aotgemm.spec.forms import Listed
-from aotgemm.spec.forms import any_of
-from aotgemm.spec.forms import choice
-from aotgemm.spec.forms import short_form
+from aotgemm.spec.forms import Joined, Listed, any_of, choice, short_form
 
 MAX_SIZE = 2**31 - 2**16
 
 
-_INPUT_TYPES = [dtype for dtype in SIZES if dtype != "int32"]
+_INPUT_TYPES = [dtype for dtype in BITS if dtype != "int32"]
 _NAMED_TYPES = ("fp16", "bf16", "fp32", "tf32", "int8")
 
 Name = Annotated[str, AfterValidator(check_name)]
@@ -47,7 +43,7 @@ ArchName = Annotated[
     ),
 ]
 InputType = Annotated[Dtype, choice("input type", _INPUT_TYPES, ALIASES)]
-AnyType = Annotated[Dtype, choice("dtype", SIZES, ALIASES)]
+AnyType = Annotated[Dtype, choice("dtype", BITS, ALIASES)]
 ScalingName = Annotated[Scaling, choice("scaling", get_args(Scaling))]
 Precision = Literal["ieee", "tf32", "tf32x3"]
 OperandKind = Literal["scalar", "device_scalar", "per_row", "per_col", "matrix"]
@@ -99,6 +95,14 @@ class DtypeEntry(Section):
         scalings = self.scaling.get("a", "none"), self.scaling.get("w", "none")
         return Product(acc, self.precision, self.fast_accum, *scalings)
 
+    @property
+    def helpers(self) -> dict[str, tuple[Any, ...]]:
+        """The kinds of helper that come with this dtype, each with its options."""
+        scaling = self.product.a_scaling
+        if self.a in LARGEST and scaling in ("row", "block"):
+            return {"quantize": (self.quantize_from or self.output, self.a, scaling)}
+        return {}
+
     @model_validator(mode="after")
     def _makes_sense(self) -> "DtypeEntry":
         inputs, both = f"{self.a} by {self.w}", promoted(self.a, self.w)
@@ -116,12 +120,11 @@ class DtypeEntry(Section):
         if self.fast_accum and "block" in scalings:
             message = "fast_accum goes with scaling none, tensor or row, and not with block"
             raise BadKeyError("fast_accum", message)
-        quantizes = self.a in LARGEST and self.product.a_scaling in ("row", "block")
-        if self.quantize_from and not quantizes:
+        if self.quantize_from and "quantize" not in self.helpers:
             message = "quantize_from needs an fp8 or int8 a, with row or block scaling"
             raise BadKeyError("quantize_from", message)
         if both == "int8" and scalings and not self.d:
-            raise ValueError(f"scaled int8 by int8 has to name d: one of {', '.join(SIZES)}")
+            raise ValueError(f"scaled int8 by int8 has to name d: one of {', '.join(BITS)}")
         return self
 
 

@@ -4,8 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from aotgemm.errors import AotgemmError
-from aotgemm.errors import InputError
+from aotgemm.errors import AotgemmError, InputError
 
 MAX_BYTES = 4 << 20
 _MAX_SIZE = 1 << 24

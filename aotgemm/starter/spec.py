@@ -3,16 +3,13 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from aotgemm.ir.archs import arch_name
 from aotgemm.errors import InputError
-from aotgemm.link.render import render
+from aotgemm.ir.archs import arch_name
 from aotgemm.ir.names import check_name, unusable_for_library
+from aotgemm.link.render import render
 from aotgemm.starter.config import read_config
-from aotgemm.starter.families import Projection
-from aotgemm.starter.families import projections
-from aotgemm.starter.families import text_model
-from aotgemm.starter.types import plain_dtype
-from aotgemm.starter.types import quantized_dtype
+from aotgemm.starter.families import Projection, projections, text_model
+from aotgemm.starter.types import plain_dtype, quantized_dtype
 
 DEFAULT_ARCHS = (80, 90)
 

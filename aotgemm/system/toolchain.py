@@ -7,8 +7,7 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
-from aotgemm.errors import AotgemmError
-from aotgemm.errors import InputError
+from aotgemm.errors import AotgemmError, InputError
 
 PACKAGE = Path(__file__).parent.parent
 TEMPLATES = PACKAGE / "templates"

@@ -10,12 +10,11 @@ import triton
 import triton.language as tl
 from triton.backends.compiler import GPUTarget
 
-from aotgemm.kernels.common.triton_compiler import compile_source
 from aotgemm.compile.sass import hazards
-from aotgemm.user_kernels.job import CustomCompiled, CustomJob
+from aotgemm.errors import InputError, unknown
 from aotgemm.formats.signature import Binding, Constant, Declared, bind, parse_constant
-from aotgemm.errors import InputError
-from aotgemm.errors import unknown
+from aotgemm.kernels.common.triton_compiler import compile_source
+from aotgemm.user_kernels.job import CustomCompiled, CustomJob
 
 
 def compile_job(job: CustomJob) -> CustomCompiled:

@@ -5,19 +5,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, cast
 
-from aotgemm.kernels.job import Compiled
-from aotgemm.compile.images import Image
-from aotgemm.compile.images import image_of
+from aotgemm.compile.images import Image, image_of
 from aotgemm.compile.pool import compile_all
-from aotgemm.formats.signature import Binding, Constants
 from aotgemm.errors import warn
+from aotgemm.formats.signature import Binding, Constants
+from aotgemm.kernels.job import Compiled
 
 
 @dataclass(frozen=True)
 class CustomJob:
     """The file may import others. So these are never cached, and each has a process of its own."""
 
-    backend: ClassVar[str] = "custom"
+    compiler: ClassVar[str] = "triton"
+    module: ClassVar[str] = "aotgemm.user_kernels.compiler"
     isolated: ClassVar[bool] = True
     file: Path
     function: str

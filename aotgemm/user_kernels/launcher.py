@@ -5,20 +5,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from aotgemm.ir.archs import PTX, arch_name, compiled_for
 from aotgemm.compile.pool import default_processes
-from aotgemm.formats.grid import parse_grid
-from aotgemm.user_kernels.job import CustomJob, compile_custom
-from aotgemm.formats.signature import spelled, split_signature
 from aotgemm.errors import InputError
 from aotgemm.formats.directives import directive_lines
+from aotgemm.formats.grid import parse_grid
 from aotgemm.formats.records import CustomRecord, LauncherRecord
-from aotgemm.link.render import amalgamated
-from aotgemm.link.render import render
+from aotgemm.formats.signature import spelled, split_signature
 from aotgemm.formats.suffix import spell_suffix
-from aotgemm.link.tables import custom_tables
+from aotgemm.ir.archs import PTX, arch_name, compiled_for
 from aotgemm.ir.names import check_name
+from aotgemm.link.render import amalgamated, render
+from aotgemm.link.tables import custom_tables
 from aotgemm.system.outputs import write_together
+from aotgemm.user_kernels.job import CustomJob, compile_custom
 
 DEFAULT_ARCHS = (80, 90, PTX)
 

@@ -3,14 +3,13 @@
 from itertools import product
 from pathlib import Path
 
-from aotgemm.ir.archs import arch_name, compiled_for
-from aotgemm.formats.grid import parse_grid
-from aotgemm.user_kernels.job import CustomJob, compile_custom
 from aotgemm.errors import InputError
 from aotgemm.formats.directives import custom_header_text
+from aotgemm.formats.grid import parse_grid
 from aotgemm.formats.records import CustomRecord
-from aotgemm.spec.model import CustomKernel
-from aotgemm.spec.model import Spec
+from aotgemm.ir.archs import arch_name, compiled_for
+from aotgemm.spec.model import CustomKernel, Spec
+from aotgemm.user_kernels.job import CustomJob, compile_custom
 
 
 def _job(kernel: CustomKernel, algo: str, arch: int) -> CustomJob:

@@ -8,9 +8,10 @@ typedef struct {
     const aot_context *context;
     int arch;
     aot_misfits misfits;
+    int sum_order; /* for AOT_SAME_ORDER */
 } aot_search;
 
-typedef enum { AOT_ANY, AOT_FITS_WORKSPACE, AOT_UNSPLIT, AOT_UNSPLIT_TMA } aot_filter;
+typedef enum { AOT_ANY, AOT_FITS_WORKSPACE, AOT_UNSPLIT, AOT_HAS_ORDER, AOT_SAME_ORDER } aot_filter;
 
 static bool aot_passes(const aot_search *search, const aot_variant *variant, aot_filter filter) {
     const aot_call *call = search->call;
@@ -21,7 +22,8 @@ static bool aot_passes(const aot_search *search, const aot_variant *variant, aot
     switch (filter) {
     case AOT_FITS_WORKSPACE: return aot_workspace(call, variant) <= call->workspace_bytes;
     case AOT_UNSPLIT: return variant->work.split_k == 1;
-    case AOT_UNSPLIT_TMA: return variant->work.split_k == 1 && variant->work.tma;
+    case AOT_HAS_ORDER: return variant->sum_order;
+    case AOT_SAME_ORDER: return variant->sum_order == search->sum_order;
     default: return true;
     }
 }
@@ -41,12 +43,16 @@ static const aot_variant *aot_cheapest(const aot_search *search, aot_filter filt
     return best;
 }
 
-/* Without split-K, all CuTe tiles add a row's products in one order and round its epilogue alike.
- * Triton's tiles, and row reductions, promise that only within one algo. */
+/* The sum order is chosen without regard to M, and within it the tile may follow M. Failing that,
+ * one algo serves every M; an unsplit one if possible, as it needs no more workspace as M grows. */
 static const aot_variant *aot_choose_invariant(const aot_search *search) {
-    const aot_variant *best = NULL;
-    if (!search->call->op->reduces) best = aot_cheapest(search, AOT_UNSPLIT_TMA, false);
-    if (!best) best = aot_cheapest(search, AOT_UNSPLIT, true);
+    const aot_variant *best = aot_cheapest(search, AOT_HAS_ORDER, true);
+    if (best) {
+        aot_search within = *search;
+        within.sum_order = best->sum_order;
+        return aot_cheapest(&within, AOT_SAME_ORDER, false);
+    }
+    best = aot_cheapest(search, AOT_UNSPLIT, true);
     return best ? best : aot_cheapest(search, AOT_ANY, true);
 }
 
@@ -90,7 +96,6 @@ static const aot_variant *aot_first_fit(const aot_search *search, int algo_id) {
     for (const aot_variant *each = op->variants; each < op->variants + op->variant_count; each++) {
         if (algo_id != AOTGEMM_AUTO && algo_id != each->algo) continue;
         if (!aot_runs_on(each, search->arch, search->context->device)) continue;
-        if (op->quantizes && each->work.k && each->work.k < search->call->k) continue;
         if (aot_fits(search->call, each, search->misfits)) return each;
         int refused = __builtin_popcount(aot_refused_slots(&each->needs, search->misfits));
         if (!closest || refused < fewest) closest = each, fewest = refused;
@@ -103,9 +108,9 @@ static aotgemm_status aot_choose(const aot_call *call, const aot_context *contex
                                  const aot_variant **chosen) {
     const aot_op *op = call->op;
     const aot_device *device = context->device;
-    aot_search search = {call, context, aot_best_arch(op, device), aot_find_misfits(call)};
+    aot_search search = {call, context, aot_best_arch(op, device), aot_find_misfits(call), 0};
     const aot_variant *variant = NULL;
-    if (algo_id == AOTGEMM_AUTO && !op->quantizes) variant = aot_choose_auto(&search);
+    if (algo_id == AOTGEMM_AUTO && op->choices) variant = aot_choose_auto(&search);
     if (!variant) variant = aot_first_fit(&search, algo_id);
     if (!variant)
         return aot_fail_arch(algo_id == AOTGEMM_AUTO ? op->name : op->algo_names[algo_id], device);

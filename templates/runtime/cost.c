@@ -1,6 +1,6 @@
 /* The cost model: how many microseconds a variant takes on a shape.
  *
- * Blocks run in waves. A wave takes as long as the slowest of the SMs, L2 and DRAM allows, and a
+ * CTAs run in waves. A wave takes as long as the slowest of the SMs, L2 and DRAM allows, and a
  * little longer when two of them are close. A slab is 128 bytes of K.
  */
 
@@ -11,21 +11,21 @@
 /* Times are nanoseconds on an H100. benchmarks/fit_cost.py fits these numbers. */
 AOT_RATES_LINKAGE struct {
     float multiply;        /* a slab, for one element of a tile */
-    float hot_receive;     /* the share that it grows by, as traffic costs power and so clock: */
-    float hot_l2;          /* for each row received, or read from L2, over the tile's elements */
-    float shallow_ring;    /* and the share, over the stages squared, lost to a late refill */
+    float hot_receive;     /* Traffic costs power, and so clock. `multiply` grows by these two */
+    float hot_l2;          /* times the rows received, or read from L2, over the tile's elements. */
+    float shallow_ring;    /* and by this over the stages squared, for late refills */
     float receive;         /* one row of a slab, into an SM */
-    float issue;           /* one turn of the main loop */
+    float issue;           /* one iteration of the main loop */
     float latency;         /* from a stage's request to its arrival */
-    float crowding;        /* blocks that land on a busy SM while another is idle */
+    float crowding;        /* CTAs that land on a busy SM while another is idle */
     float l2_activations;  /* one row of a slab, out of L2 */
     float l2_weights;
-    float l2_pending;      /* more, for weights that another block's miss is still fetching */
+    float l2_pending;      /* more, for weights that another CTA's miss is still fetching */
     float l2_cold;         /* more, for activations, by the share of L2 that A would take */
-    float l2_large_cluster; /* the factor for clusters of over two blocks, which lie close together */
+    float l2_large_cluster; /* the factor for clusters of over two CTAs, which lie close together */
     float dram_share;      /* of the peak rate */
     float dram_output;     /* what a byte of D counts, beside a byte of the weights */
-    float few_blocks;      /* the share that DRAM time grows by with few SMs asking */
+    float few_ctas;        /* the share that DRAM time grows by with few SMs asking */
     float uneven_pairs;    /* and with some pairs of SMs busier than others */
     float store;           /* the epilogue, for each element */
     float store_direct;
@@ -44,13 +44,13 @@ AOT_RATES_LINKAGE struct {
     float promote_ahead;   /* the warpgroups that one counts for, when it has two slabs in flight */
     float promote_sum;     /* for each sum in a thread */
     float promote_scale;   /* for each block scale that it reads */
-    float scale_issue;     /* one turn of the main loop, more, with block scales */
+    float scale_issue;     /* one iteration of the main loop, more, with block scales */
     float narrow_copies;   /* the share that traffic grows by with rows of 64 bytes */
     float narrow_dram;     /* and DRAM's time, with those */
     float strips;          /* and with a transposed W, for a tile of 64 columns */
-    float triton;          /* the factor for Triton's main loop */
-    float triton_launch;
-    float triton_split;
+    float no_producer;     /* the factor for a main loop whose warps load their own stages */
+    float late_start;      /* and the time that such a kernel takes to its first stage */
+    float second_launch;   /* that adds up split-K sums */
 } aot_rates = {
     .multiply = 0.018f,
     .hot_receive = 4.27f,
@@ -67,7 +67,7 @@ AOT_RATES_LINKAGE struct {
     .l2_large_cluster = 1.13f,
     .dram_share = 0.939f,
     .dram_output = 1.26f,
-    .few_blocks = 0.173f,
+    .few_ctas = 0.173f,
     .uneven_pairs = 0.164f,
     .store = 0.0596f,
     .store_direct = 0.0849f,
@@ -90,9 +90,9 @@ AOT_RATES_LINKAGE struct {
     .narrow_copies = 0.137f,
     .narrow_dram = 0.0139f,
     .strips = 0.102f,
-    .triton = 1.2f,
-    .triton_launch = 1320.0f,
-    .triton_split = 2090.0f,
+    .no_producer = 1.2f,
+    .late_start = 1320.0f,
+    .second_launch = 2090.0f,
 };
 
 enum { AOT_SLAB_BYTES = 128, AOT_FALLBACK_FACTOR = 6 };
@@ -131,34 +131,33 @@ static float aot_slowest(float a, float b, float c) {
     return most * aot_sqrt(aot_sqrt(aot_sqrt(a * a + b * b + c * c)));
 }
 
-/* One block's main loop: three limits inside its SM, and its share of L2's and DRAM's time. */
+/* One CTA's main loop: three limits inside its SM, and its share of L2's and DRAM's time. */
 typedef struct { float multiply, receive, wait, l2, dram; } aot_demand;
 
 /* While one warpgroup promotes its sums, only the others can keep the tensor cores busy. */
 static float aot_multiply_slab(const aot_work *w, float rows) {
     float cores = rows * w->n * aot_rates.multiply * w->passes;
     if (!w->promotes) return cores;
-    float groups = w->pingpong ? 1 : w->warps / 4;
-    if (w->k * w->input_size > AOT_SLAB_BYTES) groups *= aot_rates.promote_ahead;
+    float warpgroups = w->pingpong ? 1 : w->warps / 4;
+    if (w->k * w->input_size > AOT_SLAB_BYTES) warpgroups *= aot_rates.promote_ahead;
     float between = w->promotes * aot_rates.promote_wait + w->scales * aot_rates.promote_scale
-                  + w->m * w->n / (128 * groups) * aot_rates.promote_sum;
-    return aot_slowest(cores * aot_rates.promote, cores / groups + between, 0);
+                  + w->m * w->n / (128 * warpgroups) * aot_rates.promote_sum;
+    return aot_slowest(cores * aot_rates.promote, cores / warpgroups + between, 0);
 }
 
 /* `s` is one matrix of a batch, or an average group. */
 static aot_demand aot_main_loop(const aot_work *w, const aot_machine *gpu,
-                                const aot_shape_facts *s, float units_m, float units_n) {
+                                const aot_shape_facts *s, float clusters_m, float clusters_n) {
     /* On smaller GPUs: an A100's clock and tensor cores, and an estimate for loads without TMA. */
     bool hopper = gpu->arch >= 90 && gpu->arch < 120;
     float clock = hopper ? 1 : 1.3f, cores = hopper ? 1 : 2, loads = hopper ? 1 : 4;
-    float tiles_m = units_m * w->cluster_m, tiles_n = units_n * w->cluster_n;
+    float tiles_m = clusters_m * w->cluster_m, tiles_n = clusters_n * w->cluster_n;
     float k_tiles = aot_ceil_div(s->k, w->k * w->split_k);
     float slabs = clock * k_tiles * (w->k * w->input_size) / AOT_SLAB_BYTES;
     aot_demand demand;
 
     /* Warpgroups that a group's last tile has no rows for sit out, which speeds up the others. */
-    bool sits_out = w->grouped && w->tma && !w->swap_ab && !w->pingpong && w->m == 16 * w->warps
-                 && w->cluster_m == 1;
+    bool sits_out = w->skips_empty_rows && w->m == 16 * w->warps && w->cluster_m == 1;
     float rows = sits_out ? aot_min(w->m, aot_max(64, (s->m + 32) / tiles_m)) : w->m;
     float narrow = w->copy_bytes < AOT_SLAB_BYTES ? 1 + aot_rates.narrow_copies : 1;
     float received = (w->grouped ? w->m : aot_min(w->m, s->m)) + w->n * narrow;
@@ -170,7 +169,7 @@ static aot_demand aot_main_loop(const aot_work *w, const aot_machine *gpu,
 
     float rows_a = (w->grouped ? w->m : s->m / tiles_m) / w->cluster_n;
     float rows_w = narrow * s->n * w->products / (tiles_n * w->cluster_m);
-    float pending = aot_rates.l2_pending * (units_m - 1) / (units_m * units_m);
+    float pending = aot_rates.l2_pending * (clusters_m - 1) / (clusters_m * clusters_m);
     float cold = aot_min((float)s->m * s->k * w->input_size / (gpu->l2_bytes + 1), 0.5f);
     demand.l2 = slabs * (rows_a * (aot_rates.l2_activations + aot_rates.l2_cold * cold)
                          + rows_w * (aot_rates.l2_weights + pending));
@@ -178,7 +177,7 @@ static aot_demand aot_main_loop(const aot_work *w, const aot_machine *gpu,
 
     /* Weights that L2 cannot hold come again for each band of rows. */
     float weights = (float)s->n * w->products * s->k * w->input_size;
-    float passes = weights > gpu->l2_bytes / 2 ? aot_ceil(units_m / w->band) : 1;
+    float passes = weights > gpu->l2_bytes / 2 ? aot_ceil(clusters_m / w->band) : 1;
     float bytes = weights * passes + (float)s->m * s->n * w->matrix_bytes * aot_rates.dram_output;
     float rate = (gpu->dram_gb_per_s > 0 ? gpu->dram_gb_per_s : 1000) * aot_rates.dram_share;
     if (w->copy_bytes < AOT_SLAB_BYTES) bytes *= 1 + aot_rates.narrow_dram;
@@ -187,17 +186,17 @@ static aot_demand aot_main_loop(const aot_work *w, const aot_machine *gpu,
     return demand;
 }
 
-static float aot_wave(const aot_work *w, const aot_demand *demand, float blocks, float sms) {
-    float load = blocks / sms, busy = aot_min(load, 1), sharing = aot_ceil(load);
+static float aot_wave(const aot_work *w, const aot_demand *demand, float ctas, float sms) {
+    float load = ctas / sms, busy = aot_min(load, 1), sharing = aot_ceil(load);
     if (sharing < w->resident) sharing += aot_rates.crowding * load / sharing;
     float heat = (aot_rates.hot_receive * (w->m + w->n)
                   + aot_rates.hot_l2 * (w->m / w->cluster_n + w->n / w->cluster_m)) / (w->m * w->n);
     float sm = aot_slowest(sharing * demand->multiply * (1 + heat * busy),
                            sharing * demand->receive, demand->wait);
-    float dram = blocks * demand->dram * (1 + aot_rates.few_blocks * (1 - busy));
+    float dram = ctas * demand->dram * (1 + aot_rates.few_ctas * (1 - busy));
     /* SMs come in pairs, and a pair's share of DRAM is the same whether one or both are busy. */
     if (2 * load > 1) dram *= 1 + aot_rates.uneven_pairs * (aot_ceil(2 * load) / (2 * load) - 1);
-    return aot_slowest(sm * (w->tma ? 1 : aot_rates.triton), blocks * demand->l2, dram);
+    return aot_slowest(sm * (w->has_producer ? 1 : aot_rates.no_producer), ctas * demand->l2, dram);
 }
 
 static float aot_epilogue(const aot_work *w) {
@@ -209,46 +208,48 @@ static float aot_epilogue(const aot_work *w) {
         each += (aot_rates.sub_tile + aot_rates.sub_tile_operand * (w->matrix_bytes - 2))
               / (w->sub_cols * 16 * (w->pingpong ? 4 : w->warps));
     float time = each * w->m * out_n / w->split_k;
-    if (w->split_k > 1 && w->tma) time += aot_rates.split + aot_rates.split_sum * w->m * w->n;
+    if (w->split_k > 1 && w->split_in_cluster) time += aot_rates.split + aot_rates.split_sum * w->m * w->n;
     return w->pingpong ? time * aot_rates.pingpong_tail : time;
 }
 
-/* What comes before the first wave. `spare` is the share of the blocks that find room to start,
+/* What comes before the first wave. `spare` is the share of the CTAs that find room to start,
  * and to fetch static weights, while a kernel like this one is still ending. */
-static float aot_start(const aot_work *w, const aot_shape_facts *s, float blocks, float spare) {
+static float aot_start(const aot_work *w, const aot_shape_facts *s, float ctas, float spare) {
     float time = aot_rates.launch;
-    if (!w->tma) return time + aot_rates.triton_launch + (w->split_k > 1) * aot_rates.triton_split;
+    if (!w->has_producer) time += aot_rates.late_start;
+    if (w->split_k > 1 && !w->split_in_cluster) time += aot_rates.second_launch;
+    if (!w->has_producer) return time;
     if (w->cluster_m * w->cluster_n > 1) time += aot_rates.multicast;
     float ring_kb = w->n * aot_min(w->stages * w->k, (float)s->k / w->split_k) * w->input_size / 1024;
-    return s->static_weights ? time - aot_rates.prefetch * spare * blocks * ring_kb : time;
+    return s->static_weights ? time - aot_rates.prefetch * spare * ctas * ring_kb : time;
 }
 
 static float aot_cost(const aot_work *w, const aot_machine *gpu, const aot_shape_facts *whole) {
     aot_shape_facts one = *whole, *s = &one;
-    float matrices = s->batch, units_m = aot_ceil_div(s->m, w->m * w->cluster_m);
+    float matrices = s->batch, clusters_m = aot_ceil_div(s->m, w->m * w->cluster_m);
     if (w->grouped && s->batch > 1) {
         /* The offsets are on the device. So this takes the mean of two cases: groups of one size,
          * and of exponentially distributed sizes. */
         matrices *= s->m / aot_sqrt((float)s->m * s->m + matrices * matrices);
         s->m = (int64_t)aot_ceil(s->m / matrices), s->static_weights = false;
-        float units = (float)s->m / (w->m * w->cluster_m);
+        float mean = (float)s->m / (w->m * w->cluster_m);
         float even = aot_ceil((float)whole->m / whole->batch / (w->m * w->cluster_m));
-        units_m = (even + units + 0.5f + 0.5f / (1 + 2 * units + 4 * units * units)) / 2;
+        clusters_m = (even + mean + 0.5f + 0.5f / (1 + 2 * mean + 4 * mean * mean)) / 2;
     }
-    float units_n = aot_ceil_div(s->n, w->n / w->products * w->cluster_n);
+    float clusters_n = aot_ceil_div(s->n, w->n / w->products * w->cluster_n);
     int cluster = w->cluster_m * w->cluster_n * w->split_k;
-    float blocks = matrices * units_m * units_n * cluster, sms = gpu->sms;
-    if (w->tma && cluster > 2) { /* it stays inside a group of 16 SMs, and 1 SM in 11 is in none */
-        int grouped = gpu->sms * 10 / 11;
-        sms = (grouped / 16 * (16 / cluster) + grouped % 16 / cluster) * cluster;
+    float ctas = matrices * clusters_m * clusters_n * cluster, sms = gpu->sms;
+    if (w->split_in_cluster && cluster > 2) { /* it stays inside a GPC of 16 SMs, and 1 SM in 11 is in none */
+        int in_gpcs = gpu->sms * 10 / 11;
+        sms = (in_gpcs / 16 * (16 / cluster) + in_gpcs % 16 / cluster) * cluster;
     }
     if (sms < cluster) sms = cluster;
-    float room = sms * w->resident, waves = aot_ceil(blocks / room);
+    float room = sms * w->resident, waves = aot_ceil(ctas / room);
 
-    aot_demand demand = aot_main_loop(w, gpu, s, units_m, units_n);
+    aot_demand demand = aot_main_loop(w, gpu, s, clusters_m, clusters_n);
     float epilogue = aot_epilogue(w), earlier = 0, last;
     if (w->persistent || waves == 1) {
-        last = aot_wave(w, &demand, blocks / waves, sms);
+        last = aot_wave(w, &demand, ctas / waves, sms);
         /* With pingpong an epilogue hides behind the other warpgroup's main loop. Without, the
          * tensor cores stand still, but the ring refills. */
         if (waves > 1)
@@ -256,9 +257,9 @@ static float aot_cost(const aot_work *w, const aot_machine *gpu, const aot_shape
                                   : last + epilogue * aot_min(demand.multiply / (last + 1), 1);
     } else {
         earlier = aot_wave(w, &demand, room, sms) + epilogue / (w->resident * w->resident);
-        last = aot_wave(w, &demand, aot_max(blocks - (waves - 1) * room, 1), sms);
+        last = aot_wave(w, &demand, aot_max(ctas - (waves - 1) * room, 1), sms);
     }
-    float spare = waves > 1 ? 1 - 1.0f / w->resident : aot_min(1, (room - blocks) / blocks);
-    float time = aot_start(w, s, aot_min(blocks, sms), spare) + (waves - 1) * earlier + last + epilogue;
+    float spare = waves > 1 ? 1 - 1.0f / w->resident : aot_min(1, (room - ctas) / ctas);
+    float time = aot_start(w, s, aot_min(ctas, sms), spare) + (waves - 1) * earlier + last + epilogue;
     return time * (w->fallback ? AOT_FALLBACK_FACTOR : 1) / 1000;
 }

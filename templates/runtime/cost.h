@@ -1,8 +1,9 @@
 /* The cost model's inputs. aotgemm/plan/cost.py passes the same structs while it plans a build. */
 
-/* `Work` in aotgemm/description.py. */
+/* `Work` in aotgemm/formats/launch.py. */
 typedef struct {
-    int tma, m, n, k, stages, warps, split_k, cluster_m, cluster_n, band, sub_cols, resident;
+    int has_producer, split_in_cluster, skips_empty_rows;
+    int m, n, k, stages, warps, split_k, cluster_m, cluster_n, band, sub_cols, resident;
     int persistent, pingpong, swap_ab, direct, fallback, products, input_size, copy_bytes, transposed;
     int passes, promotes, scales, grouped, matrix_bytes, operations;
 } aot_work;

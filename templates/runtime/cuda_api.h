@@ -50,6 +50,6 @@ typedef struct { _Alignas(8) char before[96]; unsigned sm_count; char after[156]
     X(cuKernelGetFunction, (void **function, void *kernel))                                        \
     X(cuTensorMapEncodeTiled, (aot_tensor_map *map, int type, uint32_t rank, void *data,           \
                                const uint64_t *sizes, const uint64_t *strides,                     \
-                               const uint32_t *box, const uint32_t *steps, int interleave,         \
+                               const uint32_t *box, const uint32_t *every, int interleave,         \
                                int swizzle, int promotion, int fill))                              \
     X(cuLaunchKernelEx, (const aot_launch_config *config, void *kernel, void **args, void **extra))

@@ -36,7 +36,7 @@ static aotgemm_status aot_fail_grid(const aot_op *op) {
                     "its grid is negative or too large, or divides by 0");
 }
 
-static bool aot_has_blocks(const unsigned grid[3]) { return grid[0] && grid[1] && grid[2]; }
+static bool aot_has_ctas(const unsigned grid[3]) { return grid[0] && grid[1] && grid[2]; }
 
 static aotgemm_status aot_launch_custom(const aot_op *op, int algo_id, const aot_device *device,
                                         void *stream, const int64_t *integers, void **args) {
@@ -48,7 +48,7 @@ static aotgemm_status aot_launch_custom(const aot_op *op, int algo_id, const aot
         aot_launch_config config = {.block = {(unsigned)kernel->threads, 1, 1},
                                     .shared_bytes = (unsigned)kernel->shared_bytes, .stream = stream};
         if (!aot_find_grid(each, integers, config.grid)) return aot_fail_grid(op);
-        if (!aot_has_blocks(config.grid)) return AOTGEMM_OK;
+        if (!aot_has_ctas(config.grid)) return AOTGEMM_OK;
         return aot_launch_kernel(each->launches, device, &config, args);
     }
     return aot_fail_arch(op->name, device);
@@ -66,7 +66,7 @@ static inline aotgemm_status aot_run_custom(const aot_op *op, void *stream, int 
         unsigned grid[3];
         if (each->algo != algo_id) continue;
         bool right = aot_find_grid(each, integers, grid);
-        all_wrong &= !right, all_empty &= right && !aot_has_blocks(grid);
+        all_wrong &= !right, all_empty &= right && !aot_has_ctas(grid);
     }
     if (all_wrong) return aot_fail_grid(op);
     if (all_empty) return AOTGEMM_OK;

@@ -1,17 +1,18 @@
 /* Whether a variant can take a call, and why not. */
 
-static int64_t aot_units_m(const aot_call *call, const aot_grid *grid) {
+static int64_t aot_parts_m(const aot_call *call, const aot_grid *grid) {
     if (call->op->batching != AOT_GROUPED) return aot_ceil_div(call->m, grid->m) * call->batch;
     int64_t groups = call->batch < call->m ? call->batch : call->m; /* each may have a lone row */
     return groups + (call->m - groups) / grid->m;
 }
 
-static int64_t aot_units_n(const aot_call *call, const aot_grid *grid) {
-    return grid->n ? aot_ceil_div(call->n, grid->n) : 1;
+static int64_t aot_parts_n(const aot_call *call, const aot_grid *grid) {
+    int64_t length = grid->across_k ? call->k : call->n;
+    return grid->n && length ? aot_ceil_div(length, grid->n) : 1;
 }
 
-static int64_t aot_units(const aot_call *call, const aot_grid *grid) {
-    return aot_units_m(call, grid) * aot_units_n(call, grid);
+static int64_t aot_parts(const aot_call *call, const aot_grid *grid) {
+    return aot_parts_m(call, grid) * aot_parts_n(call, grid);
 }
 
 static uint64_t aot_region_bytes(const aot_call *call, const aot_region *region) {
@@ -39,18 +40,23 @@ static aot_misfits aot_find_misfits(const aot_call *call) {
 }
 
 static bool aot_grids_fit(const aot_call *call, const aot_variant *variant) {
-    if (call->batch == 1 && call->m * call->n < INT32_MAX / 16)
-        return true; /* no grid has 16 blocks an element */
+    if (call->batch == 1 && call->m * (variant->launches->grid.across_k ? call->k + 1 : call->n) < INT32_MAX / 16)
+        return true; /* no grid has 16 CTAs an element */
     for (int i = 0; i < variant->launch_count; i++) {
         const aot_grid *grid = &variant->launches[i].grid;
-        if (aot_units_m(call, grid) > AOT_MAX_SIZE / grid->blocks / aot_units_n(call, grid))
+        if (aot_parts_m(call, grid) > AOT_MAX_SIZE / grid->ctas / aot_parts_n(call, grid))
             return false;
     }
     return true;
 }
 
+static bool aot_takes_k(const aot_call *call, const aot_variant *variant) {
+    return !variant->needs.most_k || call->k <= variant->needs.most_k;
+}
+
 static bool aot_fits(const aot_call *call, const aot_variant *variant, aot_misfits misfits) {
-    return !aot_refused_slots(&variant->needs, misfits) && aot_grids_fit(call, variant);
+    return !aot_refused_slots(&variant->needs, misfits) && aot_takes_k(call, variant)
+        && aot_grids_fit(call, variant);
 }
 
 static aotgemm_status aot_fail_fit(const aot_call *call, const aot_variant *variant,
@@ -58,6 +64,8 @@ static aotgemm_status aot_fail_fit(const aot_call *call, const aot_variant *vari
     const aot_op *op = call->op;
     const char *algo = op->algo_names[variant->algo];
     uint32_t slots = aot_refused_slots(&variant->needs, misfits);
+    if (!aot_takes_k(call, variant))
+        return AOT_FAIL(AOTGEMM_NOT_SUPPORTED, op->name, "k is too long for %s", algo);
     if (!slots)
         return AOT_FAIL(AOTGEMM_NOT_SUPPORTED, op->name, "m by n is too many tiles for %s", algo);
     int slot = __builtin_ctz(slots);

@@ -1,4 +1,4 @@
-/* Works out the grid of a user's kernel. aotgemm/custom/grid.py makes the steps. */
+/* Works out the grid of a user's kernel. aotgemm/formats/grid.py makes the instructions. */
 
 enum { AOT_GRID_STACK = 512 };
 
@@ -38,17 +38,18 @@ static int64_t aot_grid_apply(aot_grid_operation operation, int64_t a, int64_t b
 static bool aot_find_grid(const aot_variant *variant, const int64_t *integers, unsigned grid[3]) {
     int64_t stack[AOT_GRID_STACK], *top = stack;
     stack[0] = stack[1] = stack[2] = 0;
-    for (const aot_grid_step *step = variant->steps; step < variant->steps + variant->step_count; step++) {
-        if (step->operation == AOT_GRID_NUMBER) {
-            *top++ = step->value;
-        } else if (step->operation == AOT_GRID_PARAMETER) {
-            *top++ = integers[step->value];
-        } else if (step->operation == AOT_GRID_SELECT) {
+    for (int i = 0; i < variant->instruction_count; i++) {
+        const aot_instruction *each = &variant->instructions[i];
+        if (each->operation == AOT_GRID_NUMBER) {
+            *top++ = each->value;
+        } else if (each->operation == AOT_GRID_PARAMETER) {
+            *top++ = integers[each->value];
+        } else if (each->operation == AOT_GRID_SELECT) {
             top -= 2;
             if (top[-1] != AOT_NO_NUMBER) top[-1] = top[-1] ? top[0] : top[1];
         } else {
             top--;
-            top[-1] = aot_grid_apply(step->operation, top[-1], top[0]);
+            top[-1] = aot_grid_apply(each->operation, top[-1], top[0]);
         }
     }
     for (int axis = 0; axis < 3; axis++) {

@@ -30,14 +30,14 @@ static aot_word aot_argument(const aot_call *call, const aot_variant *variant, c
     }
 }
 
-static unsigned aot_blocks(const aot_call *call, const aot_grid *grid, int sms) {
-    int64_t units = aot_units(call, grid), room = sms > grid->blocks ? sms / grid->blocks : 1;
-    if (grid->persistent && units > room) {
-        /* The fewest blocks that still finish in the same number of waves, where that is known. */
+static unsigned aot_ctas(const aot_call *call, const aot_grid *grid, int sms) {
+    int64_t parts = aot_parts(call, grid), room = sms > grid->ctas ? sms / grid->ctas : 1;
+    if (grid->persistent && parts > room) {
+        /* The fewest CTAs that still finish in the same number of waves, where that is known. */
         bool known = call->op->batching != AOT_GROUPED;
-        units = known ? aot_ceil_div(units, aot_ceil_div(units, room)) : room;
+        parts = known ? aot_ceil_div(parts, aot_ceil_div(parts, room)) : room;
     }
-    return (unsigned)(units * grid->blocks);
+    return (unsigned)(parts * grid->ctas);
 }
 
 static aotgemm_status aot_enqueue(const aot_call *call, const aot_context *context,
@@ -58,7 +58,7 @@ static aotgemm_status aot_enqueue(const aot_call *call, const aot_context *conte
     }
     const aot_kernel *kernel = launch->kernel;
     aot_launch_attribute attributes[2];
-    aot_launch_config config = {{aot_blocks(call, &launch->grid, context->machine.sms), 1, 1},
+    aot_launch_config config = {{aot_ctas(call, &launch->grid, context->machine.sms), 1, 1},
                                 {(unsigned)kernel->threads, 1, 1},
                                 (unsigned)kernel->shared_bytes, stream, attributes, 0};
     if (launch->overlaps && !(call->flags & AOTGEMM_NO_OVERLAP)

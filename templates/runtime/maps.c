@@ -21,13 +21,13 @@ static aotgemm_status aot_encode_map(const aot_call *call, const aot_arg *arg, a
     }
     if (!strides[1]) strides[1] = strides[0];
     if (arg->kind == AOT_ARG_RAGGED) {
-        /* [y, z] is row y + z - box rows, so a box that starts at y has only box rows - y. */
+        /* [y, z] is row y + z - box rows. aotgemm/kernels/hopper/code/staged.py has an example. */
         sizes[1] = box[1], sizes[2] = rows + 1;
         data -= box[1] * strides[0];
     }
-    uint32_t rank = operand->steps || arg->kind == AOT_ARG_RAGGED ? 3 : 2, steps[] = {1, 1, 1};
+    uint32_t rank = operand->batched || arg->kind == AOT_ARG_RAGGED ? 3 : 2, element_strides[] = {1, 1, 1};
     /* The driver counts types from 8 bits and swizzles from 32 bytes, each doubling. */
     int type = __builtin_ctzll(size), swizzle = __builtin_ctzll(box[0] * size / 16);
     return AOT_CUDA(cuTensorMapEncodeTiled, map, type, rank, (void *)data, sizes, strides, box,
-                    steps, 0, swizzle, AOT_CU_L2_PROMOTION_128B, 0);
+                    element_strides, 0, swizzle, AOT_CU_L2_PROMOTION_128B, 0);
 }

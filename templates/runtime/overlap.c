@@ -5,9 +5,9 @@
 /* A layout too intricate to decide in this many tries is taken to be right. */
 enum { AOT_OVERLAP_TRIES = 256 };
 
-/* Level 0 is a run of contiguous bytes. Each level above repeats the one below `count` times, `step`
+/* Level 0 is a run of contiguous bytes. Each level above repeats the one below `count` times, `stride`
  * bytes apart, and so covers `span` bytes. */
-typedef struct { int64_t count, step, span; } aot_level;
+typedef struct { int64_t count, stride, span; } aot_level;
 
 /* Some bytes: a level, with those below it, placed at an address. */
 typedef struct { int64_t start; const aot_level *level; } aot_bytes;
@@ -23,13 +23,13 @@ static aot_bytes aot_bytes_of(const aot_call *call, int slot, aot_level levels[4
     for (int i = 0; i < 3; i++) { /* from the smallest stride up */
         int least = i;
         for (int j = i + 1; j < 3; j++)
-            if (axes[j].step < axes[least].step) least = j;
+            if (axes[j].stride < axes[least].stride) least = j;
         aot_level axis = axes[least];
         axes[least] = axes[i];
-        if (axis.count == 1 || !axis.step) continue;
-        axis.step *= size;
-        axis.span = top->span + (axis.count - 1) * axis.step;
-        if (top == levels && axis.step == top->span) top->span = axis.span;
+        if (axis.count == 1 || !axis.stride) continue;
+        axis.stride *= size;
+        axis.span = top->span + (axis.count - 1) * axis.stride;
+        if (top == levels && axis.stride == top->span) top->span = axis.span;
         else *++top = axis;
     }
     return (aot_bytes){(int64_t)value->data, top};
@@ -37,15 +37,15 @@ static aot_bytes aot_bytes_of(const aot_call *call, int slot, aot_level levels[4
 
 static bool aot_meet(aot_bytes x, aot_bytes y, int *tries) {
     if (x.start >= y.start + y.level->span || y.start >= x.start + x.level->span) return false;
-    if (x.level->step < y.level->step) return aot_meet(y, x, tries);
-    int64_t step = x.level->step, first = 0, end = x.level->count;
-    if (!step) return true;
-    /* With equal steps, only the difference between x's index and y's matters. */
-    if (y.level->step == step) first = 1 - y.level->count, y.level--;
+    if (x.level->stride < y.level->stride) return aot_meet(y, x, tries);
+    int64_t stride = x.level->stride, first = 0, end = x.level->count;
+    if (!stride) return true;
+    /* With equal strides, only the difference between x's index and y's matters. */
+    if (y.level->stride == stride) first = 1 - y.level->count, y.level--;
     x.level--;
-    int64_t nearest = (y.start - x.start - x.level->span) / step;
+    int64_t nearest = (y.start - x.start - x.level->span) / stride;
     for (int64_t i = nearest > first ? nearest : first; i < end && (*tries)-- > 0; i++) {
-        aot_bytes part = {x.start + i * step, x.level};
+        aot_bytes part = {x.start + i * stride, x.level};
         if (part.start >= y.start + y.level->span) break;
         if (aot_meet(part, y, tries)) return true;
     }
@@ -59,8 +59,8 @@ static bool aot_overlaps_itself(const aot_call *call, int slot) {
     int tries = AOT_OVERLAP_TRIES;
     for (const aot_level *level = aot_bytes_of(call, slot, levels).level; level > levels; level--) {
         const aot_level *below = level - 1;
-        for (int64_t i = 1; i < level->count && i * level->step < below->span && tries-- > 0; i++)
-            if (aot_meet((aot_bytes){0, below}, (aot_bytes){i * level->step, below}, &tries))
+        for (int64_t i = 1; i < level->count && i * level->stride < below->span && tries-- > 0; i++)
+            if (aot_meet((aot_bytes){0, below}, (aot_bytes){i * level->stride, below}, &tries))
                 return true;
     }
     return false;
@@ -81,8 +81,9 @@ static bool aot_touches(const aot_call *call, int slot, aot_bytes others) {
 static bool aot_is_in_place(const aot_call *call, int output, int input) {
     const aot_operand *operands = call->op->operands;
     const aot_value *x = &call->values[output], *y = &call->values[input];
-    return !operands[input].output && operands[input].kind == operands[output].kind
-        && operands[input].kind != AOT_ACTIVATION && x->data == y->data
+    return !operands[input].output && operands[input].rows.dim == operands[output].rows.dim
+        && operands[input].cols.dim == operands[output].cols.dim
+        && operands[input].cols.dim != AOT_DIM_K && x->data == y->data
         && (x->rows == 1 || x->row_stride == y->row_stride) && x->col_stride == y->col_stride
         && x->batch_stride == y->batch_stride;
 }

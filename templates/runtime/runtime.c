@@ -20,17 +20,21 @@
 #include "grid.c"
 #include "custom.c"
 
+static aotgemm_status aot_run_checked(const aot_call *call, void *stream, int algo_id) {
+    aot_context context;
+    const aot_variant *variant;
+    if (aot_is_empty(call)) return AOTGEMM_OK;
+    AOT_TRY(aot_enter(stream, &context));
+    aotgemm_status status = aot_choose(call, &context, algo_id, &variant);
+    if (!status) status = aot_launch_variant(call, &context, variant, stream);
+    return aot_leave(&context, status);
+}
+
 static inline aotgemm_status aot_run(const aot_op *op, void *stream, const aotgemm_problem *problem,
                                      const void *params, int algo_id) {
     aot_call call;
-    aot_context context;
-    const aot_variant *variant;
     AOT_TRY(aot_check(op, problem, params, algo_id, false, &call));
-    if (aot_is_empty(&call)) return AOTGEMM_OK;
-    AOT_TRY(aot_enter(stream, &context));
-    aotgemm_status status = aot_choose(&call, &context, algo_id, &variant);
-    if (!status) status = aot_launch_variant(&call, &context, variant, stream);
-    return aot_leave(&context, status);
+    return aot_run_checked(&call, stream, algo_id);
 }
 
 static inline aotgemm_status aot_query(const aot_op *op, void *stream,
@@ -51,15 +55,13 @@ static inline aotgemm_status aot_query(const aot_op *op, void *stream,
     return aot_leave(&context, status);
 }
 
-/* A quantizer is an op whose A, W and D are x, a_scale and a. Its grid takes K for N. */
-static inline aotgemm_status aot_quantize(const aot_op *op, void *stream, int64_t m, int64_t k,
-                                          const aotgemm_input *x, const aotgemm_output *a,
-                                          const aotgemm_output *a_scale) {
-    aotgemm_problem problem = {.size = sizeof problem, .m = m, .n = k > 0 ? k : 1, .k = k};
-    if (x) problem.a = *x;
-    if (a) problem.d = *a;
-    if (a_scale) memcpy(&problem.w, a_scale, sizeof problem.w);
-    return aot_run(op, stream, &problem, NULL, AOTGEMM_AUTO);
+/* `sizes` are m, n, k and batch; 1 for those that the helper lacks. */
+static inline aotgemm_status aot_run_helper(const aot_op *helper, void *stream,
+                                            const int64_t sizes[4], const void *const *fields) {
+    aot_call call = {.op = helper};
+    AOT_TRY(aot_set_sizes(&call, sizes));
+    if (!aot_is_empty(&call)) AOT_TRY(aot_check_operands(&call, fields, false));
+    return aot_run_checked(&call, stream, AOTGEMM_AUTO);
 }
 
 static inline const char *aot_algo_name(const aot_op *op, int algo_id) {

@@ -1,23 +1,25 @@
-/* The dispatch tables' types. aotgemm/description.py explains the fields. */
+/* The dispatch tables' types. aotgemm/formats/launch.py explains the fields. */
 
 enum { AOT_MAX_OPERANDS = 32, AOT_MAX_ARGS = 5 * AOT_MAX_OPERANDS, AOT_FIRST_FIELD = 3 };
-enum { AOT_REMEMBERED = 1024, AOT_SCALE_BLOCK = 128 };
+enum { AOT_REMEMBERED = 1024 };
 enum { AOT_PTX = 0 }; /* as an arch */
 
 typedef enum { AOT_NONE, AOT_STRIDED, AOT_GROUPED } aot_batching;
 
-typedef enum {
-    AOT_ACTIVATION, AOT_WEIGHT, AOT_MATRIX, AOT_PER_ROW, AOT_PER_COL, AOT_DEVICE_SCALAR, AOT_SCALAR,
-    AOT_A_BLOCKS, AOT_W_BLOCKS, AOT_OFFSETS
-} aot_kind;
+/* `Axis` in aotgemm/ir/operand.py. */
+typedef enum { AOT_DIM_M, AOT_DIM_N, AOT_DIM_K, AOT_DIM_BATCH, AOT_DIM_ONE } aot_dim;
+typedef struct { aot_dim dim; int per, plus; } aot_axis;
+
+typedef enum { AOT_AS_FLOAT, AOT_AS_ADDRESS, AOT_AS_STRIDED } aot_passing;
 
 /* Here and below, a field that names a slot is 0 for none. */
 typedef struct {
     const char *name, *dtype;
-    aot_kind kind;
-    int size;
+    int size; /* the bytes that a stride of 1 stands for */
+    aot_axis rows, cols;
+    aot_passing passed_as;
     bool output, optional, by_row_stride;
-    bool steps; /* by its batch_stride */
+    bool batched; /* each matrix of a batch, or each group, has its own */
     int unread_if_zero;
     size_t offset; /* in the problem, or from AOT_FIRST_FIELD on in the params */
 } aot_operand;
@@ -44,7 +46,7 @@ typedef struct {
     aot_loaded *loaded;
 } aot_kernel;
 
-typedef struct { int m, n, blocks; bool persistent; } aot_grid;
+typedef struct { int m, n, ctas; bool persistent, across_k; } aot_grid;
 
 typedef struct {
     const aot_kernel *kernel;
@@ -58,7 +60,7 @@ typedef struct {
 
 typedef struct { int width, piece_bytes, only_with; } aot_region;
 
-typedef struct { uint32_t aligned, whole, transposed; } aot_needs; /* sets of slots */
+typedef struct { uint32_t aligned, whole, transposed /* sets of slots */, most_k; } aot_needs;
 
 typedef enum {
     AOT_GRID_NUMBER, AOT_GRID_PARAMETER, AOT_GRID_SELECT, AOT_GRID_ADD, AOT_GRID_SUB, AOT_GRID_MUL,
@@ -68,17 +70,18 @@ typedef enum {
 } aot_grid_operation;
 
 /* These two are for a user's own kernel. */
-typedef struct { aot_grid_operation operation; int64_t value; } aot_grid_step;
+typedef struct { aot_grid_operation operation; int64_t value; } aot_instruction;
 typedef struct { const char *name; int hint; } aot_parameter;
 
 typedef struct {
     int algo, arch, oldest_driver;
     aot_needs needs;
     aot_work work;
-    int region_count, launch_count, step_count;
+    int sum_order; /* an op's variants with the same one give the same bits; 0 is like none */
+    int region_count, launch_count, instruction_count;
     const aot_region *regions;
     const aot_launch *launches;
-    const aot_grid_step *steps;
+    const aot_instruction *instructions;
 } aot_variant;
 
 typedef struct {
@@ -88,10 +91,10 @@ typedef struct {
     const aot_variant *variant;
 } aot_tuned;
 
+/* An op, a helper or a user's kernel. */
 typedef struct {
     const char *name;
     int operand_count, kernel_count, variant_count, algo_count, tuned_count, parameter_count;
-    bool reduces, quantizes;
     aot_batching batching;
     const aot_operand *operands;
     const aot_kernel *kernels;
@@ -99,5 +102,5 @@ typedef struct {
     const char *const *algo_names;
     const aot_tuned *tuned; /* sorted by m, n, k and batch */
     const aot_parameter *parameters;
-    _Atomic uint64_t *choices; /* AOT_REMEMBERED of them; see memo.c */
+    _Atomic uint64_t *choices; /* AOT_REMEMBERED of them; see memo.c. A helper has none. */
 } aot_op;

@@ -4,8 +4,8 @@ from functools import cache
 import libraries
 import pytest
 
-from aotgemm.check.gpu import gpu
 from aotgemm.binding.library import Library
+from aotgemm.check.gpu import gpu
 from aotgemm.errors import AotgemmError
 
 

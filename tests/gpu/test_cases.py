@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from aotgemm.binding.library import AUTO, BATCH_INVARIANT
 from aotgemm.check import verify
 from aotgemm.check.case import Case
 from aotgemm.check.gpu import gpu
-from aotgemm.binding.library import AUTO, BATCH_INVARIANT
 from aotgemm.check.matrix import Matrix
 from aotgemm.check.trials import trials
 from aotgemm.ir.program import OFFSETS, A, D

@@ -38,7 +38,7 @@ def test_every_algo_on_awkward_cases(ops, library, name):
 
 @pytest.mark.parametrize("library", ["portable", "ptx"])
 def test_the_quantizers(ops, library):
-    quantizers = next(iter(ops(library).values())).library.quantizers
+    quantizers = next(iter(ops(library).values())).library.helpers
     assert len(quantizers) == 6
     assert [fault for each in quantizers.values() for fault in verify.quantizer_faults(each)] == []
 

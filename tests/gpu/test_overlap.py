@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from aotgemm.binding.driver import call, cuda
+from aotgemm.binding.library import NO_OVERLAP, STATIC_WEIGHTS
 from aotgemm.check.bounds import NUMPY_TYPES, bits
 from aotgemm.check.case import Case
 from aotgemm.check.gpu import Memory, gpu, load_ptx, ptx_kernel
-from aotgemm.binding.driver import call, cuda
-from aotgemm.binding.library import NO_OVERLAP, STATIC_WEIGHTS
 from aotgemm.ir.program import OFFSETS, D, W
 
 pytestmark = pytest.mark.gpu

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from support import C_SOURCES, run
 
-from aotgemm.check.bounds import rounded
-from aotgemm.check.gpu import Memory, gpu
 from aotgemm.binding.driver import call
 from aotgemm.binding.library import Library
-from aotgemm.check.matrix import Expectation, Matrix
+from aotgemm.check.bounds import rounded
+from aotgemm.check.gpu import Memory, gpu
 from aotgemm.check.intervals import around
+from aotgemm.check.matrix import Expectation, Matrix
 
 pytestmark = pytest.mark.gpu
 

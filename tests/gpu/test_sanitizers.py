@@ -52,6 +52,6 @@ def test_every_family(prepared, tool, library, names):
 )
 def test_every_algo_of_a_shipped_spec(prepared, tool, name, share):
     library = Library(prepared(name))
-    functions = [*library.ops, *library.quantizers][share::SHARES]
+    functions = [*library.ops, *library.helpers][share::SHARES]
     algos = sum(len(op.algos_for(90)) for op in library.ops.values() if op.name in functions)
     assert results_under(tool, prepared(name), 4, functions) >= algos

@@ -6,13 +6,12 @@ from copy import copy
 import numpy as np
 import pytest
 
-from aotgemm.check import invariance
-from aotgemm.check import verify
-from aotgemm.check.case import Case
 from aotgemm.binding.library import AUTO
+from aotgemm.check import invariance, verify
+from aotgemm.check.case import Case
 from aotgemm.check.selection import Selection
-from aotgemm.ir.program import D
 from aotgemm.errors import AotgemmError
+from aotgemm.ir.program import D
 
 pytestmark = pytest.mark.gpu
 

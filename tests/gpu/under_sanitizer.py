@@ -7,10 +7,9 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-from aotgemm.check import matrix
-from aotgemm.check import verify
-from aotgemm.check.case import Case
 from aotgemm.binding.library import Library
+from aotgemm.check import matrix, verify
+from aotgemm.check.case import Case
 from aotgemm.check.trials import ragged
 
 
@@ -24,8 +23,8 @@ if __name__ == "__main__":
     matrix.GUARD_BYTES = 0
     library, results = Library(Path(sys.argv[1])), 0
     for name in sys.argv[3:]:
-        if name in library.quantizers:
-            assert list(verify.quantizer_faults(library.quantizers[name])) == []
+        if name in library.helpers:
+            assert list(verify.quantizer_faults(library.helpers[name])) == []
             continue
         checked = Counter()
         assert list(verify.faults(small_cases(library.ops[name], int(sys.argv[2])), checked)) == []

@@ -1,8 +1,24 @@
 """Addresses an operand, which is a tuple: (value,) for a scalar, (workspace, pieces) for a row
 reduction, and for the rest a pointer, a row stride, a column stride and perhaps a batch stride."""
 
+from typing import NamedTuple
+
 import triton
 import triton.language as tl
+
+from aotgemm.ir import operand as ir
+
+SCALE_BLOCK = tl.constexpr(ir.SCALE_BLOCK)
+
+
+class OperandFacts(NamedTuple):
+    kind: str
+    element: str  # its dtype
+    nullable: bool
+    vector: int  # the elements in 16 bytes if its contiguous axis is aligned and whole, else 0
+    transposed: bool = False  # that axis runs down its columns
+    batched: bool = False
+    reduced: bool = False
 
 
 @triton.jit
@@ -33,7 +49,7 @@ def addresses(operand, FACTS: tl.constexpr, rows, cols):
 
 @triton.jit
 def _in_batch(operand, batch, m, FACTS: tl.constexpr):
-    if not FACTS.steps:
+    if not FACTS.batched:
         return operand
     elif FACTS.reduced:
         return operand[0] + tl.where(present(operand), batch * m * operand[1], 0), operand[1]
@@ -48,3 +64,9 @@ def in_batch(operands, batch, m, OP: tl.constexpr):
     for slot in tl.static_range(len(OP.operands)):
         own += (_in_batch(operands[slot], tl.cast(batch, tl.int64), m, OP.operands[slot]),)  # type: ignore[assignment]
     return own
+
+
+@triton.jit
+def read_offset(offsets, group, groups, m):
+    """Groups past the last are empty, and no offset leads outside the rows."""
+    return tl.minimum(tl.maximum(tl.load(offsets + tl.minimum(group, groups)), 0), m)

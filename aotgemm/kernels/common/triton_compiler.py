@@ -1,42 +1,72 @@
-"""Compiles the Triton kernels with no GPU."""
+"""Compiles a Triton kernel with no GPU."""
 
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
-from aotgemm.ir.archs import has_fp8
-from aotgemm.kernels.job import Compiled, Job
-from aotgemm.kernels.portable.code import kernels
-from aotgemm.kernels.helpers import quantize
-from aotgemm.kernels.portable.code.calls import arguments, constants
-from aotgemm.kernels.portable.launches import aligned_slots
-from aotgemm.formats.launch import ARG_LAYOUTS, Arg
-from aotgemm.ir.dtypes import FP8
-from aotgemm.ir.program import OFFSETS
 from aotgemm.errors import AotgemmError
+from aotgemm.formats.launch import ARG_LAYOUTS, Arg
+from aotgemm.ir.archs import has_fp8
+from aotgemm.ir.dtypes import FP8, Dtype
+from aotgemm.kernels.job import Compiled
 
 _TYPES = {"int8": "i8", "int32": "i32", "e4m3": "fp8e4nv", "e5m2": "fp8e5"}
-_MOST_REGISTERS = 255
 _NEWER_PTXAS = triton.knobs.nvidia.ptxas_blackwell
 
 
-def compile_job(job: Job) -> Compiled:
-    fixed = constants(job)
-    signature = arguments(job, lambda arg: _type(job, arg)) | dict.fromkeys(fixed, "constexpr")
-    module = quantize if job.kernel.startswith("quantize") else kernels
-    source = ASTSource(getattr(module, job.kernel), signature, fixed, _alignment(job))
-    tile = None if job.kernel == "sum_splits" else job.tile
-    warps = tile.warps if tile else 1 if job.reduction else 4
-    options = {
-        "num_warps": warps,
-        "num_stages": tile.stages if tile and job.kernel == "gemm" else 1,
-        "enable_fp_fusion": False,
-    }
-    if job.kernel == "gemm":  # left to itself, ptxas may spill to fit one more block on an SM
-        options["maxnreg"] = min(_MOST_REGISTERS, 2048 // warps)
-    return compile_source(source, job.arch, options)
+@dataclass
+class KernelCall:
+    """One of our kernels, with what it is called with. Its last parameter is PDL."""
+
+    kernel: Any
+    arch: int
+    arguments: dict[str, Any]  # each an Arg, or a tuple of them at any depth
+    constants: dict[str, Any]
+    warps: int
+    stages: int = 1
+    most_registers: int | None = None
+    elements: dict[Arg, Dtype] = field(default_factory=dict)  # what each pointer points to
+    aligned: Collection[Arg] = ()  # the pointers that are multiples of 16
+
+    def parameters(self, convert: Callable[[Arg], Any]) -> dict[str, Any]:
+        """The run-time ones by name, with `convert` applied to each argument."""
+
+        def converted(value: Any) -> Any:
+            return convert(value) if isinstance(value, Arg) else tuple(map(converted, value))
+
+        return {name: converted(value) for name, value in self.arguments.items()}
+
+    def compile(self) -> Compiled:
+        constants = self.constants | {"PDL": self.arch >= 90}
+        signature = self.parameters(self._type) | dict.fromkeys(constants, "constexpr")
+        hints = {
+            path: [["tt.divisibility", 16]]
+            for path, arg in _leaves(tuple(self.arguments.values()), ())
+            if arg in self.aligned
+        }
+        options = {"num_warps": self.warps, "num_stages": self.stages, "enable_fp_fusion": False}
+        if self.most_registers:
+            options["maxnreg"] = self.most_registers
+        source = ASTSource(self.kernel, signature, constants, hints)
+        return compile_source(source, self.arch, options)
+
+    def _type(self, arg: Arg) -> str:
+        if dtype := self.elements.get(arg):
+            as_bytes = dtype in FP8 and not has_fp8(self.arch)
+            return "*u8" if as_bytes else f"*{_TYPES.get(dtype, dtype)}"
+        return "fp32" if arg.kind == "float" else f"i{ARG_LAYOUTS[arg.kind][0] * 8}"
+
+
+def _leaves(value: Any, path: tuple[int, ...]) -> Iterator[tuple[tuple[int, ...], Arg]]:
+    if isinstance(value, Arg):
+        yield path, value
+        return
+    for index, item in enumerate(value):
+        yield from _leaves(item, (*path, index))
 
 
 def compile_source(
@@ -59,27 +89,3 @@ def compile_source(
         toolchain=f"triton {triton.__version__}, CUDA {ptxas.version}",
         ptx=kernel.asm["ptx"] if arch == 80 else "",
     )
-
-
-def _type(job: Job, arg: Arg) -> str:
-    program = job.program
-    if arg.kind == "pointer" and program:
-        dtype = program.operands[arg.value].dtype
-        return "*u8" if dtype in FP8 and not has_fp8(job.arch) else f"*{_TYPES.get(dtype, dtype)}"
-    if arg == Arg("pointer", OFFSETS) and Arg("batch") in job.args:  # of finish_rows
-        return "*i32"
-    if program and arg == Arg("region", len(program.reductions)):  # split-K's sums
-        return "*i32" if program.product.acc == "int32" and not program.block_scales else "*fp32"
-    if arg.kind in ("pointer", "region"):
-        return "*fp32"
-    return "fp32" if arg.kind == "float" else f"i{ARG_LAYOUTS[arg.kind][0] * 8}"
-
-
-def _alignment(job: Job) -> dict[tuple[int, ...], Any]:
-    """The pointers that are multiples of 16, by their path in the signature."""
-    if not (job.tile and job.program):
-        return {}
-    paths: list[tuple[int, ...]] = [(0, slot, 0) for slot in aligned_slots(job.tile, job.program)]
-    if job.tile.split_k > 1:
-        paths.append((1, 0))
-    return {path: [["tt.divisibility", 16]] for path in paths}

@@ -1,20 +1,45 @@
-"""How the Hopper kernel is launched. Importing this does not import the CuTe DSL."""
+"""How the Hopper kernel is launched, and what the cost model knows of it."""
 
 from dataclasses import replace
 
-from aotgemm.kernels.job import Job, Recipe
-from aotgemm.kernels.portable.launches import finish_reductions, launch_on, operand_args
-from aotgemm.formats.launch import Arg, ArgKind, Grid, Needs
-from aotgemm.ir.program import Program
-from aotgemm.kernels.hopper.geometry import Geometry
+from aotgemm.formats.launch import Arg, ArgKind, Grid, Needs, Work
 from aotgemm.formats.tile import Tile
+from aotgemm.ir.program import Program, W
+from aotgemm.kernels.common.launches import finish_reductions, launch_of, operand_args
+from aotgemm.kernels.common.work import work_of
+from aotgemm.kernels.hopper.config import Config
+from aotgemm.kernels.hopper.geometry import Geometry
+from aotgemm.kernels.job import Job, Recipe
+
+_CODE = "aotgemm.kernels.hopper.code.compiler"
 
 
 def recipe(tile: Tile, program: Program, arch: int) -> Recipe:
-    geometry = Geometry(tile, program)
-    factors = program.slots("activation", "weight")
-    mapped = sorted(factors + geometry.staged)
-    args = [Arg(kind, s, geometry.box(s)) for s in mapped for kind in _map_kinds(geometry, s)]
+    config = Config(tile, program)
+    geometry = config.geometry
+    mapped = sorted(program.slots("activation", "weight") + geometry.staged)
+    details = replace(tile, swizzle=0), program
+    job = Job("cute", _CODE, "gemm", arch, _args(config, mapped), details)
+    along_m, along_n = tile.cluster
+    size = geometry.cluster_size
+    grid = Grid(tile.m * along_m, geometry.out_n * along_n, size, config.persistent)
+    regions, finishes = finish_reductions(program, geometry.reduction_width, arch)
+    launches = ((job, launch_of(job, grid, size)), *finishes)
+    # A TMA store writes whole 16-byte chunks, also past the end of a row.
+    stored = tuple(slot for slot in mapped if program.operands[slot].output)
+    needs = Needs(tuple(mapped), stored, transposed=tuple(filter(program.transposed, mapped)))
+    return Recipe(launches, tuple(regions), needs, _work(config), _sum_order(tile, program))
+
+
+def _sum_order(tile: Tile, program: Program) -> str:
+    """Without split-K, every tile adds a row's products in the order of K, and rounds its epilogue
+    alike. A row reduction's order depends on the tile's width."""
+    return "wgmma" if tile.split_k == 1 and not program.reductions else ""
+
+
+def _args(config: Config, mapped: list[int]) -> tuple[Arg, ...]:
+    program, geometry = config.program, config.geometry
+    args = [Arg(kind, s, config.smem.box(s)) for s in mapped for kind in _map_kinds(geometry, s)]
     args += [Arg("m"), Arg("n"), Arg("k"), Arg("flags"), Arg("band"), Arg("batch")]
     for slot, operand in enumerate(program.operands):
         if slot not in mapped:
@@ -22,18 +47,9 @@ def recipe(tile: Tile, program: Program, arch: int) -> Recipe:
             continue
         if operand.nullable:
             args.append(Arg("pointer", slot))
-        if program.steps_by_batch(slot):
+        if program.is_batched(slot):
             args.append(Arg("batch_stride", slot))
-    along_m, along_n = tile.cluster
-    size = geometry.cluster_size
-    grid = Grid(tile.m * along_m, geometry.out_n * along_n, size, geometry.persistent)
-    job = Job("cute", "gemm", arch, tuple(args), replace(tile, swizzle=0), program)
-    regions, finishes = finish_reductions(program, geometry.reduction_width, arch)
-    steps = ((job, launch_on(arch, tuple(args), grid, size)), *finishes)
-    # A TMA store writes whole 16-byte chunks, also past the end of a row.
-    stored = tuple(slot for slot in mapped if program.operands[slot].output)
-    needs = Needs(tuple(mapped), stored, transposed=tuple(filter(program.transposed, mapped)))
-    return Recipe(steps, tuple(regions), needs)
+    return tuple(args)
 
 
 def _map_kinds(geometry: Geometry, slot: int) -> tuple[ArgKind, ...]:
@@ -43,3 +59,23 @@ def _map_kinds(geometry: Geometry, slot: int) -> tuple[ArgKind, ...]:
     if program.transposed(slot):
         return ("columns",)
     return ("ragged",) if program.grouped and program.operands[slot].output else ("map",)
+
+
+def _work(config: Config) -> Work:
+    tile, program, geometry = config.tile, config.program, config.geometry
+    promotes = geometry.atoms * config.registers.parts if program.promotes else 0
+    return work_of(
+        tile,
+        program,
+        band_rows=2048,
+        has_producer=True,
+        split_in_cluster=True,
+        skips_empty_rows=geometry.skips_empty_rows,
+        sub_cols=0 if tile.direct else config.smem.sub_cols,
+        resident=config.resident,
+        persistent=config.persistent,
+        copy_bytes=geometry.factor_box(W).cols * program.operands[W].size,
+        passes=1,
+        promotes=promotes,
+        scales=promotes * config.registers.scales(config.registers.part_cols),
+    )

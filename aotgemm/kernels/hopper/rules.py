@@ -1,13 +1,15 @@
-"""Which tiles the CuTe kernel can have, and how a tile's warps and stages are chosen."""
+"""Which tiles the Hopper family can have, and how a tile's warps and stages are chosen."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
+from aotgemm.formats.tile import Tile, TileError, TileRequest
 from aotgemm.ir.archs import ARCHS
 from aotgemm.ir.program import A, Program, W
-from aotgemm.kernels.hopper.geometry import MOST_REGISTERS, Geometry, shared_budget
-from aotgemm.formats.tile import Tile, TileError
+from aotgemm.kernels.hopper.config import Config
+from aotgemm.kernels.hopper.geometry import SLAB_BYTES, Geometry
+from aotgemm.kernels.hopper.smem import budget
 
-SHARED_LIMIT = ARCHS[90].shared_bytes
 MAX_STAGES = 16
 
 
@@ -25,44 +27,40 @@ def refusal(program: Program) -> str | None:
     return None
 
 
-def check(geometry: Geometry) -> None:
-    _check_shape(geometry)
-    _check_cluster(geometry)
-    tile = geometry.tile
+def check(tile: Tile, program: Program, arch: int = 90) -> None:
+    config = Config(tile, program)
+    _check_shape(config)
+    _check_cluster(config.geometry)
     if not 2 <= tile.stages <= MAX_STAGES:
         raise TileError(f"it needs 2 to {MAX_STAGES} stages")
-    if geometry.shared_bytes > SHARED_LIMIT:
+    smem, limit = config.smem, ARCHS[arch].shared_bytes
+    if smem.bytes > limit:
         raise TileError(
-            f"its stages take {geometry.ring_bytes} bytes of shared memory "
-            f"({geometry.shared_bytes} with the epilogue), and the limit is {SHARED_LIMIT}"
+            f"its stages take {smem.ring_bytes} bytes of shared memory "
+            f"({smem.bytes} with the epilogue), and the limit is {limit}"
         )
-    if tile.split_k > 1 and geometry.partial_bytes > geometry.ring_bytes:
-        raise TileError(f"split_k needs {geometry.partial_bytes} bytes of stages for its sums")
+    if tile.split_k > 1 and smem.exchange_bytes > smem.ring_bytes:
+        raise TileError(f"split_k needs {smem.exchange_bytes} bytes of stages for its sums")
 
 
-def _check_shape(geometry: Geometry) -> None:
-    tile = geometry.tile
+def _check_shape(config: Config) -> None:
+    tile, geometry = config.tile, config.geometry
     if reason := refusal(geometry.program):
         raise TileError(reason)
     rows, cols = ("n", "m") if tile.swap_ab else ("m", "n")
     if tile.warps not in ((8,) if tile.pingpong else (4, 8, 12)):
         raise TileError("warps must be 4, 8 or 12, and 8 with pingpong")
-    row_unit = 64 * geometry.sharing * (geometry.products if tile.swap_ab else 1)
+    row_unit = 64 * geometry.cooperating * (geometry.products if tile.swap_ab else 1)
     if geometry.rows % row_unit or geometry.rows > 256:
         raise TileError(f"{rows} must be a multiple of {row_unit}, up to 256")
-    col_unit = geometry.step * (1 if tile.swap_ab else geometry.products)
+    col_unit = geometry.least_sub_cols * (1 if tile.swap_ab else geometry.products)
     if geometry.cols % col_unit or geometry.cols > 256:
         raise TileError(f"{cols} must be a multiple of {col_unit}, up to 256")
     if tile.k % geometry.slab_k or geometry.slabs > 4:
         raise TileError(f"k must be a multiple of {geometry.slab_k}, up to {4 * geometry.slab_k}")
-    most = 96 if geometry.groups == 3 else 208
-    if geometry.accumulators > most:
-        raise TileError(f"it needs {geometry.accumulators} accumulators a thread; {most} fit")
-    most = MOST_REGISTERS[geometry.groups]
-    if geometry.registers > most:
-        raise TileError(f"promoting its sums takes {geometry.registers} registers; {most} fit")
+    config.registers.check()
     for slot, key in ((A, "m"), (W, "n")):
-        if geometry.program.transposed(slot) and geometry.box(slot).cols < 16:
+        if geometry.program.transposed(slot) and geometry.factor_box(slot).cols < 16:
             raise TileError(
                 f"in {geometry.program.layout}, {key} must be a multiple of 16 a matrix"
             )
@@ -72,12 +70,12 @@ def _check_cluster(geometry: Geometry) -> None:
     tile = geometry.tile
     along_m, along_n = tile.cluster
     if geometry.cluster_size > 8:
-        raise TileError("a cluster, times split_k, has at most 8 blocks")
+        raise TileError("a cluster, times split_k, has at most 8 CTAs")
     if tile.m % (8 * along_n) or geometry.out_n % (8 * along_m):
-        raise TileError("each block of the cluster must load a multiple of 8 rows")
+        raise TileError("each CTA of the cluster must load a multiple of 8 rows")
     for slot, peers in ((A, along_n), (W, along_m)):
         if geometry.program.transposed(slot) and peers.bit_count() != 1:
-            raise TileError("a transposed operand can be shared by 1, 2, 4 or 8 blocks")
+            raise TileError("a transposed operand can be shared by 1, 2, 4 or 8 CTAs")
     if tile.pingpong and tile.split_k > 1:
         raise TileError("pingpong cannot have split_k")
     if tile.fallback:
@@ -85,19 +83,29 @@ def _check_cluster(geometry: Geometry) -> None:
 
 
 def default_warps(m: int, n: int, swap_ab: bool, pingpong: bool, gated: bool) -> int:
-    blocks = (n // (2 if gated else 1) if swap_ab else m) // 64
-    return 8 if pingpong else {1: 4, 3: 12}.get(blocks, 8)
+    atoms = (n // (2 if gated else 1) if swap_ab else m) // 64
+    return 8 if pingpong else {1: 4, 3: 12}.get(atoms, 8)
 
 
 def with_most_stages(tile: Tile, program: Program, resident: int = 1, most: int = 12) -> Tile:
-    """The tile with as many stages as leave room for `resident` blocks on an SM; at least 2."""
-    shallow = Geometry(replace(tile, stages=2), program)
+    """The tile with as many stages as leave room for `resident` CTAs on an SM; at least 2."""
+    shallow = Config(replace(tile, stages=2), program)
     _check_shape(shallow)
-    spare = shared_budget(resident) - shallow.least_shared_bytes
-    stage = shallow.stage_bytes + shallow.stage_scale_bytes + 16
-    deep = replace(tile, stages=min(most, 2 + max(0, spare // stage)))
-    if deep.stages < 6 or len(shallow.staged) < 2 or tile.m * tile.n < 128 * 128:
+    more = (budget(resident) - shallow.least_smem.bytes) // shallow.least_smem.stage_bytes
+    deep = replace(tile, stages=min(most, 2 + max(0, more)))
+    if deep.stages < 6 or len(shallow.geometry.staged) < 2 or tile.m * tile.n < 128 * 128:
         return deep
     # A large epilogue with several matrices gains more from wider sub-tiles than from a stage.
     options = (deep, replace(deep, stages=deep.stages - 1))
-    return max(options, key=lambda option: Geometry(option, program).sub_cols)
+    return max(options, key=lambda option: Config(option, program).smem.sub_cols)
+
+
+def complete(request: TileRequest, program: Program, archs: Sequence[int]) -> Tile:
+    if request.swap_ab and request.n % 64 and request.m % 64 == 0:
+        # Only one reading can be built: the sizes are those of the swapped product.
+        request = replace(request, m=request.n, n=request.m, cluster=request.cluster[::-1])
+    m, swapped = request.m, request.swap_ab
+    warps = default_warps(m, request.n, swapped, request.pingpong, program.gated)
+    slab_k = SLAB_BYTES // program.operands[A].size
+    tile = request.tile("cute", slab_k, 2, warps, direct=swapped and m <= 32)
+    return tile if request.stages else with_most_stages(tile, program, resident=2 if m <= 32 else 1)

@@ -1,14 +1,15 @@
-"""The CuTe kernel's configuration space."""
+"""The Hopper family's configuration space."""
 
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import product
 
-from aotgemm.ir.program import A, Program, W
-from aotgemm.kernels.hopper import geometry as hopper
-from aotgemm.kernels.hopper import rules as hopper_rules
 from aotgemm.formats.tile import Tile, TileError
+from aotgemm.ir.program import A, Program, W
+from aotgemm.kernels.hopper import rules
+from aotgemm.kernels.hopper.config import Config
+from aotgemm.kernels.hopper.geometry import SLAB_BYTES
 
 # As wgmma sees them: rows, columns.
 _COOPERATIVE = ((256, 128), (256, 160), (256, 192), (256, 208), (128, 224), (128, 256))
@@ -39,12 +40,12 @@ _LARGE_CLUSTERS = (
 _PAIRS = ((2, 1), (1, 2))
 _SWIZZLE = 8
 
-# A draft lacks its stages and warps, and counts its k in slabs. It comes with the number of blocks
+# A draft lacks its stages and warps, and counts its k in slabs. It comes with the number of CTAs
 # that should fit on an SM.
 Draft = tuple[Tile, int]
 
 
-def space(program: Program) -> list[Tile]:
+def every_tile(program: Program) -> list[Tile]:
     tiles = []
     for draft, resident in (*_prefill(program), *_middle(program), *_decode(program)):
         with suppress(TileError):
@@ -58,20 +59,18 @@ def _cute(m: int, n: int, cluster: tuple[int, int] = (1, 1), split_k: int = 1) -
 
 
 def _fit(draft: Tile, program: Program, resident: int) -> Tile:
-    warps = hopper_rules.default_warps(
-        draft.m, draft.n, draft.swap_ab, draft.pingpong, program.gated
-    )
-    k = draft.k * hopper.SLAB_BYTES // program.operands[A].size
-    tile = hopper_rules.with_most_stages(replace(draft, k=k, warps=warps), program, resident)
-    geometry = hopper.Geometry(tile, program)
-    hopper_rules.check(geometry)
-    if tile.stages < 3 or geometry.resident < resident:
+    warps = rules.default_warps(draft.m, draft.n, draft.swap_ab, draft.pingpong, program.gated)
+    k = draft.k * SLAB_BYTES // program.operands[A].size
+    tile = rules.with_most_stages(replace(draft, k=k, warps=warps), program, resident)
+    rules.check(tile, program)
+    config = Config(tile, program)
+    if tile.stages < 3 or config.resident < resident:
         raise TileError("too shallow a ring to hide the memory's latency")
-    if program.grouped and geometry.registers > (196 if geometry.groups < 3 else 127):
+    if config.registers.spills:
         raise TileError("it would spill, as finding a group takes registers too")
     if program.grouped and tile.n < 64:
         raise TileError("it would spend its time on rows of A that belong to other groups")
-    if any(geometry.box(slot).cols < 32 for slot in (A, W)):
+    if any(config.geometry.factor_box(slot).cols < 32 for slot in (A, W)):
         raise TileError("copies this narrow waste L2's time")
     return tile
 
@@ -99,7 +98,7 @@ def _prefill(program: Program) -> Iterator[Draft]:
 
 
 def _middle(program: Program) -> Iterator[Draft]:
-    """Sizes in fine steps, so that some tile fills the SMs in one wave."""
+    """Closely spaced sizes, so that some tile fills the SMs in one wave."""
     for cluster in ((1, 1), *_PAIRS):
         for m, widths in _NARROW.items():
             yield from (

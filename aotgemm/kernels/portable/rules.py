@@ -1,9 +1,13 @@
-"""Which tiles the Triton kernel can have."""
+"""Which tiles the portable family can have."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
+from aotgemm.formats.tile import Tile, TileError, TileRequest
 from aotgemm.ir.archs import ARCHS, has_fp8, has_tensor_memory
-from aotgemm.ir.dtypes import SIZES
-from aotgemm.ir.program import SCALE_BLOCK, A, Program, W
-from aotgemm.formats.tile import Tile, TileError
+from aotgemm.ir.dtypes import bytes_of
+from aotgemm.ir.operand import SCALE_BLOCK
+from aotgemm.ir.program import A, Program, W
 
 MAX_STAGES = 16
 MAX_SPLIT = 16
@@ -11,7 +15,7 @@ MAX_SPLIT = 16
 
 def factor_size(program: Program, arch: int) -> int:
     """The bytes of an element as the tensor cores take it."""
-    return 1 if program.fp8 and has_fp8(arch) else SIZES[program.multiplied_as]
+    return 1 if program.fp8 and has_fp8(arch) else bytes_of(program.multiplied_as)
 
 
 def promotes(program: Program, arch: int) -> bool:
@@ -40,9 +44,10 @@ def shared_bytes(tile: Tile, program: Program, arch: int) -> int:
         if from_memory and not scalar:
             changes |= parts > 1 or (program.transposed(slot) and size != 2)
             in_registers = slot == A and changes
-            converted += (tile.stages - changes) * stage + (changes and not in_registers) * copy
+            converted += (tile.stages - 1 if changes else tile.stages) * stage
+            converted += copy if changes and not in_registers else 0
         else:
-            converted += (tile.stages - 1) * stage + (scalar and changes) * copy
+            converted += (tile.stages - 1) * stage + (copy if scalar and changes else 0)
     return max(as_loaded, converted)
 
 
@@ -90,6 +95,18 @@ def default_warps(m: int, n: int, program: Program, arch: int) -> int:
 
 def default_k(program: Program, arch: int) -> int:
     return 128 // factor_size(program, arch)
+
+
+def complete(request: TileRequest, program: Program, archs: Sequence[int]) -> Tile:
+    warps = default_warps(request.m, request.n, program, max(archs))
+    tile = request.tile("triton", default_k(program, max(archs)), 4, warps, request.m <= 32)
+    while (
+        not request.stages
+        and tile.stages > 2
+        and any(shared_bytes(tile, program, arch) > ARCHS[arch].shared_bytes for arch in archs)
+    ):
+        tile = replace(tile, stages=tile.stages - 1)
+    return tile
 
 
 def fallback(program: Program) -> Tile:

@@ -1,19 +1,21 @@
-"""The Triton kernel's configuration space, and each architecture's default tiles."""
+"""The portable family's configuration space, and each architecture's default tiles."""
 
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import product
 
+from aotgemm.formats.tile import Tile, TileError
 from aotgemm.ir.archs import ARCHS, SMALLEST_SHARED_BYTES, has_tensor_memory
 from aotgemm.ir.program import Program
-from aotgemm.kernels.portable import rules as portable
-from aotgemm.formats.tile import Tile, TileError
+from aotgemm.kernels.job import Ranking
+from aotgemm.kernels.portable import rules
 
 _COMPUTE_BOUND = (
     *((64, 32), (64, 64), (64, 128), (128, 32), (128, 64)),
     *((128, 128), (64, 256), (256, 64), (128, 256), (256, 128)),
 )
+_NEAR = 1.1  # to the best tile's time, for a split to stay in the space
 
 # The model's rates were measured only on Hopper, so a customary set is the safer default.
 # Each is m, n, the bytes of K in a stage, stages and split_k. Those up to 32 rows are direct.
@@ -36,7 +38,7 @@ def default_tiles(program: Program, arch: int) -> list[Tile]:
     """A tile shrinks until this program's registers and shared memory fit."""
     tiles = []
     for m, n, k_bytes, stages, split_k in _DEFAULTS.get(arch, _SMALL_SHARED):
-        while True:
+        while min(m, n) >= 16:
             with suppress(TileError):
                 tiles.append(_tile(program, arch, m, n, k_bytes, stages, split_k))
                 break
@@ -44,7 +46,16 @@ def default_tiles(program: Program, arch: int) -> list[Tile]:
     return list(dict.fromkeys(tiles))
 
 
-def space(program: Program, arch: int) -> list[Tile]:
+def space(program: Program, arch: int, ranking: Ranking) -> list[Tile]:
+    """Of the tiles that differ only in their stages, the cost model keeps the best on average."""
+    kept: dict[tuple[int, int, int, bool], Tile] = {}
+    for tile, least_slowdown in ranking(every_tile(program, arch)):
+        if tile.split_k == 1 or least_slowdown < _NEAR:
+            kept.setdefault((tile.m, tile.n, tile.split_k, tile.direct), tile)
+    return sorted({*default_tiles(program, arch), *kept.values()})
+
+
+def every_tile(program: Program, arch: int) -> list[Tile]:
     tiles = default_tiles(program, arch)
     for draft in _drafts():
         with suppress(TileError):
@@ -64,14 +75,14 @@ def _drafts() -> Iterator[tuple[int, int, int, int, int]]:
 def _tile(
     program: Program, arch: int, m: int, n: int, k_bytes: int, stages: int, split_k: int
 ) -> Tile:
-    size = portable.factor_size(program, arch)
+    size = rules.factor_size(program, arch)
     k = min(k_bytes, 128) // size if size == 4 else k_bytes // size  # a deeper fp32 tile spills
-    warps = portable.default_warps(m, n, program, arch)
+    warps = rules.default_warps(m, n, program, arch)
     tile = Tile("triton", m, n, k, stages, warps, split_k, direct=m <= 32)
-    portable.check(tile, program, arch)
-    if m * n > 32 * warps * portable.sums_in_thread(program, arch):
+    rules.check(tile, program, arch)
+    if m * n > 32 * warps * rules.sums_in_thread(program, arch):
         raise TileError("it would spill")
     room = ARCHS[arch].shared_bytes if arch == 90 or has_tensor_memory(arch) else None
-    if portable.shared_bytes(tile, program, arch) > (room or SMALLEST_SHARED_BYTES):
+    if rules.shared_bytes(tile, program, arch) > (room or SMALLEST_SHARED_BYTES):
         raise TileError("some GPUs that run this code have less shared memory")
     return tile

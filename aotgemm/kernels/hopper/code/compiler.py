@@ -9,38 +9,38 @@ import cutlass.cute as cute
 import cutlass.experimental.cuda as tma
 from cutlass import BFloat16, Constexpr, Float32, GridConstant, Int32, Int64
 
-from aotgemm.kernels.hopper.code.cta import Block
-from aotgemm.kernels.hopper.code.kernel import gemm
-from aotgemm.kernels.job import Compiled, Job
 from aotgemm.formats.launch import ARG_LAYOUTS, MAP_KINDS, Arg
-from aotgemm.kernels.hopper.geometry import Geometry
+from aotgemm.kernels.hopper.code.cta import Cta
+from aotgemm.kernels.hopper.code.kernel import gemm
+from aotgemm.kernels.hopper.config import Config
+from aotgemm.kernels.job import Compiled, Job
 
 
 @cute.kernel(preprocess=False)
-def _entry(maps: GridConstant[tuple], values: tuple, geometry: Constexpr, args: Constexpr) -> None:  # type: ignore[type-arg]
+def _entry(maps: GridConstant[tuple], values: tuple, config: Constexpr, args: Constexpr) -> None:  # type: ignore[type-arg]
     addresses = [Int64(tensor_map.get_ptr().toint()) for tensor_map in maps]
-    gemm(Block(geometry, args, [*addresses, *values]))
+    gemm(Cta(config, args, [*addresses, *values]))
 
 
 _entry.set_name_prefix("gemm", remove_cutlass_symbol=True, keep_mangled_name=False)
 
 
 @cute.jit(preprocess=False)
-def _host(values: tuple, address: Int64, grid: Int32, geometry: Constexpr, args: Constexpr) -> None:  # type: ignore[type-arg]
+def _host(values: tuple, address: Int64, grid: Int32, config: Constexpr, args: Constexpr) -> None:  # type: ignore[type-arg]
     """Exists only to be traced; the C runtime encodes the maps and launches.
 
-    The DSL folds what it sees here into the kernel: a constant grid would make the block index a
+    The DSL folds what it sees here into the kernel: a constant grid would make the CTA index a
     constant, and two equal maps would become one parameter.
     """
     maps = tuple(
         tma.create_tensor_map_tiled(address, BFloat16, [4096, 4096], [512], [64, 1 + index])
         for index in range(len(args) - len(values))
     )
-    _entry(maps, values, geometry, args).launch(
+    _entry(maps, values, config, args).launch(
         grid=(grid, 1, 1),
-        block=(geometry.threads, 1, 1),
-        cluster=(geometry.cluster_size, 1, 1) if geometry.cluster_size > 1 else None,
-        min_blocks_per_mp=geometry.resident,
+        block=(config.threads, 1, 1),
+        cluster=(config.geometry.cluster_size, 1, 1) if config.geometry.cluster_size > 1 else None,
+        min_blocks_per_mp=config.resident,
     )
 
 
@@ -51,20 +51,19 @@ def _placeholder(arg: Arg) -> Any:
 
 
 def compile_job(job: Job) -> Compiled:
-    assert job.tile and job.program
-    geometry = Geometry(job.tile, job.program)
+    config = Config(*job.details)
     values = tuple(_placeholder(arg) for arg in job.args if arg.kind not in MAP_KINDS)
     with tempfile.TemporaryDirectory() as dump:
         options = f"--gpu-arch sm_90a --divmod-semantics=legacy --keep-cubin --dump-dir {dump}"
         compiled = cute.compile(
-            _host, values, Int64(0), Int32(1), geometry, job.args, options=options
+            _host, values, Int64(0), Int32(1), config, job.args, options=options
         )
         cubin = compiled.__cubin__
     version, cuda = importlib.metadata.version("nvidia-cutlass-dsl"), cutlass.CUDA_VERSION
     return Compiled(
         cubin,
         symbol=next(iter(compiled.kernel_info)),
-        threads=geometry.threads,
-        shared_bytes=geometry.shared_bytes,
+        threads=config.threads,
+        shared_bytes=config.smem.bytes,
         toolchain=f"nvidia-cutlass-dsl {version}, CUDA {cuda.major}.{cuda.minor}",
     )

@@ -5,15 +5,17 @@ from collections.abc import Sequence
 import cutlass.cute as cute
 from cutlass import Boolean, Int8, Int32, Int64, Numeric
 
+from aotgemm.formats.launch import MAP_KINDS, Arg
 from aotgemm.kernels.hopper.code import ptx
 from aotgemm.kernels.hopper.code.flow import divide, select
-from aotgemm.formats.launch import MAP_KINDS, Arg
-from aotgemm.kernels.hopper.geometry import Geometry
+from aotgemm.kernels.hopper.config import Config
 
 
-class Block:
-    def __init__(self, geometry: Geometry, args: Sequence[Arg], values: Sequence[Numeric]) -> None:
-        self.geometry, self.tile, self.program = geometry, geometry.tile, geometry.program
+class Cta:
+    def __init__(self, config: Config, args: Sequence[Arg], values: Sequence[Numeric]) -> None:
+        self.config, self.tile, self.program = config, config.tile, config.program
+        self.geometry, self.registers, self.smem = config.geometry, config.registers, config.smem
+        geometry = self.geometry
         self._args = {(arg.kind, arg.value): value for arg, value in zip(args, values, strict=True)}
         for value in values:
             ptx.keep(value)
@@ -21,9 +23,9 @@ class Block:
 
         self.thread = Int32(cute.arch.thread_idx()[0])
         self.warp = Int32(cute.arch.make_warp_uniform(self.thread >> 5))
-        self.group = self.warp >> 2
+        self.warpgroup = self.warp >> 2
         self.lane = self.thread & 31
-        self.in_group = self.thread & 127
+        self.in_warpgroup = self.thread & 127
 
         # A cluster's ranks run over M first, then over N, then over K.
         self.cluster, self.rank = divide(Int32(cute.arch.block_idx()[0]), geometry.cluster_size)
@@ -31,14 +33,9 @@ class Block:
         self.rank_k, in_plane = divide(self.rank, geometry.multicast)
         self.rank_n, self.rank_m = divide(in_plane, self.tile.cluster[0])
 
-        # ptxas would read a slow special register for this in each turn of the main loop.
+        # ptxas would read a slow special register for this in each iteration of the main loop.
         self.ring = ptx.pinned(Int32(cute.arch.get_dyn_smem(Int8, alignment=1024).toint()))
-        self.buffers = self.ring + geometry.ring_bytes
-        self.vectors = self.buffers + geometry.groups * geometry.group_buffer_bytes
-        self.scales = self.vectors + geometry.groups * geometry.group_vector_bytes
-        self.ring_barriers = self.scales + self.tile.stages * geometry.stage_scale_bytes
-        self.start_barrier = self.ring_barriers + 2 * self.tile.stages * 8
-        self.buffer_barriers = self.start_barrier + 8
+        self.regions = {name: self.ring + offset for name, offset in self.smem.offsets.items()}
 
     def arg(self, kind: str, value: int = 0) -> Numeric:
         return self._args[kind, value]  # type: ignore[index]
@@ -52,7 +49,7 @@ class Block:
     def address(self, slot: int, batch: Int32, row: Int32 | None, col: Int32 | None) -> Int64:
         """Of an element of an operand; `row` runs over M and `col` over N."""
         offset = Int64(0)
-        if self.program.steps_by_batch(slot):
+        if self.program.is_batched(slot):
             offset += Int64(batch) * self.arg("batch_stride", slot)
         if row is not None:
             offset += Int64(row) * self.arg("row_stride", slot)
@@ -61,14 +58,14 @@ class Block:
         return self.arg("pointer", slot) + offset * self.program.operands[slot].size
 
     def batch_coordinate(self, slot: int, batch: Int32) -> list[Int32]:
-        """A map's third, if it has one. That of a broadcast operand has just one matrix."""
-        if not self.program.steps_by_batch(slot):
+        """A map's third coordinate, if it has one. A broadcast operand's map has one matrix."""
+        if not self.program.is_batched(slot):
             return []
         return [select(self.arg("batch_stride", slot) != 0, batch, Int32(0))]
 
-    def sync_group(self) -> None:
-        ptx.sync(1 + self.group, 128)
+    def sync_warpgroup(self) -> None:
+        ptx.sync(1 + self.warpgroup, 128)
 
-    def leads_group(self) -> Boolean:
+    def leads_warpgroup(self) -> Boolean:
         """True in one thread of each warpgroup."""
         return ((self.warp & 3) == 0) & ptx.elect()

@@ -11,8 +11,8 @@ _EARLY_REGISTERS = 16  # what inputs may hold during the main loop
 
 class DirectMatrices:
     def __init__(self, fragment: Fragment, sub_tiles: list[SubTile]) -> None:
-        self.fragment, self.block = fragment, fragment.block
-        inputs = self.block.program.slots("matrix", output=False)
+        self.fragment, self.cta = fragment, fragment.cta
+        inputs = self.cta.program.slots("matrix", output=False)
         wanted = [(slot, at) for slot in inputs for sub in sub_tiles for at in sub.elements]
         self.early = {}
         if len(wanted) <= _EARLY_REGISTERS:
@@ -28,26 +28,26 @@ class DirectMatrices:
         bits = [
             self.early[slot, at] if self.early else self._request(slot, at) for at in sub.elements
         ]
-        return [from_bits(word, self.block.program.operands[slot].dtype) for word in bits]
+        return [from_bits(word, self.cta.program.operands[slot].dtype) for word in bits]
 
     def write(self, sub: SubTile, outputs: dict[int, list[Float32]]) -> None:
         for slot, values in outputs.items():
-            operand = self.block.program.operands[slot]
+            operand = self.cta.program.operands[slot]
             for at, value in zip(sub.elements, values, strict=True):
                 bits = to_bits(value, operand.dtype)
                 ptx.store_bits(self._address(slot, at), bits, operand.size, self._exists(slot, at))
 
     def _request(self, slot: int, at: Element) -> Int32:
-        size = self.block.program.operands[slot].size
+        size = self.cta.program.operands[slot].size
         return ptx.load_bits(self._address(slot, at), size, self._exists(slot, at))
 
     def _address(self, slot: int, at: Element) -> Int64:
-        block, fragment = self.block, self.fragment
+        cta, fragment = self.cta, self.fragment
         along_m, along_n = fragment.swapped(*at)
-        offset = along_m * block.arg("row_stride", slot) + along_n * block.arg("col_stride", slot)
+        offset = along_m * cta.arg("row_stride", slot) + along_n * cta.arg("col_stride", slot)
         first = fragment.address(slot, fragment.row, fragment.col)
-        return first + offset * block.program.operands[slot].size
+        return first + offset * cta.program.operands[slot].size
 
     def _exists(self, slot: int, at: Element) -> Boolean:
         fragment = self.fragment
-        return fragment.has_row(at.row) & fragment.has_col(at.col) & self.block.present(slot)
+        return fragment.has_row(at.row) & fragment.has_col(at.col) & self.cta.present(slot)

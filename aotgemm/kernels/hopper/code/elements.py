@@ -2,8 +2,8 @@
 
 from cutlass import Float32, Int32
 
-from aotgemm.kernels.hopper.code.ptx import asm
 from aotgemm.ir.dtypes import Dtype
+from aotgemm.kernels.hopper.code.ptx import asm
 
 _HALVES = "{ .reg .b16 low, high; .reg .b32 pair;\n"
 _PTX_TYPES = {"fp16": "f16", "bf16": "bf16"}

@@ -2,8 +2,9 @@
 
 from cutlass import Boolean, Float32, Int32
 
+from aotgemm.ir.program import REDUCTIONS, Node
 from aotgemm.kernels.hopper.code.arithmetic import primitive
-from aotgemm.kernels.hopper.code.cta import Block
+from aotgemm.kernels.hopper.code.cta import Cta
 from aotgemm.kernels.hopper.code.direct import DirectMatrices
 from aotgemm.kernels.hopper.code.flow import select
 from aotgemm.kernels.hopper.code.fragment import Fragment, SubTile, sub_tiles
@@ -12,23 +13,22 @@ from aotgemm.kernels.hopper.code.rows import RowPieces
 from aotgemm.kernels.hopper.code.scheduler import Assignment
 from aotgemm.kernels.hopper.code.staged import StagedMatrices
 from aotgemm.kernels.hopper.code.vectors import Vectors
-from aotgemm.ir.program import REDUCTIONS, Node
 
 
 class Epilogue:
-    def __init__(self, block: Block, work: Assignment) -> None:
+    def __init__(self, cta: Cta, work: Assignment) -> None:
         """Requests the tile's vectors, which arrive while the main loop runs."""
-        self.block, self.program = block, block.program
-        geometry, fragment = block.geometry, Fragment(block, work)
+        self.cta, self.program = cta, cta.program
+        geometry, fragment = cta.geometry, Fragment(cta, work)
         self.owns: Boolean | bool = (
-            geometry.owners == block.tile.split_k or block.rank_k < geometry.owners
+            geometry.owners == cta.tile.split_k or cta.rank_k < geometry.owners
         )
-        self.sub_tiles = sub_tiles(geometry)
+        self.sub_tiles = sub_tiles(cta)
         self.vectors = Vectors(fragment, self.sub_tiles)
-        tiles_done: Int32 = work.turn >> 1 if block.tile.pingpong else work.turn
+        tiles_done: Int32 = work.wave >> 1 if cta.tile.pingpong else work.wave
         self.matrices = (
             DirectMatrices(fragment, self.sub_tiles)
-            if block.tile.direct
+            if cta.tile.direct
             else StagedMatrices(fragment, self.sub_tiles, tiles_done, self.owns)
         )
         self.rows = {
@@ -60,22 +60,22 @@ class Epilogue:
         count = sub.cols // 2
         match node.op:
             case "product" | "up":
-                return sums[node.op == "up"][sub.block][sub.col // 2 : sub.col // 2 + count]
+                return sums[node.op == "up"][sub.atom][sub.col // 2 : sub.col // 2 + count]
             case "const":
                 return [Float32(node.number)] * count
             case "k":
-                return [Float32(self.block.k)] * count
+                return [Float32(self.cta.k)] * count
             case "load":
                 return self._load(node.slot, sub)
             case "if_present":
-                present = self.block.present(node.slot)
+                present = self.cta.present(node.slot)
                 return [select(present, *pair) for pair in zip(*inputs, strict=True)]
         return [primitive(node.op, *arguments) for arguments in zip(*inputs, strict=True)]
 
     def _load(self, slot: int, sub: SubTile) -> list[Float32]:
         kind = self.program.operands[slot].kind
         if kind == "scalar":
-            return [self.block.arg("float", slot)] * (sub.cols // 2)
+            return [self.cta.arg("float", slot)] * (sub.cols // 2)
         if kind == "matrix":
             return self.matrices.read(slot, sub)
         return self.vectors.read(slot, sub.elements)

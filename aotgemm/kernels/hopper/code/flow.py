@@ -1,7 +1,7 @@
-"""Run-time branches and loops as `with` blocks.
+"""Run-time branches and loops as `with` statements.
 
 The kernel is traced as plain Python, so its `if` and `for` happen at compile time and its pieces
-can be ordinary objects. A value made inside a block must not be used after it.
+can be ordinary objects. A value made inside one must not be used after it.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -25,8 +25,8 @@ def when(condition: Boolean | bool) -> Iterator[None]:
 
 
 @contextmanager
-def loop(start: Int32 | int, stop: Int32 | int, step: Int32 | int = 1) -> Iterator[Int32]:
-    body = scf.ForOp(*(Int32(bound).ir_value() for bound in (start, stop, step)))
+def loop(start: Int32 | int, stop: Int32 | int, stride: Int32 | int = 1) -> Iterator[Int32]:
+    body = scf.ForOp(*(Int32(bound).ir_value() for bound in (start, stop, stride)))
     body.attributes["loop_annotation"] = LoopUnroll(count=1)
     with ir.InsertionPoint(body.body):
         yield Int32(body.induction_variable)
@@ -36,12 +36,12 @@ def loop(start: Int32 | int, stop: Int32 | int, step: Int32 | int = 1) -> Iterat
 def fold(
     start: int,
     stop: Int32,
-    step: int,
+    stride: int,
     values: Sequence[Numeric],
     update: Callable[[Int32, Sequence[Numeric]], Sequence[Numeric]],
 ) -> list[Numeric]:
-    """A loop that carries values from turn to turn."""
-    bounds = (Int32(bound).ir_value() for bound in (start, stop, step))
+    """A loop that carries values from one iteration to the next."""
+    bounds = (Int32(bound).ir_value() for bound in (start, stop, stride))
     body = scf.ForOp(*bounds, [value.ir_value() for value in values])
     body.attributes["loop_annotation"] = LoopUnroll(count=1)
     with ir.InsertionPoint(body.body):

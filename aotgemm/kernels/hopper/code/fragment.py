@@ -5,9 +5,8 @@ from typing import NamedTuple, TypeVar
 
 from cutlass import Boolean, Int32, Int64
 
-from aotgemm.kernels.hopper.code.cta import Block
+from aotgemm.kernels.hopper.code.cta import Cta
 from aotgemm.kernels.hopper.code.scheduler import Assignment
-from aotgemm.kernels.hopper.geometry import Geometry
 
 T = TypeVar("T")
 
@@ -24,7 +23,7 @@ class SubTile:
     """The part of a tile that a warpgroup takes through the epilogue at once."""
 
     number: int
-    block: int
+    atom: int
     row: int
     col: int
     cols: int
@@ -40,38 +39,39 @@ class SubTile:
         ]
 
 
-def sub_tiles(geometry: Geometry) -> list[SubTile]:
+def sub_tiles(cta: Cta) -> list[SubTile]:
+    geometry = cta.geometry
     places = [
-        (block, col)
-        for block in range(geometry.out_blocks)
-        for col in range(0, geometry.own_cols, geometry.sub_cols)
+        (atom, col)
+        for atom in range(geometry.out_atoms)
+        for col in range(0, geometry.own_cols, cta.smem.sub_cols)
     ]
     return [
-        SubTile(number, block, block * 64 * geometry.sharing, col, geometry.sub_cols)
-        for number, (block, col) in enumerate(places)
+        SubTile(number, atom, atom * 64 * geometry.cooperating, col, cta.smem.sub_cols)
+        for number, (atom, col) in enumerate(places)
     ]
 
 
 class Fragment:
-    def __init__(self, block: Block, work: Assignment) -> None:
-        self.block, self.work, geometry = block, work, block.geometry
-        self.row_end, self.col_end = self.swapped(work.m_end, block.n)
-        self.group_row, self.group_col = self.swapped(work.m, work.n)
-        if geometry.sharing > 1:
-            self.group_row += block.group * 64
+    def __init__(self, cta: Cta, work: Assignment) -> None:
+        self.cta, self.work, geometry = cta, work, cta.geometry
+        self.row_end, self.col_end = self.swapped(work.m_end, cta.n)
+        self.warpgroup_row, self.warpgroup_col = self.swapped(work.m, work.n)
+        if geometry.cooperating > 1:
+            self.warpgroup_row += cta.warpgroup * 64
         if geometry.owners > 1:
-            self.group_col += block.rank_k * geometry.own_cols
-        self.row_in_group = (block.warp & 3) * 16 + (block.lane >> 2)
-        self.col_in_group = (block.lane & 3) * 2
-        self.row = self.group_row + self.row_in_group
-        self.col = self.group_col + self.col_in_group
+            self.warpgroup_col += cta.rank_k * geometry.own_cols
+        self.row_in_warpgroup = (cta.warp & 3) * 16 + (cta.lane >> 2)
+        self.col_in_warpgroup = (cta.lane & 3) * 2
+        self.row = self.warpgroup_row + self.row_in_warpgroup
+        self.col = self.warpgroup_col + self.col_in_warpgroup
 
     def swapped(self, first: T, second: T) -> tuple[T, T]:
         """From (M, N) to wgmma's (rows, columns), or back."""
-        return (second, first) if self.block.tile.swap_ab else (first, second)
+        return (second, first) if self.cta.tile.swap_ab else (first, second)
 
     def address(self, slot: int, row: Int32 | None, col: Int32 | None) -> Int64:
-        return self.block.address(slot, self.work.batch, *self.swapped(row, col))
+        return self.cta.address(slot, self.work.batch, *self.swapped(row, col))
 
     def has_row(self, row: int) -> Boolean:
         return self.row_end - self.row > row

@@ -7,7 +7,7 @@ kernel with swapped operands and K split over a cluster.
 import cutlass.cute as cute
 
 from aotgemm.kernels.hopper.code import ptx
-from aotgemm.kernels.hopper.code.cta import Block
+from aotgemm.kernels.hopper.code.cta import Cta
 from aotgemm.kernels.hopper.code.epilogue import Epilogue
 from aotgemm.kernels.hopper.code.flow import when
 from aotgemm.kernels.hopper.code.mainloop import MainLoop
@@ -17,70 +17,62 @@ from aotgemm.kernels.hopper.code.scales import feed_scales
 from aotgemm.kernels.hopper.code.scheduler import Scheduler
 from aotgemm.kernels.hopper.code.split_k import Exchange
 
-_HELPERS = {"produce": produce, "prefetch": prefetch_while_waiting, "scales": feed_scales}
+_PRODUCER_WARPS = {"produce": produce, "prefetch": prefetch_while_waiting, "scales": feed_scales}
 
 
-def gemm(block: Block) -> None:
-    geometry = block.geometry
-    pipeline = Pipeline(block)
-    _set_up(block, pipeline)
-    scheduler = Scheduler(block)  # its divisions overlap the set-up
+def gemm(cta: Cta) -> None:
+    geometry = cta.geometry
+    pipeline = Pipeline(cta)
+    _set_up(cta, pipeline)
+    scheduler = Scheduler(cta)  # its divisions overlap the set-up
     if geometry.multicast > 1:
         ptx.cluster_sync(publish=False)
     else:
-        ptx.sync(0, geometry.threads)
-    for_producer, for_consumers = _registers(block)
+        ptx.sync(0, cta.config.threads)
+    for_producer, for_consumers = cta.registers.shares
 
-    # The helpers come last: after their one-lane branches, ptxas takes no value to be uniform.
-    with when(block.group != geometry.groups):
-        if geometry.moves_registers:
+    # The producers come last, as ptxas treats no value as uniform after a one-lane branch.
+    with when(cta.warpgroup != geometry.warpgroups):
+        if cta.config.moves_registers:
             cute.arch.setmaxregister_increase(for_consumers)
-        _consume(block, scheduler, pipeline)
+        _consume(cta, scheduler, pipeline)
 
-    with when(block.group == geometry.groups):
-        if geometry.moves_registers:
+    with when(cta.warpgroup == geometry.warpgroups):
+        if cta.config.moves_registers:
             cute.arch.setmaxregister_decrease(for_producer)
-        for warp, helper in reversed(list(enumerate(geometry.helpers))):
-            with when((block.warp & 3) == warp):
-                _HELPERS[helper](scheduler, pipeline)
+        for warp, role in reversed(list(enumerate(cta.config.producer_warps))):
+            with when((cta.warp & 3) == warp):
+                _PRODUCER_WARPS[role](scheduler, pipeline)
 
 
-def _set_up(block: Block, pipeline: Pipeline) -> None:
-    with when((block.warp == 0) & ptx.elect()):
+def _set_up(cta: Cta, pipeline: Pipeline) -> None:
+    with when((cta.warp == 0) & ptx.elect()):
         pipeline.initialise()
-        ptx.mbarrier_init(block.start_barrier, 1)
-        for index in range(block.geometry.groups * block.geometry.input_buffers):
-            ptx.mbarrier_init(block.buffer_barriers + index * 8, 1)
+        ptx.mbarrier_init(cta.regions["start_barrier"], 1)
+        for index in range(cta.geometry.warpgroups * cta.smem.input_buffers):
+            ptx.mbarrier_init(cta.regions["buffer_barriers"] + index * 8, 1)
         cute.arch.mbarrier_init_fence()
-    with when((block.warp == 1) & ptx.elect()):
-        for tensor_map in block.tensor_maps():
+    with when((cta.warp == 1) & ptx.elect()):
+        for tensor_map in cta.tensor_maps():
             ptx.prefetch_map(tensor_map)
 
 
-def _registers(block: Block) -> tuple[int, int]:
-    """A thread's registers in the producer and in the consumers; an SM has 512 a lane."""
-    if block.geometry.groups == 3:
-        return (40, 152) if block.program.grouped and block.geometry.registers < 128 else (32, 160)
-    busy_helpers = block.program.grouped or block.program.block_scales
-    return (24, 240) if block.geometry.registers > 160 and not busy_helpers else (40, 232)
-
-
-def _consume(block: Block, scheduler: Scheduler, pipeline: Pipeline) -> None:
+def _consume(cta: Cta, scheduler: Scheduler, pipeline: Pipeline) -> None:
     main_loop = MainLoop(scheduler, pipeline)
-    turns = (block.group, 2) if block.tile.pingpong else (0, 1)
+    first_wave, stride = (cta.warpgroup, 2) if cta.tile.pingpong else (0, 1)
     cute.arch.griddepcontrol_wait()
-    # Not before the wait: the next kernel may take it that all but this one have ended.
+    # Only after the wait, as the next kernel may assume that only this one is still running.
     cute.arch.griddepcontrol_launch_dependents()
-    with scheduler.each_tile(*turns) as work:
-        epilogue = Epilogue(block, work)
+    with scheduler.each_tile(first_wave, stride) as work:
+        epilogue = Epilogue(cta, work)
         sums = main_loop.run(work, epilogue.matrices.request_inputs)
-        if block.tile.split_k > 1:
-            exchange = Exchange(block)
+        if cta.tile.split_k > 1:
+            exchange = Exchange(cta)
             exchange.send(sums)
             with when(epilogue.owns):
                 epilogue.run(exchange.receive())
         else:
             epilogue.run(sums)
-    if not block.tile.direct:
-        with when(block.leads_group()):
+    if not cta.tile.direct:
+        with when(cta.leads_warpgroup()):
             ptx.tma_wait_stores(0)

@@ -1,50 +1,51 @@
 """The ring of stages between the producer and the consumers.
 
-A position counts the k-tiles that a block has been through, so it names a stage and a lap.
+A position counts the k-tiles that a CTA has been through, which gives a stage and a phase.
 """
 
 from cutlass import Boolean, Int32
 
 from aotgemm.kernels.hopper.code import ptx
-from aotgemm.kernels.hopper.code.cta import Block
+from aotgemm.kernels.hopper.code.cta import Cta
 from aotgemm.kernels.hopper.code.flow import divide
 
 
 class Pipeline:
-    def __init__(self, block: Block) -> None:
-        self.block, self.geometry = block, block.geometry
-        self.stages = block.tile.stages
+    def __init__(self, cta: Cta) -> None:
+        self.cta, self.geometry = cta, cta.geometry
+        self.stages = cta.tile.stages
         # Every warp reads its own block scales, so then each has to hand a stage back itself.
-        self.by_warp = bool(block.program.block_scales)
+        self.by_warp = bool(cta.program.block_scales)
 
     def initialise(self) -> None:
-        # Multicast fills a stage in several blocks at once, so all of them have to release it.
-        readers = self.geometry.sharing * self.geometry.multicast * (4 if self.by_warp else 1)
+        # Multicast fills a stage in several CTAs at once, so all of them have to release it.
+        readers = self.geometry.cooperating * self.geometry.multicast * (4 if self.by_warp else 1)
+        writers = 1 + 32 if self.by_warp else 1  # the producer, and each lane that copies scales
         for stage in range(self.stages):
-            ptx.mbarrier_init(self.full(stage), 1 + 32 * self.by_warp)  # each lane of scales
+            ptx.mbarrier_init(self.full(stage), writers)
             ptx.mbarrier_init(self._empty(stage), readers)
 
     def full(self, stage: Int32 | int) -> Int32:
-        return self.block.ring_barriers + stage * 8
+        return self.cta.regions["ring_barriers"] + stage * 8
 
     def _empty(self, stage: Int32 | int) -> Int32:
-        return self.block.ring_barriers + (self.stages + stage) * 8
+        return self.cta.regions["ring_barriers"] + (self.stages + stage) * 8
 
     def stage(self, position: Int32) -> Int32:
         return divide(position, self.stages)[1]
 
     def wait_until_empty(self, position: Int32) -> None:
-        lap, stage = divide(position, self.stages)
-        ptx.mbarrier_wait(self._empty(stage), (lap & 1) ^ 1)
+        phase, stage = divide(position, self.stages)
+        ptx.mbarrier_wait(self._empty(stage), (phase & 1) ^ 1)
 
     def wait_until_full(self, position: Int32) -> None:
-        lap, stage = divide(position, self.stages)
-        ptx.mbarrier_wait(self.full(stage), lap & 1)
+        phase, stage = divide(position, self.stages)
+        ptx.mbarrier_wait(self.full(stage), phase & 1)
 
     def release(self, position: Int32, condition: Boolean | bool = True) -> None:
-        block, peers = self.block, self.geometry.multicast
+        cta, peers = self.cta, self.geometry.multicast
         barrier = self._empty(self.stage(position))
         if peers > 1:
-            barrier = ptx.in_block(barrier, block.rank_k * peers + divide(block.lane, peers)[1])
-        thread = block.lane if self.by_warp else block.in_group
+            barrier = ptx.in_cta(barrier, cta.rank_k * peers + divide(cta.lane, peers)[1])
+        thread = cta.lane if self.by_warp else cta.in_warpgroup
         ptx.mbarrier_arrive(barrier, (thread < peers) & condition, remote=peers > 1)

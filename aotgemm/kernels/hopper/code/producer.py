@@ -4,12 +4,12 @@ import cutlass
 import cutlass.cute as cute
 from cutlass import Boolean, Int32, Int64
 
+from aotgemm.ir.program import A
 from aotgemm.kernels.hopper.code import ptx
 from aotgemm.kernels.hopper.code.feed import feed
 from aotgemm.kernels.hopper.code.flow import loop, select, when
 from aotgemm.kernels.hopper.code.pipeline import Pipeline
 from aotgemm.kernels.hopper.code.scheduler import Assignment, Scheduler
-from aotgemm.ir.program import A
 
 STATIC_WEIGHTS = 1
 
@@ -21,12 +21,12 @@ _PREFETCH_BYTES = 256 << 10
 class Feeds:
     def __init__(self, scheduler: Scheduler, pipeline: Pipeline, work: Assignment) -> None:
         self.pipeline, self.first_k_tile = pipeline, scheduler.first_k_tile
-        block, normal = scheduler.block, Int64(ptx.EVICT_NORMAL)
-        streamed = select(work.units_m == 1, Int64(ptx.EVICT_FIRST), normal)
-        self.activations = feed(block, A, work, normal)
-        self.weights = [feed(block, slot, work, streamed) for slot in block.program.weights]
+        cta, normal = scheduler.cta, Int64(ptx.EVICT_NORMAL)
+        streamed = select(work.clusters_m == 1, Int64(ptx.EVICT_FIRST), normal)
+        self.activations = feed(cta, A, work, normal)
+        self.weights = [feed(cta, slot, work, streamed) for slot in cta.program.weights]
         slab = sum((weights.slab_bytes for weights in self.weights), self.activations.slab_bytes)
-        self.bytes = slab * block.geometry.slabs
+        self.bytes = slab * cta.geometry.slabs
 
     def copy_weights(self, k_tile: Int32, stage: Int32) -> None:
         ptx.mbarrier_expect(self.pipeline.full(stage), self.bytes)
@@ -42,16 +42,16 @@ class Feeds:
 
 
 def produce(scheduler: Scheduler, pipeline: Pipeline) -> None:
-    """For a whole warp."""
-    block = scheduler.block
-    if block.program.grouped:  # which weights it needs was not known before the wait
+    """Producer loop. Call with all 32 lanes."""
+    cta = scheduler.cta
+    if cta.program.grouped:  # the offsets choose the weights, so nothing is fetched early
         _fill_ring(scheduler, pipeline, Int32(0), ptx.elect())
         return
     with when(ptx.elect()):
         filled_early = _fetch_weights_early(scheduler, pipeline)
         cute.arch.griddepcontrol_wait()
-        if "prefetch" in block.geometry.helpers:
-            ptx.mbarrier_arrive(block.start_barrier, Boolean(True), remote=False)
+        if "prefetch" in cta.config.producer_warps:
+            ptx.mbarrier_arrive(cta.regions["start_barrier"], Boolean(True), remote=False)
         _fill_ring(scheduler, pipeline, filled_early, True)
 
 
@@ -61,14 +61,14 @@ def _fill_ring(
     with scheduler.each_tile() as work, when(leads):
         feeds = Feeds(scheduler, pipeline, work)
         with loop(0, scheduler.k_tiles) as k_tile:
-            position = work.turn * scheduler.k_tiles + k_tile
+            position = work.wave * scheduler.k_tiles + k_tile
             with when(position >= filled_early):
                 pipeline.wait_until_empty(position)
                 feeds.copy_weights(k_tile, pipeline.stage(position))
             feeds.copy_activations(k_tile, pipeline.stage(position))
-    if scheduler.block.geometry.multicast > 1:
-        # A block has to outlive its peers' arrivals on its barriers.
-        end = scheduler.turns * scheduler.k_tiles
+    if scheduler.cta.geometry.multicast > 1:
+        # A CTA has to outlive its peers' arrivals on its barriers.
+        end = scheduler.waves * scheduler.k_tiles
         with loop(end, end + pipeline.stages) as position:
             pipeline.wait_until_empty(position)
 
@@ -77,13 +77,14 @@ def _fetch_weights_early(scheduler: Scheduler, pipeline: Pipeline) -> Int32:
     """Keeps DRAM busy while the kernel before this one ends. Returns the stages that it took.
 
     Only static weights may be read yet. Others are brought as far as L2, which stays coherent
-    with whatever that kernel still writes. The first copies of A queue behind all of this, so
-    only a block that starts long before, beside another on its SM, fills its whole ring.
+    with whatever that kernel still writes. The first copies of A queue behind these. So a CTA
+    fills its whole ring only if it shares an SM, and thus starts long before that kernel ends.
     """
-    geometry, half = scheduler.block.geometry, pipeline.stages // 2
-    prefetches = "prefetch" in geometry.helpers
-    most = pipeline.stages if geometry.resident > 1 else half if prefetches else 0
-    static = (scheduler.block.arg("flags") & STATIC_WEIGHTS) != 0
+    config, half = scheduler.cta.config, pipeline.stages // 2
+    most = half if "prefetch" in config.producer_warps else 0
+    if config.resident > 1:
+        most = pipeline.stages
+    static = (scheduler.cta.arg("flags") & STATIC_WEIGHTS) != 0
     stages = select(static, cutlass.min(scheduler.k_tiles, most), Int32(0))
     feeds = Feeds(scheduler, pipeline, scheduler.first)
     with loop(0, stages) as stage:
@@ -94,11 +95,11 @@ def _fetch_weights_early(scheduler: Scheduler, pipeline: Pipeline) -> Int32:
 
 
 def prefetch_while_waiting(scheduler: Scheduler, pipeline: Pipeline) -> None:
-    """Goes on from there into L2, at DRAM's own pace, until the producer's wait is over."""
-    block, feeds = scheduler.block, Feeds(scheduler, pipeline, scheduler.first)
-    own_bytes = block.geometry.w_stage_bytes // block.tile.cluster[0]
+    """Prefetches later weights into L2, no faster than DRAM, until the producer's wait ends."""
+    cta, feeds = scheduler.cta, Feeds(scheduler, pipeline, scheduler.first)
+    own_bytes = cta.smem.w_stage_bytes // cta.tile.cluster[0]
     last = cutlass.min(scheduler.k_tiles, _PREFETCH_BYTES // own_bytes)
     with when(ptx.elect()), loop(pipeline.stages // 2, last) as k_tile:
         cycles = own_bytes // _DRAM_BYTES_A_CYCLE
-        ptx.exit_if(ptx.mbarrier_wait_at_most(block.start_barrier, cycles))
+        ptx.exit_if(ptx.mbarrier_wait_at_most(cta.regions["start_barrier"], cycles))
         feeds.prefetch_weights(k_tile)

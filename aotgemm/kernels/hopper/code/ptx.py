@@ -68,8 +68,8 @@ def cluster_sync(publish: bool) -> None:
     asm(f"barrier.cluster.arrive.{'release' if publish else 'relaxed'};\nbarrier.cluster.wait;")
 
 
-def in_block(address: Int32, rank: Int32 | int) -> Int32:
-    """The same shared address in another block of the cluster."""
+def in_cta(address: Int32, rank: Int32 | int) -> Int32:
+    """The same shared address in another CTA of the cluster."""
     return asm("mapa.shared::cluster.u32 $0, $1, $2;", address, rank, out=[Int32], pure=True)
 
 
@@ -126,7 +126,7 @@ def tma_load(
     policy: Int64,
     receivers: Int32 | None = None,
 ) -> None:
-    """Copies a box to shared memory: of this block, or of each block in the `receivers` mask."""
+    """Copies a box to shared memory: of this CTA, or of each CTA in the `receivers` mask."""
     copy = f"cp.async.bulk.tensor.{len(at)}d.shared::cluster.global.mbarrier::complete_tx::bytes"
     places = f".L2::cache_hint [$0], [$1, {_vector(4, len(at))}], [$2]"
     operands = (target, tensor_map, barrier, policy, *at)

@@ -11,12 +11,12 @@ from aotgemm.kernels.hopper.code.fragment import Fragment, SubTile
 
 class RowPieces:
     def __init__(self, fragment: Fragment, kind: str, region: int) -> None:
-        self.fragment, self.block, self.kind, self.region = fragment, fragment.block, kind, region
+        self.fragment, self.cta, self.kind, self.region = fragment, fragment.cta, kind, region
         self.running: dict[int, Reduction] = {}
 
     def add(self, sub: SubTile, values: list[Float32]) -> None:
         """Takes a sub-tile's values, and writes the pieces that it completes."""
-        fragment, swapped = self.fragment, self.block.tile.swap_ab
+        fragment, swapped = self.fragment, self.cta.tile.swap_ab
         by_m: dict[int, list[Float32]] = {}
         for at, value in zip(sub.elements, values, strict=True):
             along_m = fragment.swapped(*at)[0]
@@ -25,20 +25,20 @@ class RowPieces:
             by_m.setdefault(along_m, []).append(select(inside, value, reduction.neutral))
         for along_m, row_values in by_m.items():
             self.running[along_m].add(row_values)
-        lane = self.block.lane
+        lane = self.cta.lane
         if swapped:  # a warp has 16 of N, in lanes that are 4 apart
-            first_n = fragment.group_row + sub.row + (self.block.warp & 3) * 16
+            first_n = fragment.warpgroup_row + sub.row + (self.cta.warp & 3) * 16
             self._flush(fragment.col, first_n, (4, 8, 16), lane < 4)
-        elif sub.col + sub.cols == self.block.geometry.own_cols:
-            self._flush(fragment.row, fragment.group_col, (1, 2), (lane & 3) == 0)
+        elif sub.col + sub.cols == self.cta.geometry.own_cols:
+            self._flush(fragment.row, fragment.warpgroup_col, (1, 2), (lane & 3) == 0)
 
     def _flush(self, first_m: Int32, n: Int32, lanes: tuple[int, ...], writes: Boolean) -> None:
-        block, work = self.block, self.fragment.work
-        base, pieces = block.arg("region", self.region), block.arg("pieces", self.region)
-        piece = divide(n, block.geometry.reduction_width)[0]
-        writes &= (base != 0) & (n < block.n)
-        if block.program.batching == "strided":
-            base += Int64(work.batch) * Int64(block.m) * Int64(pieces) * 4
+        cta, work = self.cta, self.fragment.work
+        base, pieces = cta.arg("region", self.region), cta.arg("pieces", self.region)
+        piece = divide(n, cta.geometry.reduction_width)[0]
+        writes &= (base != 0) & (n < cta.n)
+        if cta.program.batching == "strided":
+            base += Int64(work.batch) * Int64(cta.m) * Int64(pieces) * 4
         for along_m, reduction in self.running.items():
             reduction.add_lanes(lanes)
             m = first_m + along_m

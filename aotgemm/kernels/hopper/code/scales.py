@@ -7,19 +7,21 @@ import cutlass
 import cutlass.cute as cute
 from cutlass import Boolean, Float32, Int32, Int64
 
+from aotgemm.ir.operand import SCALE_BLOCK
 from aotgemm.kernels.hopper.code import ptx
 from aotgemm.kernels.hopper.code.arithmetic import primitive
-from aotgemm.kernels.hopper.code.cta import Block
+from aotgemm.kernels.hopper.code.cta import Cta
 from aotgemm.kernels.hopper.code.flow import divide, fold, select
 from aotgemm.kernels.hopper.code.pipeline import Pipeline
 from aotgemm.kernels.hopper.code.scheduler import Assignment, Scheduler
-from aotgemm.ir.program import SCALE_BLOCK
 
 
-def _address(block: Block, stage: Int32, slab: int, index: Int32 | int) -> Int32:
+def _address(cta: Cta, stage: Int32, slab: int, index: Int32 | int) -> Int32:
     """A slab has a scale for each row of A, then one for each segment of the weights."""
-    geometry = block.geometry
-    return block.scales + ((stage * geometry.slabs + slab) * geometry.slab_scales + index) * 4
+    geometry = cta.geometry
+    return (
+        cta.regions["scales"] + ((stage * geometry.slabs + slab) * geometry.slab_scales + index) * 4
+    )
 
 
 class _Source(NamedTuple):
@@ -33,11 +35,11 @@ class _Source(NamedTuple):
 
 
 def feed_scales(scheduler: Scheduler, pipeline: Pipeline) -> None:
-    block = scheduler.block
+    cta = scheduler.cta
     cute.arch.griddepcontrol_wait()
     with scheduler.each_tile() as work:
-        sources = [_of_a(block, work)] if block.geometry.a_scales else []
-        sources += [_of_weights(block, work)] if block.geometry.w_scales else []
+        sources = [_of_a(cta, work)] if cta.geometry.a_scales else []
+        sources += [_of_weights(cta, work)] if cta.geometry.w_scales else []
         _feed_tile(scheduler, pipeline, work, sources)
     ptx.wait_for_copies()
 
@@ -45,20 +47,18 @@ def feed_scales(scheduler: Scheduler, pipeline: Pipeline) -> None:
 def _feed_tile(
     scheduler: Scheduler, pipeline: Pipeline, work: Assignment, sources: list[_Source]
 ) -> None:
-    """The addresses step from turn to turn. Computing them anew would hold the consumers up."""
-    block, slabs = scheduler.block, scheduler.block.geometry.slabs
+    """Carries the addresses along K. Computing them anew would take the consumers' issue slots."""
+    cta, slabs = scheduler.cta, scheduler.cta.geometry.slabs
 
-    def turn(k_tile: Int32, addresses: Sequence[Int64]) -> Sequence[Int64]:
-        position = work.turn * scheduler.k_tiles + k_tile
-        stage, left = (
-            pipeline.stage(position),
-            block.k - (scheduler.first_k_tile + k_tile) * block.tile.k,
-        )
+    def feed_stage(k_tile: Int32, addresses: Sequence[Int64]) -> Sequence[Int64]:
+        position = work.wave * scheduler.k_tiles + k_tile
+        stage = pipeline.stage(position)
+        left = cta.k - (scheduler.first_k_tile + k_tile) * cta.tile.k
         pipeline.wait_until_empty(position)
         for slab in range(slabs):
             for source, address in zip(sources, addresses, strict=True):
                 for i, exists in enumerate(source.exists):
-                    target = _address(block, stage, slab, block.lane + source.place + 32 * i)
+                    target = _address(cta, stage, slab, cta.lane + source.place + 32 * i)
                     ptx.copy_word(target, address, exists)
                     address = ptx.advance(address, source.along_lanes)
             # A slab past the end of K multiplies zeros, by the last scales that there are.
@@ -71,42 +71,48 @@ def _feed_tile(
         return addresses
 
     skipped = Int64(scheduler.first_k_tile * slabs)
-    fold(0, scheduler.k_tiles, 1, [each.first + skipped * each.along_k for each in sources], turn)
+    fold(
+        0,
+        scheduler.k_tiles,
+        1,
+        [each.first + skipped * each.along_k for each in sources],
+        feed_stage,
+    )
 
 
-def _of_a(block: Block, work: Assignment) -> _Source:
-    (slot,), rows = block.program.slots("a_blocks"), cutlass.min(work.m_end - work.m, block.tile.m)
+def _of_a(cta: Cta, work: Assignment) -> _Source:
+    (slot,), rows = cta.program.slots("a_blocks"), cutlass.min(work.m_end - work.m, cta.tile.m)
     return _Source(
-        block.address(slot, work.batch, work.m + block.lane, None),
-        block.arg("col_stride", slot) * 4,
-        block.arg("row_stride", slot) * (32 * 4),
-        [block.lane < rows - first for first in range(0, block.tile.m, 32)],
+        cta.address(slot, work.batch, work.m + cta.lane, None),
+        cta.arg("col_stride", slot) * 4,
+        cta.arg("row_stride", slot) * (32 * 4),
+        [cta.lane < rows - first for first in range(0, cta.tile.m, 32)],
         place=0,
     )
 
 
-def _of_weights(block: Block, work: Assignment) -> _Source:
-    geometry, slots = block.geometry, block.program.slots("w_blocks")
-    product, segment = divide(block.lane, geometry.out_n // geometry.segment)
+def _of_weights(cta: Cta, work: Assignment) -> _Source:
+    geometry, slots = cta.geometry, cta.program.slots("w_blocks")
+    product, segment = divide(cta.lane, geometry.out_n // geometry.segment)
     n = work.n + segment * geometry.segment
-    firsts = [block.address(slot, work.batch, divide(n, SCALE_BLOCK)[0], None) for slot in slots]
-    strides = [block.arg("col_stride", slot) * 4 for slot in slots]
+    firsts = [cta.address(slot, work.batch, divide(n, SCALE_BLOCK)[0], None) for slot in slots]
+    strides = [cta.arg("col_stride", slot) * 4 for slot in slots]
     first, along_k = (select(product == 0, each[0], each[-1]) for each in (firsts, strides))
-    exists = (product < len(slots)) & (n < block.n)
+    exists = (product < len(slots)) & (n < cta.n)
     return _Source(first, along_k, Int64(0), [exists], geometry.a_scales)
 
 
 class SlabScales:
     """A consumer's view of one slab's scales. Each is read from shared memory only once."""
 
-    def __init__(self, block: Block, stage: Int32, slab: int) -> None:
-        self.block, self.geometry = block, block.geometry
-        self.base = _address(block, stage, slab, 0)
+    def __init__(self, cta: Cta, stage: Int32, slab: int) -> None:
+        self.cta, self.geometry = cta, cta.geometry
+        self.base = _address(cta, stage, slab, 0)
         self.read: dict[tuple[str, int], list[Float32]] = {}
 
-    def of(self, rows: int, cols: range) -> list[Float32]:
-        """For this thread's sums in one 64-row block and these columns, in their order."""
-        first_row = rows * 64 * self.geometry.sharing
+    def of(self, atom: int, cols: range) -> list[Float32]:
+        """For this thread's sums in one MMA atom and these columns, in their order."""
+        first_row = atom * 64 * self.geometry.cooperating
         return [
             self._both(first_row, row, eighth, col)
             for eighth in cols[::8]
@@ -115,14 +121,14 @@ class SlabScales:
         ]
 
     def _both(self, first_row: int, row: int, eighth: int, col: int) -> Float32:
-        block, geometry, factors = self.block, self.geometry, []
-        top = first_row + (block.group * 64 if geometry.sharing > 1 else Int32(0))
-        if geometry.a_scales and block.tile.swap_ab:
-            factors.append(self._load(("a", eighth), eighth + (block.lane & 3) * 2, count=2)[col])
+        cta, geometry, factors = self.cta, self.geometry, []
+        top = first_row + (cta.warpgroup * 64 if geometry.cooperating > 1 else Int32(0))
+        if geometry.a_scales and cta.tile.swap_ab:
+            factors.append(self._load(("a", eighth), eighth + (cta.lane & 3) * 2, count=2)[col])
         elif geometry.a_scales:
-            own = top + row + (block.warp & 3) * 16 + (block.lane >> 2)
+            own = top + row + (cta.warp & 3) * 16 + (cta.lane >> 2)
             factors += self._load(("a", first_row + row), own)
-        if geometry.w_scales and block.tile.swap_ab:
+        if geometry.w_scales and cta.tile.swap_ab:
             segment = divide(top, geometry.segment)[0]
             factors += self._load(("w", first_row), geometry.a_scales + segment)
         elif geometry.w_scales:

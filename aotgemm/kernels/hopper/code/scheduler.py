@@ -1,4 +1,4 @@
-"""Which tiles of D, and which part of K, a block works on."""
+"""Which tiles of D, and which part of K, a CTA works on."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,87 +9,90 @@ import cutlass.cute as cute
 from cutlass import Int32
 
 from aotgemm.kernels.hopper.code import ptx
-from aotgemm.kernels.hopper.code.cta import Block
+from aotgemm.kernels.hopper.code.cta import Cta
 from aotgemm.kernels.hopper.code.flow import ceil_div, divide, loop, select, unless, when
 from aotgemm.kernels.hopper.code.groups import find_group
 
 
 class Assignment(NamedTuple):
-    turn: Int32  # how many tiles the block had before this one
+    wave: Int32  # how many tiles the CTA had before this one
     m: Int32  # the tile's first row of D
     n: Int32  # and its first column
     batch: Int32  # its matrix, or its group
     m_end: Int32  # where that one's rows end
-    units_m: Int32  # and how many clusters it takes to cover them
+    clusters_m: Int32  # and how many cluster tiles it takes to cover them
 
 
 class Scheduler:
-    """In a grouped op, only a whole warp may ask for a tile."""
+    """Deals out cluster tiles. In a grouped op, call it with all 32 lanes."""
 
-    def __init__(self, block: Block) -> None:
-        self.block, self.batching = block, block.program.batching
-        tile = block.tile
-        self.unit_rows = tile.m * tile.cluster[0]
-        self.units_m = ceil_div(block.m, self.unit_rows)
-        self.units_n = ceil_div(block.n, block.geometry.out_n * tile.cluster[1])
-        self.turns = self._count_turns()
-        k_tiles = ceil_div(block.k, tile.k)
-        self.first_k_tile = divide(k_tiles * block.rank_k, tile.split_k)[0]
-        self.k_tiles = divide(k_tiles * (block.rank_k + 1), tile.split_k)[0] - self.first_k_tile
+    def __init__(self, cta: Cta) -> None:
+        self.cta, self.batching = cta, cta.program.batching
+        tile = cta.tile
+        self.cluster_rows = tile.m * tile.cluster[0]
+        self.clusters_m = ceil_div(cta.m, self.cluster_rows)
+        self.clusters_n = ceil_div(cta.n, cta.geometry.out_n * tile.cluster[1])
+        self.waves = self._count_waves()
+        k_tiles = ceil_div(cta.k, tile.k)
+        self.first_k_tile = divide(k_tiles * cta.rank_k, tile.split_k)[0]
+        self.k_tiles = divide(k_tiles * (cta.rank_k + 1), tile.split_k)[0] - self.first_k_tile
         self._first_place = [ptx.pinned(value) for value in self._place(Int32(0))]
         self.first = self._assignment(Int32(0), self._first_place)
 
-    def _count_turns(self) -> Int32:
-        block, rows = self.block, self.units_m
+    def _count_waves(self) -> Int32:
+        cta, rows = self.cta, self.clusters_m
         if self.batching == "grouped":
             cute.arch.griddepcontrol_wait()
-            rows = find_group(block, Int32(0)).all_units
-        elif not block.geometry.persistent:
+            rows = find_group(cta, Int32(0)).all_clusters
+        elif not cta.config.persistent:
             return Int32(1)
         elif self.batching == "strided":
-            rows *= block.arg("batch")
-        return divide(rows * self.units_n - block.cluster + block.clusters - 1, block.clusters)[0]
+            rows *= cta.arg("batch")
+        return divide(rows * self.clusters_n - cta.cluster + cta.clusters - 1, cta.clusters)[0]
 
     @contextmanager
-    def each_tile(self, first: Int32 | int = 0, step: int = 1) -> Iterator[Assignment]:
-        if self.block.geometry.persistent:
-            with loop(first, self.turns, step) as turn:
-                place = unless(turn == 0, self._first_place, lambda: self._place(turn))
-                yield self._assignment(turn, place)
+    def each_tile(self, first: Int32 | int = 0, stride: int = 1) -> Iterator[Assignment]:
+        if self.cta.config.persistent:
+            with loop(first, self.waves, stride) as wave:
+                place = unless(wave == 0, self._first_place, lambda: self._place(wave))
+                yield self._assignment(wave, place)
         else:
-            with when(self.turns > first):
+            with when(self.waves > first):
                 yield self.first
 
-    def _assignment(self, turn: Int32, place: list[Int32]) -> Assignment:
-        unbatched = [Int32(0), self.block.m, self.units_m]
-        return Assignment(turn, *place, *unbatched[len(place) - 2 :])
+    def _assignment(self, wave: Int32, place: list[Int32]) -> Assignment:
+        if self.batching == "grouped":
+            return Assignment(wave, *place)
+        batch = place[2] if self.batching == "strided" else Int32(0)
+        return Assignment(wave, place[0], place[1], batch, self.cta.m, self.clusters_m)
 
-    def _place(self, turn: Int32) -> list[Int32]:
-        """As many of an assignment's fields, from `m` on, as differ from tile to tile."""
-        index = self.block.cluster + turn * self.block.clusters
+    def _place(self, wave: Int32) -> list[Int32]:
+        """A tile's m and n; in a batch also its matrix; in a grouped op all of its assignment."""
+        index = self.cta.cluster + wave * self.cta.clusters
         if self.batching == "none":
-            return self._origin(index, self.units_m)
+            return self._origin(index, self.clusters_m)
         if self.batching == "strided":
-            batch, index = divide(index, self.units_m * self.units_n)
-            return [*self._origin(index, self.units_m), batch]
-        group = find_group(self.block, divide(index, self.units_n)[0])
-        units_m = cutlass.max(ceil_div(group.end - group.first_row, self.unit_rows), 1)
+            batch, index = divide(index, self.clusters_m * self.clusters_n)
+            return [*self._origin(index, self.clusters_m), batch]
+        group = find_group(self.cta, divide(index, self.clusters_n)[0])
+        clusters_m = cutlass.max(ceil_div(group.end - group.first_row, self.cluster_rows), 1)
         m, n = self._origin(
-            select(group.end > 0, index - group.units_before * self.units_n, Int32(0)), units_m
+            select(group.end > 0, index - group.clusters_before * self.clusters_n, Int32(0)),
+            clusters_m,
         )
-        return [group.first_row + m, n, group.number, group.end, units_m]
+        return [group.first_row + m, n, group.number, group.end, clusters_m]
 
-    def _origin(self, index: Int32, units_m: Int32) -> list[Int32]:
+    def _origin(self, index: Int32, clusters_m: Int32) -> list[Int32]:
         """Walks down a band of rows before it moves along N, and turns back at the band's end.
 
-        So blocks that run together share rows of A and of W, and find them in L2.
+        So CTAs that run together share rows of A and of W, and find them in L2.
         """
-        block, tile = self.block, self.block.tile
-        band = cutlass.min(block.arg("band"), units_m)
-        number, place = divide(index, band * self.units_n)
-        unit_n, row = divide(place, cutlass.min(band, units_m - number * band))
-        unit_n = select((number & 1) == 1, self.units_n - 1 - unit_n, unit_n)
+        cta, tile = self.cta, self.cta.tile
+        band = cutlass.min(cta.arg("band"), clusters_m)
+        number, place = divide(index, band * self.clusters_n)
+        cluster_n, row = divide(place, cutlass.min(band, clusters_m - number * band))
+        cluster_n = select((number & 1) == 1, self.clusters_n - 1 - cluster_n, cluster_n)
         return [
-            ((number * band + row) * tile.cluster[0] + block.rank_m) * tile.m,
-            (unit_n * tile.cluster[1] + block.rank_n) * block.geometry.out_n,
+            ((number * band + row) * tile.cluster[0] + cta.rank_m) * tile.m,
+            (cluster_n * tile.cluster[1] + cta.rank_n) * cta.geometry.out_n,
         ]

@@ -1,53 +1,52 @@
-"""Shapes a launch's flat arguments into what the Triton kernels take."""
+"""Turns a job into a call of one of the portable kernels."""
 
-from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
-from aotgemm.ir.archs import has_fp8
-from aotgemm.kernels.job import Job
-from aotgemm.kernels.portable.code.facts import OperandFacts, OpFacts, TileFacts
-from aotgemm.kernels.portable.launches import SUM_ROWS, aligned_slots, operand_args, split_region
 from aotgemm.formats.launch import Arg
-from aotgemm.ir.dtypes import LARGEST
-from aotgemm.ir.program import D, Node, Program
-from aotgemm.kernels.portable.rules import promotes
 from aotgemm.formats.tile import Tile
+from aotgemm.ir.archs import has_fp8
+from aotgemm.ir.program import Node, Program
+from aotgemm.kernels.common.launches import operand_args
+from aotgemm.kernels.common.operands import OperandFacts
+from aotgemm.kernels.common.triton_compiler import KernelCall
+from aotgemm.kernels.job import Compiled, Job
+from aotgemm.kernels.portable.code import kernels
+from aotgemm.kernels.portable.code.facts import OpFacts, TileFacts
+from aotgemm.kernels.portable.launches import SUM_ROWS, aligned_slots, split_region
+from aotgemm.kernels.portable.rules import promotes
+
+_MOST_REGISTERS = 255
 
 
-def arguments(job: Job, convert: Callable[[Arg], Any]) -> dict[str, Any]:
-    """The kernel's run-time parameters by name, with `convert` applied to each argument."""
-    if job.kernel == "finish_rows":
-        values = [convert(arg) for arg in job.args if arg.kind != "null"]
-        names = ("out", "out_stride", "workspace", "pieces", "m")
-        return dict(zip(names, values, strict=False), batching=tuple(values[len(names) :]))
-    assert job.tile and job.program
-    slots = range(len(job.program.operands))
-    operands = tuple(tuple(map(convert, operand_args(job.program, slot))) for slot in slots)
-    if job.kernel.startswith("quantize"):
-        return {"operands": operands, "m": convert(Arg("m")), "k": convert(Arg("k"))}
-    return {
-        "operands": operands,
-        "partials": tuple(map(convert, split_region(job.tile, job.program))),
-        **{name: convert(Arg(name)) for name in ("m", "n", "k", "batch", "band")},
+def compile_job(job: Job) -> Compiled:
+    return kernel_call(job).compile()
+
+
+def kernel_call(job: Job) -> KernelCall:
+    tile, program = job.details
+    partials = split_region(tile, program)
+    arguments = {
+        "operands": tuple(operand_args(program, slot) for slot in range(len(program.operands))),
+        "partials": partials,
+        **{name: Arg(name) for name in ("m", "n", "k", "batch", "band")},
     }
-
-
-def constants(job: Job) -> dict[str, Any]:
-    waits = {"PDL": job.arch >= 90}
-    if job.reduction:
-        return dict(zip(("KIND", "ROWS", "PIECES"), job.reduction, strict=True)) | waits
-    tile, program = job.tile, job.program
-    assert tile and program
-    rows = SUM_ROWS if job.kernel == "sum_splits" else tile.m
-    sizes = TileFacts(
-        rows, tile.n // (1 + program.gated), tile.k, tile.stages, tile.split_k, tile.fallback
-    )
-    operands = _operand_facts(tile, program)
-    if job.kernel.startswith("quantize"):
-        largest = float(LARGEST[program.operands[D].dtype])
-        return {"FACTS": operands, "TILE": sizes, "LARGEST": largest} | waits
-    return {"OP": _op_facts(program, operands, job.arch), "TILE": sizes} | waits
+    rows = tile.m if job.kernel == "gemm" else SUM_ROWS
+    cols = tile.n // len(program.weights)
+    constants = {
+        "OP": _op_facts(program, _operand_facts(tile, program), job.arch),
+        "TILE": TileFacts(rows, cols, tile.k, tile.stages, tile.split_k, tile.fallback),
+    }
+    call = KernelCall(getattr(kernels, job.kernel), job.arch, arguments, constants, warps=4)
+    if job.kernel == "gemm":
+        call.warps, call.stages = tile.warps, tile.stages
+        # Left to itself, ptxas may spill to fit one more CTA on an SM.
+        call.most_registers = min(_MOST_REGISTERS, 2048 // tile.warps)
+    call.elements = {Arg("pointer", slot): each.dtype for slot, each in enumerate(program.operands)}
+    call.elements |= {arg: "fp32" for arg in job.args if arg.kind == "region"}
+    if program.product.acc == "int32" and not program.block_scales:
+        call.elements |= dict.fromkeys(partials, "int32")
+    call.aligned = [*(Arg("pointer", slot) for slot in aligned_slots(tile, program)), *partials]
+    return call
 
 
 def _operand_facts(tile: Tile, program: Program) -> tuple[OperandFacts, ...]:
@@ -59,7 +58,7 @@ def _operand_facts(tile: Tile, program: Program) -> tuple[OperandFacts, ...]:
             operand.nullable,
             vector=16 // operand.size if slot in aligned else 0,
             transposed=program.transposed(slot),
-            steps=program.steps_by_batch(slot),
+            batched=program.is_batched(slot),
             reduced=slot in program.reductions,
         )
         for slot, operand in enumerate(program.operands)
@@ -67,7 +66,7 @@ def _operand_facts(tile: Tile, program: Program) -> tuple[OperandFacts, ...]:
 
 
 def _op_facts(program: Program, operands: tuple[OperandFacts, ...], arch: int) -> OpFacts:
-    blocks = {program.operands[slot].scales: slot for slot in program.block_scales}
+    blocks = [each.scales if each.scales in program.block_scales else 0 for each in program.factors]
     return OpFacts(
         operands,
         tuple((node.op, node.inputs, node.slot, node.number) for node in _loads_first(program)),
@@ -79,7 +78,7 @@ def _op_facts(program: Program, operands: tuple[OperandFacts, ...], arch: int) -
         program.exact,
         program.in_fp64,
         program.weights[1] if program.gated else 0,
-        *(blocks.get(matrix, 0) for matrix in ("a", "w", "up")),
+        *blocks,
     )
 
 

@@ -5,6 +5,7 @@ import triton.language as tl
 
 from aotgemm.kernels.common.elements import narrow, widen
 from aotgemm.kernels.common.operands import addresses, present, whole
+from aotgemm.kernels.common.reductions import maximum_with_nan, reduce_rows
 
 
 @triton.jit
@@ -22,23 +23,6 @@ def _elements(operand, FACTS: tl.constexpr, rows, cols, m, n):
     else:
         pointers, inside = operand[0], m > 0
     return pointers, inside
-
-
-@triton.jit
-def _maximum(x, y):
-    return tl.maximum(x, y, tl.PropagateNan.ALL)
-
-
-@triton.jit
-def reduce_rows(KIND: tl.constexpr, values):
-    if KIND == "reduce_sum":
-        return tl.sum(values, 1)
-    elif KIND == "reduce_max":
-        return tl.reduce(values, 1, _maximum)
-    else:
-        largest = tl.max(values, 1)
-        shift = tl.where(tl.abs(largest) < float("inf"), largest, 0.0)  # inf - inf is NaN
-        return shift + tl.log(tl.sum(tl.exp(values - shift[:, None]), 1))
 
 
 @triton.jit
@@ -83,7 +67,7 @@ def _binary(OP: tl.constexpr, x, y):
         return tl.minimum(x, y, tl.PropagateNan.ALL)
     else:
         tl.static_assert(OP == "max")
-        return _maximum(x, y)
+        return maximum_with_nan(x, y)
 
 
 @triton.jit

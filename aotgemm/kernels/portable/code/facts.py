@@ -2,15 +2,7 @@
 
 from typing import NamedTuple
 
-
-class OperandFacts(NamedTuple):
-    kind: str
-    element: str  # its dtype
-    nullable: bool
-    vector: int  # the elements in 16 bytes if its contiguous axis is aligned and whole, else 0
-    transposed: bool  # that axis runs down its columns
-    steps: bool  # by its batch stride
-    reduced: bool
+from aotgemm.kernels.common.operands import OperandFacts
 
 
 class OpFacts(NamedTuple):
@@ -26,7 +18,7 @@ class OpFacts(NamedTuple):
     up: int  # this and the rest are slots, or 0 for none
     a_blocks: int
     w_blocks: int
-    up_blocks: int
+    up_blocks: int = 0
 
 
 class TileFacts(NamedTuple):

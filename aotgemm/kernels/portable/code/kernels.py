@@ -3,10 +3,11 @@
 import triton
 import triton.language as tl
 
-from aotgemm.kernels.portable.code.epilogue import reduce_rows, run_program
 from aotgemm.kernels.common.operands import in_batch
+from aotgemm.kernels.common.ordering import follow_predecessor
+from aotgemm.kernels.portable.code.epilogue import run_program
 from aotgemm.kernels.portable.code.product import multiply
-from aotgemm.kernels.portable.code.schedule import follow_predecessor, locate, read_offset
+from aotgemm.kernels.portable.code.schedule import locate
 
 
 @triton.jit
@@ -74,37 +75,3 @@ def sum_splits(
         if OP.up:
             up += tl.load(sums + (TILE.split + split) * TILE.n, (rows < end)[:, None], 0)
     run_program(in_batch(operands, own, m, OP), product, up, rows, tile_n, end, n, k, OP)
-
-
-@triton.jit
-def finish_rows(
-    out,
-    out_stride,
-    workspace,
-    pieces,
-    m,
-    batching,  # strided: (out's batch stride,); grouped: (offsets, groups)
-    KIND: tl.constexpr,
-    ROWS: tl.constexpr,
-    PIECES: tl.constexpr,
-    PDL: tl.constexpr,
-):
-    """A row reduction's second launch, for both back ends: from each row's pieces to its value."""
-    index = tl.program_id(0)
-    if len(batching) == 1:
-        batch, index = (index // tl.cdiv(m, ROWS)).to(tl.int64), index % tl.cdiv(m, ROWS)
-        out, workspace = out + batch * batching[0], workspace + batch * m * pieces
-    rows = index.to(tl.int64) * ROWS + tl.arange(0, ROWS)
-    NEUTRAL: tl.constexpr = 0.0 if KIND == "reduce_sum" else float("-inf")
-    total, exists = tl.full((ROWS,), NEUTRAL, tl.float32), rows < m
-    follow_predecessor(PDL)
-    if len(batching) == 2:
-        offsets, groups = batching
-        exists = rows >= read_offset(offsets, 0, groups, m)
-        exists &= rows < read_offset(offsets, groups, groups, m)
-    for first in range(0, pieces, PIECES):
-        piece = first + tl.arange(0, PIECES)
-        inside = exists[:, None] & (piece < pieces)[None, :]
-        values = tl.load(workspace + rows[:, None] * pieces + piece[None, :], inside, NEUTRAL)
-        total = reduce_rows(KIND, tl.join(total, reduce_rows(KIND, values)))
-    tl.store(out + rows * out_stride, total, exists)

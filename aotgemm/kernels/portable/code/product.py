@@ -4,9 +4,7 @@ import triton
 import triton.language as tl
 
 from aotgemm.kernels.common.elements import widen
-from aotgemm.kernels.common.operands import addresses, whole
-
-SCALE_BLOCK = tl.constexpr(128)
+from aotgemm.kernels.common.operands import SCALE_BLOCK, addresses, whole
 
 
 @triton.constexpr_function
@@ -61,9 +59,9 @@ def _add(sums, a, w, scale, OP: tl.constexpr):
 @triton.jit
 def _k_tile(product, up, place, k_tile, OP: tl.constexpr, TILE: tl.constexpr, MASKED: tl.constexpr):
     operands, a_factor, w_factor, up_factor, depth, scale_rows, scale_col, k = place
-    STEP: tl.constexpr = depth.shape[0]
-    for step in tl.static_range(TILE.k // STEP):
-        start = k_tile * TILE.k + step * STEP
+    DEPTH: tl.constexpr = depth.shape[0]
+    for part in tl.static_range(TILE.k // DEPTH):
+        start = k_tile * TILE.k + part * DEPTH
         a = _load(a_factor, OP.operands[0], depth[None, :], start, k, OP, MASKED)
         w = _load(w_factor, OP.operands[1], depth[:, None], start, k, OP, MASKED)
         a_scale = _scale(operands, OP.a_blocks, scale_rows, start, k)

@@ -1,25 +1,13 @@
-"""Which tile of D a block works on."""
+"""Which tile of D a CTA works on."""
 
 import triton
 import triton.language as tl
-from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
+
+from aotgemm.ir.program import OFFSETS
+from aotgemm.kernels.common.operands import read_offset
 
 _GROUPS_AT_ONCE = tl.constexpr(128)
-_OFFSETS = tl.constexpr(3)  # its slot
-
-
-@triton.jit
-def follow_predecessor(PDL: tl.constexpr):
-    """In this order: the next kernel may take it that all but this one have ended."""
-    if PDL:
-        gdc_wait()
-        gdc_launch_dependents()
-
-
-@triton.jit
-def read_offset(offsets, group, groups, m):
-    """Groups past the last are empty, and no offset leads outside the rows."""
-    return tl.minimum(tl.maximum(tl.load(offsets + tl.minimum(group, groups)), 0), m)
+_OFFSETS = tl.constexpr(OFFSETS)
 
 
 @triton.jit

@@ -1,0 +1,16 @@
+"""A helper: a C function beside the GEMMs, with operands but with no product and no program."""
+
+from dataclasses import dataclass
+
+from aotgemm.ir.operand import Operand
+
+
+@dataclass(frozen=True)
+class Helper:
+    kind: str  # the name of its file in aotgemm/kernels/helpers
+    operands: tuple[Operand, ...]
+    parameters: tuple[str, ...]  # in C's order, after the stream: sizes such as `m`, and operands
+
+    @property
+    def slots(self) -> dict[str, int]:
+        return {operand.name: slot for slot, operand in enumerate(self.operands)}

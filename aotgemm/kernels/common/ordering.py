@@ -1,0 +1,13 @@
+"""How a Triton kernel takes part in programmatic dependent launch."""
+
+import triton
+import triton.language as tl
+from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
+
+
+@triton.jit
+def follow_predecessor(PDL: tl.constexpr):
+    """The wait comes first, as the next kernel may assume that only this one is still running."""
+    if PDL:
+        gdc_wait()
+        gdc_launch_dependents()

@@ -1,0 +1,47 @@
+"""The GEMM kernel families, behind the one interface that the planner knows."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from aotgemm.formats.tile import Backend, Tile, TileRequest
+from aotgemm.ir.program import Program
+from aotgemm.kernels.hopper import family as hopper
+from aotgemm.kernels.job import Ranking, Recipe
+from aotgemm.kernels.portable import family as portable
+
+
+class Family(Protocol):
+    """A module that imports no compiler. Where a tile cannot be built, it raises TileError."""
+
+    ARCHS: tuple[int, ...]
+    MOST_TILES: dict[str, int]  # that `auto` and `all` can stand for, for one op on one target
+
+    def refusal(self, program: Program) -> str | None:
+        """Why it has no tile at all for a program, if so."""
+
+    def space(self, program: Program, arch: int, ranking: Ranking) -> list[Tile]:
+        """Its part of `tiles: all`."""
+
+    def defaults(self, program: Program, arch: int) -> list[Tile] | None:
+        """`tiles: auto`; or None, for the cost model to choose them from the space."""
+
+    def complete(self, request: TileRequest, program: Program, archs: Sequence[int]) -> Tile:
+        """One tile for all of `archs`, so that it is one algo."""
+
+    def check(self, tile: Tile, program: Program, arch: int) -> None: ...
+
+    def recipe(self, tile: Tile, program: Program, arch: int) -> Recipe: ...
+
+
+# `tiles: auto` takes the last one that serves an op. The first serves every op.
+FAMILIES: dict[Backend, Family] = {"triton": portable, "cute": hopper}
+
+fallback = portable.fallback
+
+
+def serving(program: Program, arch: int) -> list[Family]:
+    return [each for each in FAMILIES.values() if arch in each.ARCHS and not each.refusal(program)]
+
+
+def recipe(tile: Tile, program: Program, arch: int) -> Recipe:
+    return FAMILIES[tile.backend].recipe(tile, program, arch)

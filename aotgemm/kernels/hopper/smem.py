@@ -1,0 +1,75 @@
+"""The layout of shared memory, for the planner and for the kernel."""
+
+from aotgemm.kernels.hopper.geometry import SLAB_BYTES, Box, Geometry
+
+OUTPUT_BUFFERS = 2  # for each matrix that the epilogue stores with TMA
+
+_PER_SM = 233472
+_RESERVED = 1024  # by the driver, for each CTA
+
+
+def budget(resident: int) -> int:
+    """The bytes that each of that many CTAs on an SM can have."""
+    return _PER_SM // resident - _RESERVED
+
+
+class SmemLayout:
+    """The epilogue takes `sub_cols` columns at once, and has `input_buffers` for each matrix that
+    it loads. `offsets` says where each region starts."""
+
+    def __init__(self, geometry: Geometry, sub_cols: int, input_buffers: int) -> None:
+        self.geometry, self.sub_cols, self.input_buffers = geometry, sub_cols, input_buffers
+        tile, warpgroups = geometry.tile, geometry.warpgroups
+        self.a_stage_bytes = tile.m * geometry.slabs * SLAB_BYTES
+        self.w_stage_bytes = tile.n * geometry.slabs * SLAB_BYTES
+        self.ring_bytes = tile.stages * (self.a_stage_bytes + self.w_stage_bytes)
+        self.warpgroup_buffer_bytes = self._bytes_of(geometry.staged)
+        self.warpgroup_vector_bytes = len(geometry.col_vectors) * geometry.own_cols * 4
+        per_stage = {
+            "a": self.a_stage_bytes,
+            "w": self.w_stage_bytes,
+            "scales": geometry.slabs * geometry.slab_scales * 4,
+            "barriers": 2 * 8,
+        }
+        self.stage_bytes = sum(per_stage.values())
+        sizes = {
+            "a": tile.stages * per_stage["a"],
+            "w": tile.stages * per_stage["w"],
+            "buffers": warpgroups * self.warpgroup_buffer_bytes,
+            "vectors": warpgroups * self.warpgroup_vector_bytes,
+            "scales": tile.stages * per_stage["scales"],
+            "ring_barriers": tile.stages * per_stage["barriers"],
+            "start_barrier": 8,
+            "buffer_barriers": warpgroups * input_buffers * 8,
+        }
+        self.offsets, self.bytes = {}, 0
+        for region, size in sizes.items():
+            self.offsets[region] = self.bytes
+            self.bytes += size
+
+    @property
+    def exchange_bytes(self) -> int:
+        """The split-K sums that one owner receives. They overwrite the ring."""
+        geometry = self.geometry
+        return geometry.tile.split_k * geometry.rows * geometry.cols // geometry.owners * 4
+
+    def buffers(self, slot: int) -> int:
+        return OUTPUT_BUFFERS if self.geometry.program.operands[slot].output else self.input_buffers
+
+    def buffer_bytes(self, slot: int) -> int:
+        return 64 * self.sub_cols * self.geometry.program.operands[slot].size
+
+    def buffer_offset(self, slot: int, sub_tile: int) -> int:
+        """Among a warpgroup's buffers."""
+        earlier = self.geometry.staged[: self.geometry.staged.index(slot)]
+        return self._bytes_of(earlier) + sub_tile % self.buffers(slot) * self.buffer_bytes(slot)
+
+    def _bytes_of(self, slots: list[int]) -> int:
+        return sum(self.buffers(slot) * self.buffer_bytes(slot) for slot in slots)
+
+    def box(self, slot: int) -> Box:
+        operand = self.geometry.program.operands[slot]
+        if operand.kind != "matrix":
+            return self.geometry.factor_box(slot)
+        rows, cols = (self.sub_cols, 64) if self.geometry.tile.swap_ab else (64, self.sub_cols)
+        return Box(rows, min(cols, SLAB_BYTES // operand.size))
