@@ -22,11 +22,7 @@ from aotgemm.ir.program import FIRST_FIELD, MAX_OPERANDS, Program
 _COST_DIVISORS = ("m", "n", "k", "split_k", "cluster_m", "cluster_n", "products", "resident")
 
 
-def problem_with(record: object, function: FunctionRecord | None) -> str | None:
-    return next(_problems(record, function), None)
-
-
-def _problems(record: object, function: FunctionRecord | None) -> Iterator[str]:
+def problems_with(record: object, function: FunctionRecord | None) -> Iterator[str]:
     for place, number in _numbers(record, ""):
         if not 0 <= number < 2**31:
             yield f"{place}: {number} is out of range"

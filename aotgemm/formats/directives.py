@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from pydantic import TypeAdapter
 
 from aotgemm.errors import InputError
-from aotgemm.formats.consistency import problem_with
+from aotgemm.formats.consistency import problems_with
 from aotgemm.formats.migration import from_format_1
 from aotgemm.formats.records import (
     CustomRecord,
@@ -164,7 +164,7 @@ def _records(lines: dict[str, _Line]) -> dict[str, Any]:
     for key in filter(lines.__contains__, _ADAPTERS):  # a function comes before its variant
         where, text = lines[key]
         records[key] = validated(_ADAPTERS[key], text.encode(errors="replace"), where)
-        if problem := problem_with(records[key], records.get("op") or records.get("helper")):
+        for problem in problems_with(records[key], records.get("op") or records.get("helper")):
             raise InputError(f"{where}: {problem}")
     return records
 

@@ -10,7 +10,3 @@ class Helper:
     kind: str  # the name of its file in aotgemm/kernels/helpers
     operands: tuple[Operand, ...]
     parameters: tuple[str, ...]  # in C's order, after the stream: sizes such as `m`, and operands
-
-    @property
-    def slots(self) -> dict[str, int]:
-        return {operand.name: slot for slot, operand in enumerate(self.operands)}

@@ -77,14 +77,5 @@ def triton_parameters(parameters: Sequence[Any]) -> list[SimpleNamespace]:
     ]
 
 
-FILTERS = (
-    mask,
-    initialisers,
-    remark,
-    helper_parameters,
-    string_literal,
-    declared,
-    defined,
-    passed,
-    triton_parameters,
-)
+FILTERS: list[Any] = [mask, initialisers, remark, helper_parameters, string_literal]
+FILTERS += [declared, defined, passed, triton_parameters]

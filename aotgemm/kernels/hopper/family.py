@@ -1,20 +1,14 @@
 """The Hopper family, as `kernels.families.Family` asks for it."""
 
-from aotgemm.formats.tile import Tile
 from aotgemm.ir.program import Program
 from aotgemm.kernels.hopper.launches import recipe
 from aotgemm.kernels.hopper.rules import check, complete, refusal
-from aotgemm.kernels.hopper.space import every_tile
-from aotgemm.kernels.job import Ranking
+from aotgemm.kernels.hopper.space import space
 
 __all__ = ["ARCHS", "MOST_TILES", "check", "complete", "defaults", "recipe", "refusal", "space"]
 
 ARCHS: tuple[int, ...] = (90,)
 MOST_TILES = {"auto": 44, "all": 220}
-
-
-def space(program: Program, arch: int, ranking: Ranking) -> list[Tile]:
-    return every_tile(program)
 
 
 def defaults(program: Program, arch: int) -> None:

@@ -10,6 +10,7 @@ from aotgemm.ir.program import A, Program, W
 from aotgemm.kernels.hopper import rules
 from aotgemm.kernels.hopper.config import Config
 from aotgemm.kernels.hopper.geometry import SLAB_BYTES
+from aotgemm.kernels.job import Ranking
 
 # As wgmma sees them: rows, columns.
 _COOPERATIVE = ((256, 128), (256, 160), (256, 192), (256, 208), (128, 224), (128, 256))
@@ -45,7 +46,7 @@ _SWIZZLE = 8
 Draft = tuple[Tile, int]
 
 
-def every_tile(program: Program) -> list[Tile]:
+def space(program: Program, arch: int, ranking: Ranking) -> list[Tile]:
     tiles = []
     for draft, resident in (*_prefill(program), *_middle(program), *_decode(program)):
         with suppress(TileError):
