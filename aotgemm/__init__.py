@@ -4,13 +4,22 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from aotgemm.binding.checkpoint import Checkpoint
 from aotgemm.errors import AotgemmError, AotgemmWarning, InputError
 from aotgemm.version import __version__
 
 if TYPE_CHECKING:
     from aotgemm.binding.api import Library
 
-__all__ = ["AotgemmError", "AotgemmWarning", "InputError", "__version__", "build", "load"]
+__all__ = [
+    "AotgemmError",
+    "AotgemmWarning",
+    "Checkpoint",
+    "InputError",
+    "__version__",
+    "build",
+    "load",
+]
 
 # Each function imports what it needs, as a GPU machine may lack what only a build does.
 

@@ -64,16 +64,17 @@ def test_gpu_commands_say_that_they_need_one(tiny, tmp_path, command):
 
 def test_gpu_commands_import_nothing_that_only_a_build_needs():
     script = (
-        "import sys, aotgemm.cli; from aotgemm.device import bench, report, tune, verify;"
+        "import sys, aotgemm.cli; from aotgemm.measure import bench, report, tune;"
+        "from aotgemm.check import verify;"
         "print({'triton', 'cutlass', 'ruamel', 'jinja2'} & set(sys.modules))"
     )
     assert run(sys.executable, "-c", script, cwd=ROOT).stdout == "set()\n"
 
 
-def test_the_helper_kernels_assemble(tmp_path):
+def test_the_support_kernels_assemble(tmp_path):
     ptxas, output = nvidia_folder() / "bin" / "ptxas", tmp_path / "a.cubin"
     run(ptxas, "-arch", "sm_90", ROOT / "tests" / "gpu" / "neighbours.ptx", "-o", output)
-    run(ptxas, "-arch", "sm_80", ROOT / "aotgemm" / "device" / "helpers.ptx", "-o", output)
+    run(ptxas, "-arch", "sm_80", ROOT / "aotgemm" / "check" / "support.ptx", "-o", output)
     assert b"count_touched" in output.read_bytes()
 
 

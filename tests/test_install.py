@@ -104,4 +104,4 @@ def test_init_and_build_once_installed(tmp_path, source):
     assert (
         "Built build/llama/lib/libllama.so" in run(*command, "build", "spec.yaml", **options).stdout
     )
-    assert (site / "aotgemm" / "device" / "helpers.ptx").is_file()
+    assert (site / "aotgemm" / "check" / "support.ptx").is_file()

@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
+from math import prod
 from pathlib import Path
 from typing import Any
 
 from aotgemm.binding import library
 from aotgemm.binding.arrays import Array
-from aotgemm.binding.calls import ANY_WORKSPACE, Call, run_helper
+from aotgemm.binding.calls import ANY_WORKSPACE, Call, run_helper, run_pack
+from aotgemm.binding.checkpoint import TENSORS, Checkpoint, rows_of, tensor_bytes
 from aotgemm.binding.driver import current_context
 from aotgemm.binding.sources import Source
 from aotgemm.binding.streams import Place
@@ -26,9 +29,17 @@ class Library:
         own = library.Library(folder)
         caller = _Caller(own)
         self.name = own.name
-        self.functions: dict[str, Callable[..., None]] = {
+        self.functions: dict[str, Callable[..., Any]] = {
             **{name: Op(caller, op) for name, op in own.ops.items()},
-            **{name: partial(_run_helper, caller, each) for name, each in own.helpers.items()},
+            **{
+                name: partial(_pack if each.kind == "pack" else _run_helper, caller, each)
+                for name, each in own.helpers.items()
+            },
+            **{
+                each.size_name: getattr(own.c, each.size_name)
+                for each in own.helpers.values()
+                if each.size_name
+            },
             **{name: partial(_run_kernel, caller, name) for name in own.kernels},
         }
 
@@ -105,8 +116,9 @@ class Op:
     ) -> Iterator[tuple[Call, int, int]]:
         operands = self._op.program.operands
         names = [operand.name for operand in operands[FIRST_FIELD:]]
-        # A spec could name a field no_overlap before the option existed, so the field wins.
+        # A spec could name a field like one of these options before it existed. The field wins.
         no_overlap = "no_overlap" not in names and fields.pop("no_overlap", False)
+        n = None if "n" in names else fields.pop("n", None)
         given = params | fields
         for name in given.keys() - names:
             raise InputError(f"{self._op.name}: {unknown('field', name, names)}")
@@ -121,12 +133,12 @@ class Op:
         if workspace is not None:
             named[_WORKSPACE] = "workspace", workspace
         with self._caller.calling(named, stream) as (handle, arrays):
-            call = self._call(values, arrays)
+            call = self._call(values, arrays, n)
             call.problem.flags = library.flags(static_weights, batch_invariant, no_overlap)
             yield call, handle, self.algos.index(algo) if isinstance(algo, str) else algo
 
-    def _call(self, values: list[Any], arrays: dict[int, Array]) -> Call:
-        program, shape = self._op.program, self._shape(arrays)
+    def _call(self, values: list[Any], arrays: dict[int, Array], n: int | None) -> Call:
+        program, shape = self._op.program, self._shape(arrays, n)
         call = Call(self._op, shape)
         for slot, operand in enumerate(program.operands):
             if slot in arrays:
@@ -139,15 +151,60 @@ class Op:
             call.set_workspace(space.address(written=True), space.contiguous_bytes)
         return call
 
-    def _shape(self, arrays: dict[int, Array]) -> Shape:
-        (m, k), (n, _) = arrays[A].matrix_shape(), arrays[W].matrix_shape()
-        program = self._op.program
+    def _shape(self, arrays: dict[int, Array], n: int | None) -> Shape:
+        program, (m, k) = self._op.program, arrays[A].matrix_shape()
+        batches = {slot: array.shape[0] for slot, array in arrays.items() if len(array.shape) == 3}
+        if not program.packing:
+            n = arrays[W].matrix_shape()[0]
+        else:
+            if n is None and D not in arrays:
+                raise InputError(f"{self._op.name}: without d, packed weights need the option n")
+            n = arrays[D].matrix_shape()[1] if n is None else n
+            size = prod(program.operands[W].extent(m, n, k))
+            batches[W] = max(1, arrays[W].contiguous_bytes // max(1, size))
         if program.grouped:
-            return Shape(m, n, k, arrays[W].shape[0] if len(arrays[W].shape) == 3 else 1)
-        batches = [
-            arrays[s].shape[0] for s in (A, W, D) if s in arrays and len(arrays[s].shape) == 3
-        ]
-        return Shape(m, n, k, max(batches, default=1) if program.batching == "strided" else 1)
+            return Shape(m, n, k, batches.get(W, 1))
+        batch = max(batches.get(slot, 1) for slot in (A, W, D))
+        return Shape(m, n, k, batch if program.batching == "strided" else 1)
+
+
+def _pack(
+    caller: _Caller,
+    helper: library.Helper,
+    packed: Any,
+    /,
+    *parts: Checkpoint,
+    k: int | None = None,
+    experts: int = 1,
+    stream: int | None = None,
+) -> None:
+    """`k` defaults to the rest of the first part's columns."""
+    operand, named = helper.operands[0], {-1: ("packed", packed)}
+    assert operand.packing
+    if not parts:
+        raise InputError(f"{helper.name} takes the array to fill, and one or more Checkpoints")
+    tensors = [
+        (i, name)
+        for i, part in enumerate(parts)
+        for name in TENSORS
+        if vars(part)[name] is not None
+    ]
+    named |= {
+        key: (f"parts[{i}].{name}", vars(parts[i])[name]) for key, (i, name) in enumerate(tensors)
+    }
+    k = parts[0].k - parts[0].first_col if k is None else k
+    shape = Shape(1, sum(map(rows_of, parts)), k, experts)
+    with caller.calling(named, stream) as (handle, arrays):
+        own = {tensor: arrays[key] for key, tensor in enumerate(tensors)}
+        types = [own[i, "scales"].dtype if (i, "scales") in own else "" for i in range(len(parts))]
+        located = list(parts)
+        for (i, name), array in own.items():
+            sizes = tensor_bytes(parts[i], operand.packing, 4 if types[i] == "fp32" else 2)
+            array.require_bytes(sizes.get(name, 0) * experts)
+            located[i] = replace(located[i], **{name: array.address(written=False)})  # type: ignore[arg-type]
+        arrays[-1].require_bytes(prod(operand.extent(*shape)) * experts)
+        target = arrays[-1].address(written=True)
+        caller.library.require(run_pack(helper, handle, located, types, shape, target))
 
 
 def _run_helper(

@@ -29,15 +29,37 @@ class Array:
             raise InputError(f"{self.name} is not contiguous")
         return prod(self.shape) * self._exported.element_bytes
 
+    def require_bytes(self, size: int) -> None:
+        if self.contiguous_bytes != size:
+            raise InputError(f"{self.name} has {self.contiguous_bytes} bytes, and needs {size}")
+
     def matrix_shape(self, exactly: bool = False) -> tuple[int, ...]:
         """Its last two axes."""
         if len(self.shape) < 2 or (exactly and len(self.shape) > 2):
             raise InputError(f"{self.name} has the shape {self.shape}, and is no matrix")
         return self.shape[-2:]
 
+    @property
+    def dtype(self) -> str:
+        return ALIASES.get(self._exported.type, self._exported.type)
+
+    def as_packed(self, operand: Operand, shape: Shape, batched: bool) -> Strided:
+        """Bytes of any shape: those of one matrix, or of one for each of the batch."""
+        size = prod(operand.extent(*shape))
+        if self.contiguous_bytes not in (size, size * shape.batch if batched else size):
+            raise InputError(
+                f"{self.name} has {self.contiguous_bytes} bytes, and packed weights of "
+                f"{shape.n} by {shape.k} have {size}"
+            )
+        return Strided(
+            self.address(operand.output), 0, 0, size if self.contiguous_bytes > size else 0
+        )
+
     def as_operand(self, operand: Operand, shape: Shape, batched: bool) -> Strided:
         """An axis of length 1 may be left out. So may the batch's, and an input then serves the
         whole batch."""
+        if operand.packing:
+            return self.as_packed(operand, shape, batched)
         self._check_type(operand.dtype)
         rows, cols = operand.extent(*shape)
         wanted = [shape.batch if batched else 1, rows, cols]
@@ -63,5 +85,5 @@ class Array:
     def _check_type(self, dtype: Dtype) -> None:
         given = self._exported.type
         raw = [f"{kind}{BITS[dtype]}" for kind in ("void", "uint", "int")]
-        if ALIASES.get(given, given) != dtype and not (dtype in _WITHOUT_A_CODE and given in raw):
+        if self.dtype != dtype and not (dtype in _WITHOUT_A_CODE and given in raw):
             raise InputError(f"{self.name} has elements of type {given}, and has to be {dtype}")

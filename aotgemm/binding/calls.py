@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from aotgemm.binding.checkpoint import TENSORS, Checkpoint, format_of
 from aotgemm.binding.library import AUTO, Helper, Op
+from aotgemm.ir.checkpoint import SCALE_TYPES
 from aotgemm.ir.operand import Operand, Shape
 from aotgemm.ir.program import FIRST_FIELD
 
@@ -58,6 +60,25 @@ def run_helper(helper: Helper, stream: int, shape: Shape, values: Sequence[Strid
             c_type = "aotgemm_output *" if operand.output else "aotgemm_input *"
             named[operand.name] = ffi.new(c_type, named[operand.name])
     return int(helper.run(ffi.cast("void *", stream), *map(named.get, helper.parameters)))
+
+
+def run_pack(
+    helper: Helper,
+    stream: int,
+    parts: Sequence[Checkpoint],
+    scale_types: Sequence[str],
+    shape: Shape,
+    packed: int,
+) -> int:
+    """The parts' tensors are addresses here, and the shape's batch counts the experts."""
+    ffi = helper.library.ffi
+    structs = ffi.new("aotgemm_checkpoint[]", len(parts))
+    for index, (part, scale_type) in enumerate(zip(parts, scale_types, strict=True)):
+        fields = vars(part) | {name: ffi.cast("void *", vars(part)[name] or 0) for name in TENSORS}
+        fields |= {"format": format_of(part), "scale_type": SCALE_TYPES.get(scale_type, 0)}
+        structs[index] = fields | {"size": ffi.sizeof("aotgemm_checkpoint")}
+    handle, target = ffi.cast("void *", stream), ffi.cast("void *", packed)
+    return int(helper.run(handle, structs, len(parts), shape.n, shape.k, shape.batch, target))
 
 
 def _in_c(ffi: Any, operand: Operand, value: Strided | float) -> Any:

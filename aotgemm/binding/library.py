@@ -85,6 +85,13 @@ class Op(Function):
         self.query = getattr(library.c, f"{self.name}_query")
         self.shapes, self.layouts, self.program = entry.shapes, entry.layouts, entry.program
 
+    def packer(self) -> "Helper":
+        """The helper that packs its weights."""
+        for helper in self.library.helpers.values():
+            if helper.kind == "pack" and helper.operands[0].packing == self.program.packing:
+                return helper
+        raise AotgemmError(f"the library has no function that packs the weights of {self.name}")
+
     def in_layout(self, layout: Layout) -> Program:
         return replace(self.program, layout=layout)
 
@@ -93,3 +100,4 @@ class Helper(Function):
     def __init__(self, library: Library, entry: HelperEntry) -> None:
         super().__init__(library, entry)
         self.kind, self.operands, self.parameters = entry.kind, entry.operands, entry.parameters
+        self.size_name = entry.size_name

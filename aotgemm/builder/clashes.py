@@ -24,7 +24,7 @@ def check_clashes(spec: Spec) -> None:
                 )
     taken = set(re.findall(r"\w+", text))
     functions = [(op.where, op_symbols(op.name)) for op in spec.ops]
-    functions += [(helper.where, [helper.name]) for helper in spec.helpers]
+    functions += [(helper.where, helper.symbols) for helper in spec.helpers]
     functions += [(kernel.where, kernel_symbols(kernel.name)) for kernel in spec.kernels]
     for where, symbols in functions:
         for symbol in taken.intersection(symbols):

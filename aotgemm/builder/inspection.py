@@ -40,7 +40,8 @@ def inspect(folder: Path, patterns: Sequence[str]) -> None:
 def _operands(entry: Function) -> list[str]:
     if isinstance(entry, KernelEntry):
         return [f"{each.name}: {each.type}" for each in entry.parameters]
-    return [f"{each.name}: {each.dtype}" for each in entry.operands]
+    shown = (each for each in entry.operands if each.kind not in ("integer", "bytes"))
+    return [f"{each.name}: {'packed ' if each.packing else ''}{each.dtype}" for each in shown]
 
 
 def _table(algos: Sequence[AlgoEntry]) -> Table:

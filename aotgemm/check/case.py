@@ -13,6 +13,7 @@ from aotgemm.binding.library import AUTO, NOT_SUPPORTED, Op
 from aotgemm.check.gpu import gpu
 from aotgemm.check.intervals import Array
 from aotgemm.check.matrix import POISON, Expectation, Matrix, View
+from aotgemm.check.packing import pack
 from aotgemm.check.patterns import Patterns, Values
 from aotgemm.ir.dtypes import Dtype
 from aotgemm.ir.operand import Operand, Shape
@@ -106,7 +107,16 @@ class Case:
     def _fill(self, slot: int) -> None:
         parts = self.parts(slot) if self._varies(slot) else [self.matrices[slot]]
         for variety, patterns in enumerate(self.varieties[: len(parts)]):
-            parts[variety].fill(patterns[slot], *parts[variety + VARIETIES :: VARIETIES])
+            first, *others = parts[variety::VARIETIES]
+            if self.op.program.operands[slot].packing:
+                pack(
+                    self.op.packer(),
+                    self._maker.quantized(slot, variety),
+                    self.shape.n,
+                    [first, *others],
+                )
+            else:
+                first.fill(patterns[slot], *others)
 
     def _varies(self, slot: int) -> bool:
         return self._is_batched(slot) or self._follows_groups(slot)
@@ -120,6 +130,10 @@ class Case:
 
     def _allocate(self, slot: int, operand: Operand) -> Matrix:
         size, count = operand.extent(*self.shape), len(self.rows) if self._is_batched(slot) else 1
+        if operand.packing:
+            return Matrix(
+                size, "int8", count=count, gap=0 if self.trial.placement == "packed" else 48
+            )
         if self.trial.placement == "padded" and not all(axis.dim for axis in operand.axes):
             # The fast path has to take a vector that is only 4-byte aligned.
             return Matrix(size, operand.dtype, shift=4 // operand.size, count=count)

@@ -99,6 +99,9 @@ class Memory:
         count = self.size - offset if size is None else size
         call("cuMemsetD8Async", self.address + offset, byte, count, self._stream)
 
+    def copy_in(self, offset: int, source: int, size: int) -> None:
+        call("cuMemcpyDtoDAsync", self.address + offset, source, size, self._stream)
+
     def upload(self, array: NDArray[Any]) -> None:
         data = np.ascontiguousarray(array)
         call("cuMemcpyHtoDAsync", self.address, data.ctypes.data, data.nbytes, self._stream)

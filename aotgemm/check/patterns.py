@@ -13,8 +13,10 @@ import numpy as np
 from aotgemm.check import reference
 from aotgemm.check.bounds import is_integer, rounded
 from aotgemm.check.intervals import Array, Bounded
+from aotgemm.check.quantized import Quantized
 from aotgemm.ir.dtypes import FP8, Dtype
 from aotgemm.ir.operand import SCALE_BLOCK, Shape
+from aotgemm.ir.packing import Packing
 from aotgemm.ir.program import A, Factor, Program
 
 PERIOD_M, PERIOD_N = 131, 257
@@ -33,6 +35,8 @@ _UNPAIRED = 7  # the most terms that do not cancel; e5m2 holds the integers up t
 def spread(program: Program, slot: int, k: int) -> float:
     """The standard deviation of A or a weight. With its scale, a product's is about 1."""
     dtype, product = program.operands[slot].dtype, program.product
+    if program.operands[slot].packing:
+        dtype = program.operands[A].dtype
     if dtype == "int8":
         return 40
     if dtype in FP8 and (product.a_scaling if slot == A else product.w_scaling) != "none":
@@ -55,6 +59,14 @@ def _factor(
     return _paired(factor.clip(-127, 127), slot, k % 2) if values == "cancelling" else factor
 
 
+@lru_cache(maxsize=32)
+def _quantized(
+    rows: int, k: int, packing: Packing, deviation: float, values: Values, slot: int, variety: int
+) -> Quantized:
+    wanted = _factor(PERIOD_N, k, "fp32", deviation, values, slot, variety)[:rows]
+    return Quantized(wanted, packing, values in ("exact", "cancelling"), seed=slot * 8 + variety)
+
+
 def _paired(factor: Array, slot: int, unpaired: int) -> Array:
     """Gives each column a partner anywhere in K, so that the two products cancel."""
     columns = np.random.default_rng(0).permutation(factor.shape[1])[unpaired:]
@@ -74,6 +86,8 @@ class Patterns:
 
     def make(self, slot: int, variety: int) -> Array:
         operand = self.program.operands[slot]
+        if operand.packing:
+            return self.quantized(slot, variety).values
         size = operand.extent(*self.period)
         if operand.name in self.given:
             return rounded(np.broadcast_to(self.given[operand.name], size), operand.dtype)
@@ -85,6 +99,12 @@ class Patterns:
             pattern = rounded(self._field(slot, variety), operand.dtype)
         pattern = pattern[: size[0], : size[1]]
         return self._with_specials(slot, pattern) if self.values == "special" else pattern
+
+    def quantized(self, slot: int, variety: int) -> Quantized:
+        packing, k = self.program.packing, self.shape.k
+        assert packing
+        deviation = spread(self.program, slot, k)
+        return _quantized(self.period[1], k, packing, deviation, self.values, slot, variety)
 
     def _field(self, slot: int, variety: int) -> Array:
         """A whole period of it, so that a row's values do not depend on M."""

@@ -5,11 +5,15 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 
 import click
+import numpy as np
 
 from aotgemm.binding.library import AUTO, NO_OVERLAP, STATIC_WEIGHTS, Helper, Library, Op
 from aotgemm.check.case import Case
 from aotgemm.check.gpu import gpu
 from aotgemm.check.invariance import variances
+from aotgemm.check.matrix import POISON, Matrix
+from aotgemm.check.packing import pack
+from aotgemm.check.quantized import Quantized
 from aotgemm.check.quantizing import Quantizing
 from aotgemm.check.selection import Selection
 from aotgemm.check.trials import RAGGED, trials
@@ -57,7 +61,27 @@ def quantizer_faults(quantizer: Helper) -> Iterator[str]:
         yield from (f"{case}: {fault}" for fault in case.check())
 
 
-_HELPER_CHECKS = {"quantize": quantizer_faults}
+def packer_faults(packer: Helper) -> Iterator[str]:
+    """Its ops check what the bytes mean. Here they have to be the same however the rows are cut into
+    parts and whatever the memory held, and to stay inside it."""
+    operand = packer.operands[0]
+    assert operand.packing
+    for n, k, cuts in ((192, 384, (64, 72)), (128, 200, (1, 5, 77)), (256, 16, (131,))):
+        wanted = np.random.default_rng(n).standard_normal((n, k))
+        weights = Quantized(wanted, operand.packing, uniform=False, seed=k)
+        whole, joined = (Matrix(operand.extent(1, n, k), "int8") for _ in range(2))
+        joined.memory.fill(0, joined.start, joined.span)
+        pack(packer, weights, n, [whole])
+        pack(packer, weights, n, [joined], cuts)
+        if (whole.read_bits() != joined.read_bits()).any():
+            yield f"{packer.name} N={n} K={k}: parts from rows {cuts} on give other bytes"
+        for each in (whole, joined):
+            each.memory.fill(POISON, each.start, each.span)
+            if not each.is_poison():
+                yield f"{packer.name} N={n} K={k}: bytes around the packed weights were written"
+
+
+_HELPER_CHECKS = {"quantize": quantizer_faults, "pack": packer_faults}
 
 
 class _Report:

@@ -14,9 +14,11 @@ from aotgemm.formats.records import (
     OpRecord,
     VariantRecord,
 )
+from aotgemm.ir.dtypes import HALVES
 from aotgemm.ir.helper import Helper
 from aotgemm.ir.names import IDENTIFIER
 from aotgemm.ir.operand import Operand, Shape
+from aotgemm.ir.packing import GROUP_SIZES
 from aotgemm.ir.program import FIRST_FIELD, MAX_OPERANDS, Program
 
 _COST_DIVISORS = ("m", "n", "k", "split_k", "cluster_m", "cluster_n", "products", "resident")
@@ -30,6 +32,8 @@ def problems_with(record: object, function: FunctionRecord | None) -> Iterator[s
         yield from program_problems(record.program)
     elif isinstance(record, HelperRecord):
         yield from helper_problems(record.helper)
+        if record.helper.kind == "pack" and not record.size_name:
+            yield "size_name: a pack helper needs one"
     elif isinstance(record, VariantRecord) and function:
         yield from _variant_problems(record, function)
     elif isinstance(record, CustomRecord) and not is_program(record.grid, len(record.parameters)):
@@ -53,12 +57,18 @@ def _operand_problems(operands: tuple[Operand, ...], least: int) -> Iterator[str
     for operand in operands:
         if not re.fullmatch(IDENTIFIER, operand.name):
             yield f"{operand.name[:60]!r} is no C name"
+        if (own := operand.packing) and (
+            own.group_size not in GROUP_SIZES.get(own.codes, ()) or own.scale_type not in HALVES
+        ):
+            yield f"{operand.name}.packing: there is no such layout"
         if (operand.unread_if_zero or 0) >= len(operands):
             yield f"{operand.name}.unread_if_zero: there is no such slot"
 
 
 def helper_problems(helper: Helper) -> Iterator[str]:
     yield from _operand_problems(helper.operands, 1)
+    if helper.kind == "pack" and (len(helper.operands) != 18 or not helper.operands[0].packing):
+        yield "operands: they are not those of a pack helper"
     sizes = set(helper.parameters).intersection(Shape._fields)
     if sorted(helper.parameters) != sorted([*sizes, *(each.name for each in helper.operands)]):
         yield "parameters: they have to name each operand once, and else only m, n, k and batch"

@@ -15,6 +15,7 @@ ArgKind = Literal[
     "band",
     "null",
     "float",  # from here to "ragged", these read the operand in slot `value`
+    "integer",
     "pointer",
     "row_stride",
     "col_stride",
@@ -123,7 +124,9 @@ class Work:
     direct: int = 0
     fallback: int = 0
     products: int = 0
-    input_size: int = 0  # of an element of W
+    input_size: int = 0  # of an element of W, as it is multiplied
+    row_bytes: int = 0  # of W for 128 of K, if it is converted to elements of that size; else 0
+    converts: int = 0  # the instructions that converting 8 weights takes
     copy_bytes: int = 0  # contiguous in a row of one of its copies
     transposed: int = 0  # whether W is
     passes: int = 0  # the time that 128 bytes of K take to multiply, where bf16's is 1

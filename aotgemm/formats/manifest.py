@@ -78,8 +78,9 @@ class HelperEntry:
     name: Identifier
     operands: tuple[Operand, ...]
     algos: tuple[AlgoEntry, ...]
-    kind: str = "quantize"  # 0.1 had no other helper, and wrote neither of these two
+    kind: str = "quantize"  # 0.1 had no other helper, and wrote none of these
     parameters: tuple[str, ...] = QUANTIZER_PARAMETERS
+    size_name: Identifier | None = None
 
     @property
     def helper(self) -> Helper:

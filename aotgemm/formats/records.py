@@ -48,6 +48,7 @@ class HelperRecord:
     name: Identifier
     index: int
     helper: Helper
+    size_name: Identifier | None = None  # of a second function, which gives its output's bytes
 
     @property
     def operands(self) -> tuple[Operand, ...]:

@@ -7,6 +7,7 @@ from aotgemm.ir.dtypes import FLOATS, Dtype
 from aotgemm.ir.formula import FormulaError, Graph
 from aotgemm.ir.names import reserved
 from aotgemm.ir.operand import Kind, Operand
+from aotgemm.ir.packing import Packing
 from aotgemm.ir.program import (
     FIRST_FIELD,
     MAX_OPERANDS,
@@ -42,11 +43,12 @@ def compose(
     d: Dtype,
     product: Product = _PLAIN,
     batching: Batching = "none",
+    packing: Packing | None = None,
 ) -> Program:
     gates = [index for index, use in enumerate(uses) if use.step.action == "gate"]
     if len(gates) > 1:
         raise StepError(gates[1], "an epilogue can have only one gate")
-    composer = _Composer(a, w, d, gated=bool(gates))
+    composer = _Composer(a, Operand("w", "weight", w, packing=packing), d, gated=bool(gates))
     if batching == "grouped":
         composer.operands.append(Operand("offsets", "offsets", "int32"))
     composer.scale(product)
@@ -59,13 +61,13 @@ def compose(
 
 
 class _Composer:
-    def __init__(self, a: Dtype, w: Dtype, d: Dtype, gated: bool) -> None:
+    def __init__(self, a: Dtype, w: Operand, d: Dtype, gated: bool) -> None:
         self.w = w
         self.default: Dtype = d if d in FLOATS else "fp32"
         self.graph = Graph()
         self.operands = [
             Operand("a", "activation", a),
-            Operand("w", "weight", w),
+            w,
             Operand("d", "matrix", d, output=True),
         ]
         # The running value: of both products until the gate, and one from there on.
@@ -146,7 +148,7 @@ class _Composer:
         if kind == "scalar":
             return Operand(name, kind, "fp32")
         if kind == "weight":
-            return Operand(name, kind, self.w)
+            return replace(self.w, name=name)
         return Operand(
             name,
             kind,

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from aotgemm.ir.dtypes import Dtype, bytes_of
+from aotgemm.ir.packing import CHUNK_K, PANEL_ROWS, Packing
 
 SCALE_BLOCK = 128  # the elements along K, and the rows of W, that share a block scale
 
@@ -19,7 +20,17 @@ Kind = Literal[
     "a_blocks",
     "w_blocks",
     "offsets",
+    "integer",  # these two are a helper's: a value, and memory whose extent only it knows
+    "bytes",
 ]
+Passing = Literal["float", "integer", "address", "strided", "packed"]
+
+_PASSED_AS: dict[Kind, Passing] = {
+    "scalar": "float",
+    "integer": "integer",
+    "offsets": "address",
+    "bytes": "address",
+}
 
 
 class Shape(NamedTuple):
@@ -31,14 +42,16 @@ class Shape(NamedTuple):
 
 @dataclass(frozen=True)
 class Axis:
-    """Its length is ceil(dim / per) + plus, or 1 without a dim. The C tables hold the same."""
+    """Its length is ceil(dim / per) * times + plus; no dim counts as 1. C has the same."""
 
     dim: Dim | None = None
     per: int = 1
     plus: int = 0
+    times: int = 1
 
     def length(self, shape: Shape) -> int:
-        return -(-int(getattr(shape, self.dim)) // self.per) + self.plus if self.dim else 1
+        size = int(getattr(shape, self.dim)) if self.dim else 1
+        return -(-size // self.per) * self.times + self.plus
 
     def __str__(self) -> str:
         text = f"ceil({self.dim}/{self.per})" if self.per > 1 else str(self.dim)
@@ -59,6 +72,8 @@ _AXES: dict[Kind, tuple[Axis, Axis]] = {
     "a_blocks": (_M, Axis("k", SCALE_BLOCK)),
     "w_blocks": (Axis("n", SCALE_BLOCK), Axis("k", SCALE_BLOCK)),
     "offsets": (_ONE, Axis("batch", plus=1)),
+    "integer": (_ONE, _ONE),
+    "bytes": (_ONE, _ONE),
 }
 
 
@@ -71,6 +86,7 @@ class Operand:
     optional: bool = False  # the caller may pass null
     unread_if_zero: int | None = None  # the runtime passes null when the scalar in this slot is 0
     scales: Literal["a", "w", "up"] | None = None  # the matrix that it is the scale of
+    packing: Packing | None = None  # of weights whose scales and zero points lie among their codes
 
     @property
     def size(self) -> int:
@@ -79,14 +95,16 @@ class Operand:
 
     @property
     def axes(self) -> tuple[Axis, Axis]:
+        if packing := self.packing:  # panels, and the bytes of each
+            return Axis("n", PANEL_ROWS), Axis(
+                "k", CHUNK_K, packing.header_bytes, packing.chunk_bytes
+            )
         return _AXES[self.kind]
 
     @property
-    def passed_as(self) -> Literal["float", "address", "strided"]:
-        """What the C caller gives: a value, a bare pointer, or a pointer with strides."""
-        if self.kind == "scalar":
-            return "float"
-        return "address" if self.kind == "offsets" else "strided"
+    def passed_as(self) -> Passing:
+        """What the C caller gives. Of a packed operand's strides, only the batch's counts."""
+        return "packed" if self.packing else _PASSED_AS.get(self.kind, "strided")
 
     @property
     def nullable(self) -> bool:

@@ -6,8 +6,9 @@ Each kernel family and the NumPy reference interpret this list, so none knows a 
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from aotgemm.ir.dtypes import FP8, Dtype, promoted
+from aotgemm.ir.dtypes import BITS, FP8, HALVES, Dtype, promoted
 from aotgemm.ir.operand import Kind, Operand
+from aotgemm.ir.packing import Packing
 
 Scaling = Literal["none", "tensor", "row", "block"]
 Batching = Literal["none", "strided", "grouped"]
@@ -104,6 +105,15 @@ class Program:
     @property
     def fp8(self) -> bool:
         return self.operands[A].dtype in FP8 and self.operands[W].dtype in FP8
+
+    @property
+    def packing(self) -> Packing | None:
+        return self.operands[W].packing
+
+    @property
+    def narrow_weights(self) -> bool:
+        """Whether weights of 4 or 8 bits meet an A of 16, and have to be converted to its type."""
+        return self.operands[A].dtype in HALVES and BITS[self.operands[W].dtype] <= 8
 
     @property
     def multiplied_as(self) -> Dtype:

@@ -23,6 +23,8 @@ def c_type(operand: Operand) -> str:
 def remark(operand: Operand) -> str:
     """What a header says of it."""
     extent = ",".join(str(axis) for axis in operand.axes if axis.dim) or "1"
+    if operand.packing:
+        return f"{operand.dtype} [n,k], packed"
     if operand.passed_as != "strided":
         return "by value" if operand.passed_as == "float" else f"[{extent}], on the device"
     text = f"{operand.dtype} [{extent}]"

@@ -54,7 +54,9 @@ def _op(op: OpTable) -> OpEntry:
 
 def _helper(table: HelperTable) -> HelperEntry:
     helper = table.helper
-    return HelperEntry(table.name, helper.operands, _algos(table), helper.kind, helper.parameters)
+    return HelperEntry(
+        table.name, helper.operands, _algos(table), helper.kind, helper.parameters, table.size_name
+    )
 
 
 def _kernel(kernel: CustomTable) -> KernelEntry:

@@ -68,7 +68,7 @@ class OpTable(FunctionTable):
     def fields(self) -> list[Field]:
         fields, offset = [], 0
         for operand in self.operands[FIRST_FIELD:]:
-            size = {"float": 4, "address": 8, "strided": 32}[operand.passed_as]
+            size = {"float": 4, "address": 8}.get(operand.passed_as, 32)
             offset += -offset % min(size, 8)
             fields.append(Field(operand.name, c_type(operand), offset, remark(operand)))
             offset += size
@@ -78,6 +78,7 @@ class OpTable(FunctionTable):
 @dataclass(frozen=True)
 class HelperTable(FunctionTable):
     helper: Helper
+    size_name: str | None
 
 
 @dataclass(frozen=True)
@@ -116,5 +117,6 @@ def function_tables(
         if isinstance(each, OpRecord):
             ops.append(OpTable(*common, each.program, each.shapes, each.layouts))
         else:
-            helpers.append(HelperTable(*common, each.helper))
+            size_name = each.size_name and prefix + each.size_name
+            helpers.append(HelperTable(*common, each.helper, size_name))
     return ops, helpers

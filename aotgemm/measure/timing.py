@@ -4,6 +4,7 @@ import random
 import statistics
 from collections.abc import Callable, Mapping
 from functools import cache
+from itertools import product
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,7 +17,7 @@ from aotgemm.check.intervals import Array
 from aotgemm.check.matrix import Matrix
 from aotgemm.check.patterns import spread
 from aotgemm.errors import AotgemmError
-from aotgemm.ir.dtypes import bytes_of
+from aotgemm.ir.dtypes import Dtype, bytes_of
 from aotgemm.ir.program import W
 
 K = TypeVar("K")
@@ -70,33 +71,53 @@ def _noise() -> Array:
     return np.random.default_rng(0).standard_normal((1021, 1031))
 
 
+class Copies:
+    """Room for so many copies of some weights that a launch never finds its own in L2."""
+
+    def __init__(self, size: int, dtype: Dtype) -> None:
+        self._bytes = -(-size // 1024) * 1024
+        self.count = min(512, -(-L2_MULTIPLE * gpu().l2_bytes // self._bytes))
+        elements = self.count * self._bytes // bytes_of(dtype)
+        self._all = Matrix((-(-elements // 8192), 8192), dtype)
+
+    def randomise(self, deviation: float) -> None:
+        self._all.fill(_noise() * deviation)
+
+    def repeat(self, matrices: list[Matrix]) -> None:
+        for copy, (index, own) in product(range(self.count), enumerate(matrices)):
+            offset = self._all.start + copy * self._bytes + index * own.all_bytes
+            self._all.memory.copy_in(offset, own.address, own.all_bytes)
+
+    def at(self, launch: int) -> int:
+        return self._all.address + launch % self.count * self._bytes
+
+
 class Contest:
     """A case with many copies of its weights. A gated op's are [gate; up], for a peer's sake."""
 
     def __init__(self, case: Case, apart: bool = False) -> None:
         """With `apart`, an empty kernel comes before each launch, and counts in its time."""
-        self.case, self.apart, program = case, apart, case.op.program
-        own, noise = case.matrices[W], _noise() * spread(program, W, case.shape.k)
-        self.copy_bytes = -(-own.all_bytes * len(program.weights) // 1024) * 1024
-        self.copies = min(512, -(-L2_MULTIPLE * gpu().l2_bytes // self.copy_bytes))
-        elements = self.copies * self.copy_bytes // own.size
-        self.weights = Matrix((-(-elements // 8192), 8192), own.dtype).fill(noise)
-        self.launches = max(4, self.copies, min(96, int(GRAPH_US / roofline_us(case))))
+        self.case, self.apart = case, apart
+        program, own = case.op.program, case.matrices[W]
+        self.weights = Copies(own.all_bytes * len(program.weights), own.dtype)
+        if program.packing:
+            self.weights.repeat([case.matrices[slot] for slot in program.weights])
+        else:
+            self.weights.randomise(spread(program, W, case.shape.k))
+        self.launches = max(4, self.weights.count, min(96, int(GRAPH_US / roofline_us(case))))
         self._kept: list[Any] = []
 
-    def weights_at(self, launch: int) -> int:
-        return self.weights.address + launch % self.copies * self.copy_bytes
-
-    def graph(self, enqueue: Callable[[int], object]) -> Graph:
-        """`enqueue` gets the address of the weights to use."""
-        enqueue(self.weights_at(0))  # loads the kernels
+    def graph(self, enqueue: Callable[[int], object], weights: Copies | None = None) -> Graph:
+        """`enqueue` gets the address of the weights to use: the case's kind, or these."""
+        copies = weights or self.weights
+        enqueue(copies.at(0))  # loads the kernels
         separator = support_kernel("separator")
 
         def all_launches() -> None:
             for launch in range(self.launches):
                 if self.apart:
                     gpu().launch(separator, (1, 1), 32)
-                enqueue(self.weights_at(launch))
+                enqueue(copies.at(launch))
 
         return gpu().capture(all_launches)
 

@@ -148,7 +148,9 @@ def _variants(op: Op, record: OpRecord, target: Target, ids: dict[Tile, int]) ->
 
 def _helper_variants(library: str, index: int, use: HelperUse) -> Iterator[Variant]:
     module = cast(HelperModule, importlib.import_module(f"aotgemm.kernels.helpers.{use.kind}"))
-    record = HelperRecord(library, use.name, index, module.define(*use.options))
+    record = HelperRecord(
+        library, use.name, index, module.define(*use.options), use.size_name or None
+    )
     for arch in use.archs:
         recipes = module.recipes(record.helper, compiled_for(arch))
         for number, (algo, own) in enumerate(recipes.items()):

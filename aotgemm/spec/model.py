@@ -38,6 +38,11 @@ class HelperUse:
     options: tuple[Any, ...]  # for that file's `define`
     archs: tuple[int, ...]
     where: str = field(repr=False)
+    size_name: str = ""  # of a second C function, which gives the bytes of its output
+
+    @property
+    def symbols(self) -> list[str]:
+        return list(filter(None, (self.name, self.size_name)))
 
 
 @dataclass(frozen=True)

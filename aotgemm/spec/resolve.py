@@ -21,7 +21,7 @@ from aotgemm.ir.names import (
     unusable_for_library,
 )
 from aotgemm.ir.operand import Kind, Shape
-from aotgemm.ir.program import Program
+from aotgemm.ir.program import Layout, Program
 from aotgemm.ir.steps import STEPS, Step, Use
 from aotgemm.spec.document import Document, Place
 from aotgemm.spec.kernels import custom_kernels
@@ -41,6 +41,8 @@ MAX_SHAPES = 2000  # for one op, counting each M
 
 DEFAULT_M = (1, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192)
 DEFAULT_BATCH = 8
+
+_WITH_NK: dict[Layout, Layout] = {"mk_kn": "mk_nk", "km_kn": "km_nk"}
 
 
 def read_spec(path: Path) -> Spec:
@@ -87,7 +89,7 @@ def _merged(helpers: Iterable[HelperUse]) -> tuple[HelperUse, ...]:
 def _check_names(spec: Spec) -> None:
     owners = dict.fromkeys(library_symbols(spec.name), "the library")
     things = [("op", op.where, op_symbols(op.name)) for op in spec.ops]
-    things += [("helper", helper.where, [helper.name]) for helper in spec.helpers]
+    things += [("helper", helper.where, helper.symbols) for helper in spec.helpers]
     things += [("kernel", kernel.where, kernel_symbols(kernel.name)) for kernel in spec.kernels]
     for kind, where, symbols in things:
         for symbol in symbols:
@@ -148,8 +150,7 @@ class _Group:
                     raise self.document.error(place, unknown("epilogue", name, epilogues))
 
     def ops(self, tuned: list[Entry]) -> Iterator[Op]:
-        keys, layouts = self.keys, tuple(dict.fromkeys(self.keys.layouts))
-        tuned = [entry for entry in tuned if entry.arch in self.archs and entry.layout in layouts]
+        keys, tuned = self.keys, [entry for entry in tuned if entry.arch in self.archs]
         tiles: Any = keys.tiles
         if isinstance(tiles, list):
             places = (self.document.where(self.place("tiles", i)) for i in range(len(tiles)))
@@ -160,18 +161,27 @@ class _Group:
                 place = self.base
             for dtype in keys.dtypes:
                 name = f"{self.library}_{epilogue}_{dtype.name}"
-                own = tuple(entry for entry in tuned if entry.op == name)
+                layouts = self._layouts(dtype)
+                own = tuple(e for e in tuned if e.op == name and e.layout in layouts)
                 program, where = self._program(epilogue, dtype), self.document.where(place)
                 yield Op(
                     name, program, self.archs, layouts, tiles, shapes, keys.fallback, own, where
                 )
+
+    def _layouts(self, dtype: DtypeEntry) -> tuple[Layout, ...]:
+        """Packed weights have only their own layout, which counts as nk."""
+        layouts = (
+            _WITH_NK.get(each, each) if dtype.packing else each for each in self.keys.layouts
+        )
+        return tuple(dict.fromkeys(layouts))
 
     def helpers(self) -> Iterator[HelperUse]:
         for index, dtype in enumerate(self.keys.dtypes):
             where = self.document.where(self.place("dtypes", index))
             for kind, options in dtype.helpers.items():
                 name = f"{self.library}_{kind}_{dtype.name}"
-                yield HelperUse(name, kind, options, self.archs, where)
+                size_name = f"{self.library}_packed_bytes_{dtype.name}" if kind == "pack" else ""
+                yield HelperUse(name, kind, options, self.archs, where, size_name)
 
     def _shapes(self, epilogue: str) -> tuple[Shape, ...]:
         entries = [s for s in self.keys.shapes if s.epilogues is None or epilogue in s.epilogues]
@@ -189,7 +199,8 @@ class _Group:
     def _program(self, epilogue: str, dtype: DtypeEntry) -> Program:
         uses = [_use(entry) for entry in self.keys.epilogues[epilogue]]
         try:
-            return compose(uses, dtype.a, dtype.w, dtype.output, dtype.product, self.keys.batching)
+            types = dtype.a, dtype.w, dtype.output
+            return compose(uses, *types, dtype.product, self.keys.batching, dtype.packing)
         except StepError as error:
             place = self.place("epilogues", epilogue, error.index)
             message = f"step {error.index + 1} of '{epilogue}': {error}"

@@ -19,8 +19,19 @@ from aotgemm.formats import tile
 from aotgemm.formats.signature import check_warps
 from aotgemm.formats.tile import Backend
 from aotgemm.ir.archs import CARDS, NAMES, spell_arch
-from aotgemm.ir.dtypes import ALIASES, BITS, FLOATS, FP8, LARGEST, Dtype, promoted
+from aotgemm.ir.dtypes import (
+    ALIASES,
+    BITS,
+    FLOATS,
+    FP8,
+    HALVES,
+    LARGEST,
+    ONLY_PACKED,
+    Dtype,
+    promoted,
+)
 from aotgemm.ir.names import check_name
+from aotgemm.ir.packing import GROUP_SIZES, WHOLE_ROW, Packing, ZeroPoints
 from aotgemm.ir.program import Batching, Layout, Product, Scaling
 from aotgemm.ir.steps import STEPS
 from aotgemm.spec.forms import Joined, Listed, any_of, choice, short_form
@@ -28,8 +39,12 @@ from aotgemm.spec.forms import Joined, Listed, any_of, choice, short_form
 MAX_SIZE = 2**31 - 2**16
 
 
-_INPUT_TYPES = [dtype for dtype in BITS if dtype != "int32"]
+_ELEMENT_TYPES = [dtype for dtype in BITS if dtype not in ONLY_PACKED]
+_INPUT_TYPES = [dtype for dtype in _ELEMENT_TYPES if dtype != "int32"]
 _NAMED_TYPES = ("fp16", "bf16", "fp32", "tf32", "int8")
+_ZERO_POINT_WORDS = dict.fromkeys(("no", "off", "none"), "false")
+_ZERO_POINT_WORDS |= dict.fromkeys(("yes", "on", "integer"), "true")
+_ZERO_POINTS: dict[str, ZeroPoints] = {"false": "none", "true": "integer", "float": "float"}
 
 Name = Annotated[str, AfterValidator(check_name)]
 Scalar = Annotated[str, WithJsonSchema({"type": ["string", "number", "boolean"]})]
@@ -43,7 +58,18 @@ ArchName = Annotated[
     ),
 ]
 InputType = Annotated[Dtype, choice("input type", _INPUT_TYPES, ALIASES)]
-AnyType = Annotated[Dtype, choice("dtype", BITS, ALIASES)]
+AnyType = Annotated[Dtype, choice("dtype", _ELEMENT_TYPES, ALIASES)]
+WeightType = Annotated[Dtype, choice("input type", [*_INPUT_TYPES, *ONLY_PACKED], ALIASES)]
+GroupSize = Annotated[
+    str,
+    choice("group_size", ("16", "32", "64", "128", "row"), {"-1": "row", "channel": "row"}),
+    short_form(str, {"enum": [16, 32, 64, 128, -1]}),
+]
+ZeroPointsName = Annotated[
+    str,
+    choice("zero_points", ("false", "true", "float"), _ZERO_POINT_WORDS),
+    short_form(str, {"type": "boolean"}),
+]
 ScalingName = Annotated[Scaling, choice("scaling", get_args(Scaling))]
 Precision = Literal["ieee", "tf32", "tf32x3"]
 OperandKind = Literal["scalar", "device_scalar", "per_row", "per_col", "matrix"]
@@ -73,7 +99,7 @@ class BadKeyError(ValueError):
 class DtypeEntry(Section):
     name: Name
     a: InputType
-    w: InputType
+    w: WeightType
     d: AnyType | None = None
     acc: Annotated[Dtype, choice("acc", ("fp32", "fp16", "int32"), ALIASES)] | None = None
     precision: Annotated[Precision, choice("precision", get_args(Precision))] = "ieee"
@@ -84,6 +110,21 @@ class DtypeEntry(Section):
     fast_accum: bool = False
     quantize_from: Annotated[Dtype, choice("quantize_from", FLOATS, ALIASES)] | None = None
     """The type of the quantizer's input; D's by default."""
+    group_size: GroupSize | None = None
+    """The weights along K that share a scale. With it, W is packed."""
+    zero_points: ZeroPointsName = "false"
+    """Of packed integers: `true` for integer zero points, `float` for offsets."""
+
+    @property
+    def packing(self) -> Packing | None:
+        if self.group_size is None and self.w not in ONLY_PACKED:
+            return None
+        given = (
+            WHOLE_ROW
+            if self.group_size == "row"
+            else int(self.group_size or GROUP_SIZES[self.w][0])
+        )
+        return Packing(self.w, given, _ZERO_POINTS[self.zero_points], self.a)
 
     @property
     def output(self) -> Dtype:
@@ -98,10 +139,33 @@ class DtypeEntry(Section):
     @property
     def helpers(self) -> dict[str, tuple[Any, ...]]:
         """The kinds of helper that come with this dtype, each with its options."""
+        if self.packing:
+            return {"pack": (self.packing,)}
         scaling = self.product.a_scaling
         if self.a in LARGEST and scaling in ("row", "block"):
             return {"quantize": (self.quantize_from or self.output, self.a, scaling)}
         return {}
+
+    @model_validator(mode="after")
+    def _packing_makes_sense(self) -> "DtypeEntry":
+        packing = self.packing
+        if self.zero_points != "false" and not (packing and self.w in ("int4", "int8")):
+            raise BadKeyError("zero_points", "zero_points needs int4, or int8 with a group_size")
+        if not packing:
+            return self
+        if self.w not in GROUP_SIZES:
+            raise BadKeyError("group_size", f"group_size needs a w of {', '.join(GROUP_SIZES)}")
+        if packing.group_size not in GROUP_SIZES[self.w]:
+            sizes = ", ".join(str(size or "row") for size in GROUP_SIZES[self.w])
+            raise BadKeyError("group_size", f"group_size for {self.w} can be {sizes}")
+        if self.a not in HALVES:
+            raise BadKeyError("a", f"packed {self.w} weights need an a of fp16 or bf16")
+        if self.product.w_scaling != "none" or self.product.a_scaling == "block":
+            message = "packed weights hold their own scales, and a can have tensor or row scaling"
+            raise BadKeyError("scaling", message)
+        if self.product.acc != "fp32":
+            raise BadKeyError("acc", "acc for packed weights can be fp32")
+        return self
 
     @model_validator(mode="after")
     def _makes_sense(self) -> "DtypeEntry":
@@ -124,7 +188,9 @@ class DtypeEntry(Section):
             message = "quantize_from needs an fp8 or int8 a, with row or block scaling"
             raise BadKeyError("quantize_from", message)
         if both == "int8" and scalings and not self.d:
-            raise ValueError(f"scaled int8 by int8 has to name d: one of {', '.join(BITS)}")
+            raise ValueError(
+                f"scaled int8 by int8 has to name d: one of {', '.join(_ELEMENT_TYPES)}"
+            )
         return self
 
 
@@ -135,6 +201,8 @@ def _spell_dtype(text: str) -> dict[str, Any]:
             "an fp8 dtype is a mapping, such as {name: fp8, a: e4m3, w: e4m3, d: bf16, "
             f"scaling: row}}; the plain names are {', '.join(_NAMED_TYPES)}"
         )
+    if name in ONLY_PACKED:
+        raise ValueError(f"a 4-bit dtype is a mapping, such as {{name: w4, a: bf16, w: {name}}}")
     if name not in _NAMED_TYPES:
         raise ValueError(unknown("dtype", text, _NAMED_TYPES))
     if name == "tf32":

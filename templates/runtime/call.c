@@ -41,7 +41,7 @@ static aotgemm_status aot_check_problem(const aotgemm_problem *problem, int algo
 static int64_t aot_length(const aot_call *call, aot_axis axis) {
     const int64_t sizes[] = {call->m, call->n, call->k, call->batch, 1};
     int64_t size = sizes[axis.dim];
-    return (axis.per == 1 ? size : (size + axis.per - 1) / axis.per) + axis.plus;
+    return (axis.per == 1 ? size : (size + axis.per - 1) / axis.per) * axis.times + axis.plus;
 }
 
 /* Sets `bytes`. False if the operand reaches past the last address. */
@@ -91,6 +91,10 @@ static aotgemm_status aot_check_operand(aot_call *call, int slot, const void *fi
         if (field) memcpy(&value->scalar, field, sizeof value->scalar);
         return AOTGEMM_OK;
     }
+    if (operand->passed_as == AOT_AS_INTEGER) {
+        memcpy(&value->integer, field, sizeof value->integer);
+        return AOTGEMM_OK;
+    }
     value->rows = aot_length(call, operand->rows), value->cols = aot_length(call, operand->cols);
     if (value->cols == 0) return AOTGEMM_OK;
     if (operand->unread_if_zero && call->values[operand->unread_if_zero].scalar == 0)
@@ -114,6 +118,12 @@ static aotgemm_status aot_check_operand(aot_call *call, int slot, const void *fi
         if (!described) given.batch_stride = value->rows * value->cols;
     }
     if (batched) value->batch_stride = given.batch_stride;
+    if (operand->passed_as == AOT_AS_PACKED) {
+        value->row_stride = value->cols, value->col_stride = 1;
+        if (value->data % 16 || value->batch_stride % 16)
+            return AOT_INVALID(call, "%s is packed, so its data and batch_stride have to be "
+                               "multiples of 16 bytes", operand->name);
+    }
     AOT_TRY(aot_check_layout(call, slot));
     if (!given.data) value->bytes = 0;
     return AOTGEMM_OK;

@@ -48,6 +48,8 @@ AOT_RATES_LINKAGE struct {
     float narrow_copies;   /* the share that traffic grows by with rows of 64 bytes */
     float narrow_dram;     /* and DRAM's time, with those */
     float strips;          /* and with a transposed W, for a tile of 64 columns */
+    float convert;         /* a slab of narrow weights, for each row and each instruction of `converts` */
+    float convert_wait;    /* and in one warpgroup, which cannot hide all of its own latency */
     float no_producer;     /* the factor for a main loop whose warps load their own stages */
     float late_start;      /* and the time that such a kernel takes to its first stage */
     float second_launch;   /* that adds up split-K sums */
@@ -90,6 +92,8 @@ AOT_RATES_LINKAGE struct {
     .narrow_copies = 0.137f,
     .narrow_dram = 0.0139f,
     .strips = 0.102f,
+    .convert = 0.045f,
+    .convert_wait = 0.08f,
     .no_producer = 1.2f,
     .late_start = 1320.0f,
     .second_launch = 2090.0f,
@@ -134,9 +138,18 @@ static float aot_slowest(float a, float b, float c) {
 /* One CTA's main loop: three limits inside its SM, and its share of L2's and DRAM's time. */
 typedef struct { float multiply, receive, wait, l2, dram; } aot_demand;
 
+/* The bytes of W in memory, for each byte that is multiplied. */
+static float aot_stored(const aot_work *w) {
+    return w->row_bytes ? w->row_bytes / (128.0f * w->input_size) : 1;
+}
+
 /* While one warpgroup promotes its sums, only the others can keep the tensor cores busy. */
 static float aot_multiply_slab(const aot_work *w, float rows) {
     float cores = rows * w->n * aot_rates.multiply * w->passes;
+    if (w->converts) {
+        float converts = w->n * w->converts, warpgroups = w->pingpong ? 1 : w->warps / 4;
+        return aot_slowest(cores, converts * aot_rates.convert, converts / warpgroups * aot_rates.convert_wait);
+    }
     if (!w->promotes) return cores;
     float warpgroups = w->pingpong ? 1 : w->warps / 4;
     if (w->k * w->input_size > AOT_SLAB_BYTES) warpgroups *= aot_rates.promote_ahead;
@@ -159,7 +172,7 @@ static aot_demand aot_main_loop(const aot_work *w, const aot_machine *gpu,
     /* Warpgroups that a group's last tile has no rows for sit out, which speeds up the others. */
     bool sits_out = w->skips_empty_rows && w->m == 16 * w->warps && w->cluster_m == 1;
     float rows = sits_out ? aot_min(w->m, aot_max(64, (s->m + 32) / tiles_m)) : w->m;
-    float narrow = w->copy_bytes < AOT_SLAB_BYTES ? 1 + aot_rates.narrow_copies : 1;
+    float narrow = aot_stored(w) * (w->copy_bytes < AOT_SLAB_BYTES ? 1 + aot_rates.narrow_copies : 1);
     float received = (w->grouped ? w->m : aot_min(w->m, s->m)) + w->n * narrow;
     float turn = aot_rates.issue + (w->scales ? aot_rates.scale_issue : 0);
     demand.multiply = slabs * aot_multiply_slab(w, rows) * cores
@@ -176,7 +189,7 @@ static aot_demand aot_main_loop(const aot_work *w, const aot_machine *gpu,
     if (w->cluster_m * w->cluster_n > 2) demand.l2 *= aot_rates.l2_large_cluster;
 
     /* Weights that L2 cannot hold come again for each band of rows. */
-    float weights = (float)s->n * w->products * s->k * w->input_size;
+    float weights = (float)s->n * w->products * s->k * w->input_size * aot_stored(w);
     float passes = weights > gpu->l2_bytes / 2 ? aot_ceil(clusters_m / w->band) : 1;
     float bytes = weights * passes + (float)s->m * s->n * w->matrix_bytes * aot_rates.dram_output;
     float rate = (gpu->dram_gb_per_s > 0 ? gpu->dram_gb_per_s : 1000) * aot_rates.dram_share;
@@ -220,7 +233,8 @@ static float aot_start(const aot_work *w, const aot_shape_facts *s, float ctas, 
     if (w->split_k > 1 && !w->split_in_cluster) time += aot_rates.second_launch;
     if (!w->has_producer) return time;
     if (w->cluster_m * w->cluster_n > 1) time += aot_rates.multicast;
-    float ring_kb = w->n * aot_min(w->stages * w->k, (float)s->k / w->split_k) * w->input_size / 1024;
+    float ring_kb = w->n * aot_min(w->stages * w->k, (float)s->k / w->split_k) * w->input_size
+                  * aot_stored(w) / 1024;
     return s->static_weights ? time - aot_rates.prefetch * spare * ctas * ring_kb : time;
 }
 

@@ -4,8 +4,8 @@
 typedef struct {
     int has_producer, split_in_cluster, skips_empty_rows;
     int m, n, k, stages, warps, split_k, cluster_m, cluster_n, band, sub_cols, resident;
-    int persistent, pingpong, swap_ab, direct, fallback, products, input_size, copy_bytes, transposed;
-    int passes, promotes, scales, grouped, matrix_bytes, operations;
+    int persistent, pingpong, swap_ab, direct, fallback, products, input_size, row_bytes, converts;
+    int copy_bytes, transposed, passes, promotes, scales, grouped, matrix_bytes, operations;
 } aot_work;
 
 typedef struct { int arch, sms, l2_bytes, dram_gb_per_s; } aot_machine;

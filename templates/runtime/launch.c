@@ -18,6 +18,7 @@ static aot_word aot_argument(const aot_call *call, const aot_variant *variant, c
     case AOT_ARG_FLAGS: return (aot_word){.i32 = (int32_t)call->flags};
     case AOT_ARG_BAND: return (aot_word){.i32 = variant->work.band};
     case AOT_ARG_FLOAT: return (aot_word){.f32 = value->scalar};
+    case AOT_ARG_INTEGER: return (aot_word){.i64 = value->integer};
     case AOT_ARG_POINTER: return (aot_word){.pointer = value->data};
     case AOT_ARG_ROW_STRIDE: return (aot_word){.i64 = value->row_stride};
     case AOT_ARG_COL_STRIDE: return (aot_word){.i64 = value->col_stride};

@@ -64,6 +64,8 @@ static inline aotgemm_status aot_run_helper(const aot_op *helper, void *stream,
     return aot_run_checked(&call, stream, AOTGEMM_AUTO);
 }
 
+#include "pack.c"
+
 static inline const char *aot_algo_name(const aot_op *op, int algo_id) {
     return algo_id >= 0 && algo_id < op->algo_count ? op->algo_names[algo_id] : NULL;
 }

@@ -8,9 +8,9 @@ typedef enum { AOT_NONE, AOT_STRIDED, AOT_GROUPED } aot_batching;
 
 /* `Axis` in aotgemm/ir/operand.py. */
 typedef enum { AOT_DIM_M, AOT_DIM_N, AOT_DIM_K, AOT_DIM_BATCH, AOT_DIM_ONE } aot_dim;
-typedef struct { aot_dim dim; int per, plus; } aot_axis;
+typedef struct { aot_dim dim; int per, times, plus; } aot_axis;
 
-typedef enum { AOT_AS_FLOAT, AOT_AS_ADDRESS, AOT_AS_STRIDED } aot_passing;
+typedef enum { AOT_AS_FLOAT, AOT_AS_INTEGER, AOT_AS_ADDRESS, AOT_AS_STRIDED, AOT_AS_PACKED } aot_passing;
 
 /* Here and below, a field that names a slot is 0 for none. */
 typedef struct {
@@ -26,9 +26,9 @@ typedef struct {
 
 typedef enum {
     AOT_ARG_M, AOT_ARG_N, AOT_ARG_K, AOT_ARG_BATCH, AOT_ARG_FLAGS, AOT_ARG_BAND, AOT_ARG_NULL,
-    AOT_ARG_FLOAT, AOT_ARG_POINTER, AOT_ARG_ROW_STRIDE, AOT_ARG_COL_STRIDE, AOT_ARG_BATCH_STRIDE,
-    AOT_ARG_MAP, AOT_ARG_BODY, AOT_ARG_EDGE, AOT_ARG_COLUMNS, AOT_ARG_RAGGED, AOT_ARG_REGION,
-    AOT_ARG_PIECES
+    AOT_ARG_FLOAT, AOT_ARG_INTEGER, AOT_ARG_POINTER, AOT_ARG_ROW_STRIDE, AOT_ARG_COL_STRIDE,
+    AOT_ARG_BATCH_STRIDE, AOT_ARG_MAP, AOT_ARG_BODY, AOT_ARG_EDGE, AOT_ARG_COLUMNS, AOT_ARG_RAGGED,
+    AOT_ARG_REGION, AOT_ARG_PIECES
 } aot_arg_kind;
 
 typedef struct { aot_arg_kind kind; uint32_t value, box_rows, box_cols; } aot_arg;

@@ -5,6 +5,7 @@ typedef struct {
     uintptr_t data; /* 0 when the operand is absent or has no elements */
     int64_t rows, cols, row_stride, col_stride, batch_stride;
     int64_t bytes; /* from its first to its last; 0 also if a query has not allocated it yet */
+    int64_t integer;
     float scalar;
 } aot_value;
 

@@ -16,8 +16,8 @@ def launch_of(job: Job, grid: Grid, cluster: int = 1, only_with: int | None = No
 
 
 def args_of(operand: Operand, slot: int, batched: bool = False) -> tuple[Arg, ...]:
-    if operand.passed_as == "float":
-        return (Arg("float", slot),)
+    if operand.passed_as in ("float", "integer"):
+        return (Arg(operand.passed_as, slot),)
     if operand.passed_as == "address":
         return (Arg("pointer", slot),)
     matrix = Arg("pointer", slot), Arg("row_stride", slot), Arg("col_stride", slot)

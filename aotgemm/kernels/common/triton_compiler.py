@@ -20,7 +20,7 @@ _NEWER_PTXAS = triton.knobs.nvidia.ptxas_blackwell
 
 @dataclass
 class KernelCall:
-    """One of our kernels, with what it is called with. Its last parameter is PDL."""
+    """One of our kernels, with what it is called with."""
 
     kernel: Any
     arch: int
@@ -41,7 +41,9 @@ class KernelCall:
         return {name: converted(value) for name, value in self.arguments.items()}
 
     def compile(self) -> Compiled:
-        constants = self.constants | {"PDL": self.arch >= 90}
+        constants = dict(self.constants)
+        if "PDL" in self.kernel.arg_names:
+            constants["PDL"] = self.arch >= 90
         signature = self.parameters(self._type) | dict.fromkeys(constants, "constexpr")
         hints = {
             path: [["tt.divisibility", 16]]

@@ -26,7 +26,6 @@ def work_of(tile: Tile, program: Program, band_rows: int, **of_family: int) -> W
         direct=int(tile.direct),
         fallback=int(tile.fallback),
         products=len(program.weights),
-        input_size=program.operands[W].size,
         transposed=int(program.transposed(W)),
         grouped=int(program.grouped),
         matrix_bytes=sum(program.operands[slot].size for slot in program.slots("matrix")),

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from aotgemm.formats.tile import Tile
 from aotgemm.ir.operand import SCALE_BLOCK, Kind
+from aotgemm.ir.packing import CHUNK_K, PANEL_ROWS
 from aotgemm.ir.program import A, Program
 
 SLAB_BYTES = 128
@@ -33,6 +34,11 @@ class Geometry:
         self.cluster_size = self.multicast * tile.split_k
         self.slab_k = SLAB_BYTES // program.operands[A].size
         self.slabs = tile.k // self.slab_k  # in a stage
+
+        # Narrow weights pass through registers, a chunk of a 64-row panel at a time.
+        self.converts = program.narrow_weights
+        self.chunks, self.panels = tile.k // CHUNK_K, tile.n // PANEL_ROWS  # in a stage
+        self.chunk_bytes = program.packing.chunk_bytes if program.packing else PANEL_ROWS * CHUNK_K
 
         # A gate makes one element of D from two products, so the output is half the tile.
         self.products = len(program.weights)
@@ -77,7 +83,7 @@ class Geometry:
         rows, peers = (self.tile.m, along_n) if slot == A else (self.out_n, along_m)
         if self.program.transposed(slot):
             return Box(self.slab_k // peers, gcd(rows, self.slab_k))
-        return Box(rows // peers, self.slab_k)
+        return Box(rows // peers, SLAB_BYTES // self.program.operands[slot].size)
 
     def has_edge(self, slot: int) -> bool:
         """Whether the operand's last rows come through a second map, with a shorter box."""

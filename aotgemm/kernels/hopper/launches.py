@@ -4,7 +4,9 @@ from dataclasses import replace
 
 from aotgemm.formats.launch import Arg, ArgKind, Grid, Needs, Work
 from aotgemm.formats.tile import Tile
-from aotgemm.ir.program import Program, W
+from aotgemm.ir.dtypes import Dtype
+from aotgemm.ir.packing import PANEL_ROWS
+from aotgemm.ir.program import A, Program, W
 from aotgemm.kernels.common.launches import finish_reductions, launch_of, operand_args
 from aotgemm.kernels.common.work import work_of
 from aotgemm.kernels.hopper.config import Config
@@ -13,11 +15,24 @@ from aotgemm.kernels.job import Job, Recipe
 
 _CODE = "aotgemm.kernels.hopper.code.compiler"
 
+# The instructions for 8 weights, by their type and whether they are packed.
+_CONVERTS: dict[tuple[Dtype, bool], int] = {
+    ("int4", True): 15,
+    ("mxfp4", True): 20,
+    ("nvfp4", True): 17,
+    ("int8", True): 20,
+    ("e4m3", True): 20,
+    ("int8", False): 21,
+    ("e4m3", False): 21,
+    ("e5m2", False): 21,
+}
+
 
 def recipe(tile: Tile, program: Program, arch: int) -> Recipe:
     config = Config(tile, program)
     geometry = config.geometry
-    mapped = sorted(program.slots("activation", "weight") + geometry.staged)
+    factors = [A] if program.packing else program.slots("activation", "weight")
+    mapped = sorted(factors + geometry.staged)
     details = replace(tile, swizzle=0), program
     job = Job("cute", _CODE, "gemm", arch, _args(config, mapped), details)
     along_m, along_n = tile.cluster
@@ -63,6 +78,7 @@ def _map_kinds(geometry: Geometry, slot: int) -> tuple[ArgKind, ...]:
 
 def _work(config: Config) -> Work:
     tile, program, geometry = config.tile, config.program, config.geometry
+    weights = program.operands[W]
     promotes = geometry.atoms * config.registers.parts if program.promotes else 0
     return work_of(
         tile,
@@ -74,8 +90,11 @@ def _work(config: Config) -> Work:
         sub_cols=0 if tile.direct else config.smem.sub_cols,
         resident=config.resident,
         persistent=config.persistent,
-        copy_bytes=geometry.factor_box(W).cols * program.operands[W].size,
+        copy_bytes=geometry.factor_box(W).cols * weights.size,
         passes=1,
+        input_size=program.operands[A].size,
+        row_bytes=geometry.chunk_bytes // PANEL_ROWS if geometry.converts else 0,
+        converts=_CONVERTS[weights.dtype, bool(weights.packing)] if geometry.converts else 0,
         promotes=promotes,
         scales=promotes * config.registers.scales(config.registers.part_cols),
     )

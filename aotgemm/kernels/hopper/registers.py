@@ -29,6 +29,10 @@ class Registers:
         if promotes and several and self._held(self.part_cols, 2) <= most - 8:
             self.partials = 2
         self.held = self._held(self.part_cols, self.partials)
+        # Narrow weights: one batch of fragments is converted while the last one is multiplied.
+        self.batch = int(__import__("os").environ.get("XB", 4 if geometry.cols <= 32 else 2))
+        if geometry.converts:
+            self.held += 2 * self.batch * 4
 
     def _held(self, part_cols: int, partials: int) -> int:
         return self.accumulators + partials * (part_cols // 2 + self.scales(part_cols))
@@ -49,7 +53,8 @@ class Registers:
             raise TileError(f"it needs {self.accumulators} accumulators a thread; {most} fit")
         most = _MOST_HELD[self.geometry.warpgroups]
         if self.held > most:
-            raise TileError(f"promoting its sums takes {self.held} registers; {most} fit")
+            work = "converting W" if self.geometry.converts else "promoting its sums"
+            raise TileError(f"{work} takes {self.held} registers; {most} fit")
 
     @property
     def spills(self) -> bool:

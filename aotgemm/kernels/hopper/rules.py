@@ -5,6 +5,8 @@ from dataclasses import replace
 
 from aotgemm.formats.tile import Tile, TileError, TileRequest
 from aotgemm.ir.archs import ARCHS
+from aotgemm.ir.dtypes import HALVES
+from aotgemm.ir.packing import CHUNK_K
 from aotgemm.ir.program import A, Program, W
 from aotgemm.kernels.hopper.config import Config
 from aotgemm.kernels.hopper.geometry import SLAB_BYTES, Geometry
@@ -18,10 +20,15 @@ def refusal(program: Program) -> str | None:
     a, w = program.operands[A].dtype, program.operands[W].dtype
     if program.fp8:
         return None if program.layout == "mk_nk" else "the cute back end takes fp8 only as mk_nk"
-    if a != w or a not in ("fp16", "bf16"):
-        return "the cute back end takes fp16 by fp16, bf16 by bf16, and fp8 by fp8"
+    if program.narrow_weights:
+        if program.layout != "mk_nk":
+            return "the cute back end takes 4-bit and 8-bit weights only as mk_nk"
+    elif a != w or a not in HALVES:
+        return (
+            "the cute back end takes fp16 or bf16 by the same or narrower weights, and fp8 by fp8"
+        )
     if program.block_scales or program.product.acc != "fp32":
-        return "the cute back end takes block scaling only for fp8, and only 'acc: fp32'"
+        return "the cute back end takes block scaling only for fp8 by fp8, and only 'acc: fp32'"
     if program.grouped and program.transposed(A):
         return "the cute back end takes groups only as mk_nk or mk_kn"
     return None
@@ -47,6 +54,12 @@ def _check_shape(config: Config) -> None:
     tile, geometry = config.tile, config.geometry
     if reason := refusal(geometry.program):
         raise TileError(reason)
+    if geometry.converts and (not tile.swap_ab or tile.k % CHUNK_K):
+        raise TileError(
+            f"4-bit and 8-bit weights need swap_ab, and a k of {CHUNK_K} or {2 * CHUNK_K}"
+        )
+    if config.program.packing and tile.cluster[0] > 1:
+        raise TileError("the CTAs of a cluster cannot share packed weights")
     rows, cols = ("n", "m") if tile.swap_ab else ("m", "n")
     if tile.warps not in ((8,) if tile.pingpong else (4, 8, 12)):
         raise TileError("warps must be 4, 8 or 12, and 8 with pingpong")
@@ -101,6 +114,8 @@ def with_most_stages(tile: Tile, program: Program, resident: int = 1, most: int 
 
 
 def complete(request: TileRequest, program: Program, archs: Sequence[int]) -> Tile:
+    if program.narrow_weights:
+        request = replace(request, swap_ab=True, k=request.k or CHUNK_K)
     if request.swap_ab and request.n % 64 and request.m % 64 == 0:
         # Only one reading can be built: the sizes are those of the swapped product.
         request = replace(request, m=request.n, n=request.m, cluster=request.cluster[::-1])

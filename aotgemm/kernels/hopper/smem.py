@@ -22,6 +22,8 @@ class SmemLayout:
         tile, warpgroups = geometry.tile, geometry.warpgroups
         self.a_stage_bytes = tile.m * geometry.slabs * SLAB_BYTES
         self.w_stage_bytes = tile.n * geometry.slabs * SLAB_BYTES
+        if geometry.converts:
+            self.w_stage_bytes = geometry.chunks * geometry.panels * geometry.chunk_bytes
         self.ring_bytes = tile.stages * (self.a_stage_bytes + self.w_stage_bytes)
         self.warpgroup_buffer_bytes = self._bytes_of(geometry.staged)
         self.warpgroup_vector_bytes = len(geometry.col_vectors) * geometry.own_cols * 4
@@ -44,6 +46,8 @@ class SmemLayout:
         }
         self.offsets, self.bytes = {}, 0
         for region, size in sizes.items():
+            if region == "buffers" and size:  # their swizzle counts from a multiple of 1024
+                self.bytes += -self.bytes % 1024
             self.offsets[region] = self.bytes
             self.bytes += size
 

@@ -48,7 +48,8 @@ Draft = tuple[Tile, int]
 
 def space(program: Program, arch: int, ranking: Ranking) -> list[Tile]:
     tiles = []
-    for draft, resident in (*_prefill(program), *_middle(program), *_decode(program)):
+    kinds = (_narrow,) if program.narrow_weights else (_prefill, _middle, _decode)
+    for draft, resident in (each for kind in kinds for each in kind(program)):
         with suppress(TileError):
             tiles.append(_fit(draft, program, resident))
     return list(dict.fromkeys(tiles))
@@ -127,3 +128,12 @@ def _decode(program: Program) -> Iterator[Draft]:
         if resident == 1 or (m <= 16 and split > 1):
             tile = replace(_cute(m, n, split_k=split), swap_ab=True, direct=True)
             yield replace(tile, k=1) if program.gated and resident > 1 else tile, resident
+
+
+def _narrow(program: Program) -> Iterator[Draft]:
+    """For 4-bit and 8-bit weights, which always take wgmma's rows."""
+    for m, n, split, resident in product((8, 16, 32, 64), (64, 128, 256), (1, 2, 4), (1, 2)):
+        yield (
+            replace(_cute(m, n, split_k=split), k=4 if n < 256 else 2, swap_ab=True, direct=True),
+            resident,
+        )

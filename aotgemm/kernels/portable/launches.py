@@ -47,11 +47,21 @@ def _work(tile: Tile, program: Program, arch: int) -> Work:
     if size == 4:
         passes *= _FP32_PASSES[program.product.precision]
     resident = max(1, min(by_memory, by_registers))
-    return work_of(tile, program, 1024, resident=resident, copy_bytes=128, passes=passes)
+    return work_of(
+        tile,
+        program,
+        1024,
+        resident=resident,
+        copy_bytes=128,
+        passes=passes,
+        input_size=program.operands[W].size,
+    )
 
 
 def aligned_slots(tile: Tile, program: Program) -> tuple[int, ...]:
     inputs = [] if tile.fallback else program.slots("activation", "weight")
+    if program.packing:  # the runtime takes such weights only aligned
+        inputs = inputs[:1]
     if inputs and program.grouped and program.transposed(A):
         inputs.remove(A)  # a group may start anywhere in a column
     return tuple(sorted(inputs + ([] if tile.direct else program.slots("matrix"))))

@@ -6,8 +6,10 @@ from cutlass import Boolean, Float32, Int32
 from cutlass.cute.nvgpu import warpgroup
 
 from aotgemm.kernels.hopper.code import ptx
+from aotgemm.kernels.hopper.code.cta import Cta
 from aotgemm.kernels.hopper.code.flow import loop, select, when
 from aotgemm.kernels.hopper.code.multiply import Chained, Promoted
+from aotgemm.kernels.hopper.code.narrow import Converted
 from aotgemm.kernels.hopper.code.pipeline import Pipeline
 from aotgemm.kernels.hopper.code.scheduler import Assignment, Scheduler
 
@@ -18,11 +20,17 @@ Sums = list[list[list[Float32]]]
 _ORDER_BARRIER = 4  # and the next; 0 is the CTA's, and 1 to 3 are the warpgroups'
 
 
+def _multiplier(cta: Cta) -> Chained | Converted:
+    if cta.geometry.converts:
+        return Converted(cta)
+    return Promoted(cta) if cta.program.promotes else Chained(cta)
+
+
 class MainLoop:
     def __init__(self, scheduler: Scheduler, pipeline: Pipeline) -> None:
         self.scheduler, self.pipeline = scheduler, pipeline
         self.cta, self.geometry = scheduler.cta, scheduler.cta.geometry
-        self.multiplier = (Promoted if self.cta.program.promotes else Chained)(self.cta)
+        self.multiplier = _multiplier(self.cta)
 
     def run(self, work: Assignment, midway: Callable[[Boolean], None]) -> Sums:
         """`midway` is called with a condition that is true once, a quarter of the way through K.
@@ -30,6 +38,7 @@ class MainLoop:
         pipeline, multiplier = self.pipeline, self.multiplier
         first = work.wave * self.scheduler.k_tiles
         count = self._sit_out_if_idle(work, first)
+        multiplier.begin(work)
         multiplier.accumulators.fill(0.0)
         midway(count == 0)
         self._await_turn(work)

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cutlass
 import cutlass.cute as cute
@@ -15,6 +15,7 @@ from aotgemm.ir.program import A, W
 from aotgemm.kernels.hopper.code import ptx
 from aotgemm.kernels.hopper.code.cta import Cta
 from aotgemm.kernels.hopper.code.scales import SlabScales
+from aotgemm.kernels.hopper.code.scheduler import Assignment
 
 _ELEMENTS = {
     "fp16": cutlass.Float16,
@@ -22,10 +23,44 @@ _ELEMENTS = {
     "e4m3": cutlass.Float8E4M3FN,
     "e5m2": cutlass.Float8E5M2,
 }
-_WGMMAS_IN_SLAB = 4
+WGMMAS_IN_SLAB = 4
 
 # Releases a stage to the producer: 0 is the present one, and 1 the one before.
 Release = Callable[[int], None]
+
+
+def tiled_mma(
+    cta: Cta,
+    sides: tuple[int, int],
+    source: Any = warpgroup.OperandSource.SMEM,
+    accumulate: bool = True,
+) -> cute.TiledMma:
+    """`sides` are the slots whose types and layouts wgmma's two operands have."""
+    program, modes = cta.program, OperandMajorMode
+    mma = hopper.make_trivial_tiled_mma(
+        *(_ELEMENTS[program.operands[slot].dtype] for slot in sides),
+        *(modes.MN if program.transposed(slot) else modes.K for slot in sides),
+        Float32,
+        (cta.geometry.cooperating, 1, 1),
+        (64, cta.registers.part_cols),
+        source,
+    )
+    mma.set(warpgroup.Field.ACCUMULATE, accumulate)
+    return mma
+
+
+def staged(cta: Cta, slot: int) -> cute.Tensor:
+    """The ring's slabs of one operand, swizzled as TMA writes them."""
+    geometry, tile, program = cta.geometry, cta.tile, cta.program
+    operand, transposed = program.operands[slot], program.transposed(slot)
+    swizzle = f"{'MN' if transposed else 'K'}_SW{geometry.factor_box(slot).cols * operand.size}"
+    element = _ELEMENTS[operand.dtype]
+    layout_atom = warpgroup.make_smem_layout_atom(warpgroup.SmemLayoutAtomKind[swizzle], element)
+    shape = (tile.m if slot == A else tile.n, geometry.slab_k, tile.stages * geometry.slabs)
+    layout = cute.tile_to_shape(layout_atom, shape, order=(1, 0, 2) if transposed else (0, 1, 2))
+    address = cta.ring + cta.smem.offsets["a" if slot == A else "w"]
+    pointer = cute.make_ptr(element, address, AddressSpace.smem, assumed_align=1024)
+    return cute.make_tensor(cute.recast_ptr(pointer, layout.inner, element), layout.outer)
 
 
 class Chained:
@@ -35,49 +70,23 @@ class Chained:
         self.cta, self.geometry = cta, cta.geometry
         geometry = self.geometry
         self.sides = (W, A) if cta.tile.swap_ab else (A, W)
-        self.mma = self._mma(accumulate=True)
+        self.mma = tiled_mma(cta, self.sides)
         part = self.mma.get_slice(cta.warpgroup * 128 if geometry.cooperating > 1 else 0)
-        self.rows = self.mma.make_fragment_A(part.partition_A(self._staged(self.sides[0])))
-        self.cols = self.mma.make_fragment_B(part.partition_B(self._staged(self.sides[1])))
+        self.rows = self.mma.make_fragment_A(part.partition_A(staged(cta, self.sides[0])))
+        self.cols = self.mma.make_fragment_B(part.partition_B(staged(cta, self.sides[1])))
         shape = self.mma.partition_shape_C((geometry.rows, geometry.cols))
         self.accumulators = cute.make_rmem_tensor(shape, Float32)
         # Wide tiles keep one k-tile of wgmmas in flight. Narrow ones wait on memory, and gain
         # more by handing each stage back at once.
         self.in_flight = 1 if geometry.cols > 32 else 0
 
-    def _mma(self, accumulate: bool) -> cute.TiledMma:
-        program, modes = self.cta.program, OperandMajorMode
-        mma = hopper.make_trivial_tiled_mma(
-            *(_ELEMENTS[program.operands[slot].dtype] for slot in self.sides),
-            *(modes.MN if program.transposed(slot) else modes.K for slot in self.sides),
-            Float32,
-            (self.geometry.cooperating, 1, 1),
-            (64, self.cta.registers.part_cols),
-        )
-        mma.set(warpgroup.Field.ACCUMULATE, accumulate)
-        return mma
-
-    def _staged(self, slot: int) -> cute.Tensor:
-        """The ring's slabs of one operand, swizzled as TMA writes them."""
-        geometry, tile, program = self.geometry, self.cta.tile, self.cta.program
-        operand, transposed = program.operands[slot], program.transposed(slot)
-        swizzle = f"{'MN' if transposed else 'K'}_SW{geometry.factor_box(slot).cols * operand.size}"
-        element = _ELEMENTS[operand.dtype]
-        layout_atom = warpgroup.make_smem_layout_atom(
-            warpgroup.SmemLayoutAtomKind[swizzle], element
-        )
-        shape = (tile.m if slot == A else tile.n, geometry.slab_k, tile.stages * geometry.slabs)
-        layout = cute.tile_to_shape(
-            layout_atom, shape, order=(1, 0, 2) if transposed else (0, 1, 2)
-        )
-        address = self.cta.ring + self.cta.smem.offsets["a" if slot == A else "w"]
-        pointer = cute.make_ptr(element, address, AddressSpace.smem, assumed_align=1024)
-        return cute.make_tensor(cute.recast_ptr(pointer, layout.inner, element), layout.outer)
+    def begin(self, work: Assignment) -> None:
+        pass
 
     def add(self, stage: Int32, release: Release) -> None:
         slabs = self.geometry.slabs
         warpgroup.fence()
-        for slab, mma_k in product(range(slabs), range(_WGMMAS_IN_SLAB)):
+        for slab, mma_k in product(range(slabs), range(WGMMAS_IN_SLAB)):
             at = (None, None, mma_k, stage * slabs + slab)
             cute.gemm(self.mma, self.accumulators, self.rows[at], self.cols[at], self.accumulators)
         warpgroup.commit_group()
@@ -106,7 +115,7 @@ class Promoted(Chained):
 
     def __init__(self, cta: Cta) -> None:
         super().__init__(cta)
-        self.in_flight, self.first_mma = 0, self._mma(accumulate=False)
+        self.in_flight, self.first_mma = 0, tiled_mma(cta, self.sides, accumulate=False)
         shape = self.mma.partition_shape_C(
             (64 * self.geometry.cooperating, self.cta.registers.part_cols)
         )
@@ -138,7 +147,7 @@ class Promoted(Chained):
 
     def _start(self, slab: Int32, part: _Part) -> None:
         warpgroup.fence()
-        for mma_k in range(_WGMMAS_IN_SLAB):
+        for mma_k in range(WGMMAS_IN_SLAB):
             rows = cute.append_ones(self.rows[None, part.atom, mma_k, slab], up_to_rank=2)
             cols = cute.append_ones(self.cols[None, part.number, mma_k, slab], up_to_rank=2)
             cute.gemm(

@@ -142,6 +142,16 @@ def tma_prefetch(tensor_map: Int64, at: Sequence[Int32]) -> None:
     asm(f"cp.async.bulk.prefetch.tensor.{len(at)}d.L2.global {box};", tensor_map, *at)
 
 
+def bulk_load(target: Int32, source: Int64, size: int, barrier: Int32, policy: Int64) -> None:
+    """Copies contiguous bytes to this CTA's shared memory."""
+    copy = "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+    asm(f"{copy} [$0], [$1], {size}, [$2], $3;", target, source, barrier, policy)
+
+
+def bulk_prefetch(source: Int64, size: int) -> None:
+    asm(f"cp.async.bulk.prefetch.L2.global [$0], {size};", source)
+
+
 def tma_store(tensor_map: Int64, at: Sequence[Int32], source: Int32) -> None:
     copy = f"cp.async.bulk.tensor.{len(at)}d.global.shared::cta.bulk_group"
     asm(f"{copy} [$0, {_vector(2, len(at))}], [$1];", tensor_map, source, *at)
@@ -171,11 +181,12 @@ def store_matrices(address: Int32, words: Sequence[Int32], transpose: bool) -> N
     asm(f"stmatrix.sync.aligned.m8n8.{shape}.shared.b16 [$0], {_vector(1, 4)};", address, *words)
 
 
-def load_shared(address: Int32, count: int) -> list[Float32]:
+def load_shared(address: Int32, count: int, kind: type = Float32) -> list[Any]:
+    element = "f32" if kind is Float32 else "b32"
     if count == 1:
-        return [asm("ld.shared.f32 $0, [$1];", address, out=[Float32])]
-    text = f"ld.shared.v{count}.f32 {_vector(0, count)}, [${count}];"
-    return list(asm(text, address, out=[Float32] * count))
+        return [asm(f"ld.shared.{element} $0, [$1];", address, out=[kind])]
+    text = f"ld.shared.v{count}.{element} {_vector(0, count)}, [${count}];"
+    return list(asm(text, address, out=[kind] * count))
 
 
 def store_shared(address: Int32, value: Float32) -> None:

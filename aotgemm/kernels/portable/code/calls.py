@@ -8,6 +8,7 @@ from aotgemm.ir.archs import has_fp8
 from aotgemm.ir.program import Node, Program
 from aotgemm.kernels.common.launches import operand_args
 from aotgemm.kernels.common.operands import OperandFacts
+from aotgemm.kernels.common.packed import packed_facts
 from aotgemm.kernels.common.triton_compiler import KernelCall
 from aotgemm.kernels.job import Compiled, Job
 from aotgemm.kernels.portable.code import kernels
@@ -41,7 +42,10 @@ def kernel_call(job: Job) -> KernelCall:
         call.warps, call.stages = tile.warps, tile.stages
         # Left to itself, ptxas may spill to fit one more CTA on an SM.
         call.most_registers = min(_MOST_REGISTERS, 2048 // tile.warps)
-    call.elements = {Arg("pointer", slot): each.dtype for slot, each in enumerate(program.operands)}
+    call.elements = {
+        Arg("pointer", slot): "int8" if each.packing else each.dtype
+        for slot, each in enumerate(program.operands)
+    }
     call.elements |= {arg: "fp32" for arg in job.args if arg.kind == "region"}
     if program.product.acc == "int32" and not program.block_scales:
         call.elements |= dict.fromkeys(partials, "int32")
@@ -77,6 +81,8 @@ def _op_facts(program: Program, operands: tuple[OperandFacts, ...], arch: int) -
         promotes(program, arch),
         program.exact,
         program.in_fp64,
+        (packed_facts(program.packing),) if program.packing else (),
+        bool(program.packing and program.packing.header_bytes),
         program.weights[1] if program.gated else 0,
         *blocks,
     )

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from aotgemm.kernels.common.operands import OperandFacts
+from aotgemm.kernels.common.packed import PackedFacts
 
 
 class OpFacts(NamedTuple):
@@ -15,6 +16,8 @@ class OpFacts(NamedTuple):
     promotes: bool
     exact: bool
     in_fp64: bool
+    packed: tuple[PackedFacts, ...]  # one, if the weights are
+    row_scales: bool  # which their panels' headers hold
     up: int  # this and the rest are slots, or 0 for none
     a_blocks: int
     w_blocks: int

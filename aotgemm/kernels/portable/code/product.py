@@ -5,6 +5,7 @@ import triton.language as tl
 
 from aotgemm.kernels.common.elements import widen
 from aotgemm.kernels.common.operands import SCALE_BLOCK, addresses, whole
+from aotgemm.kernels.portable.code import unpack
 
 
 @triton.constexpr_function
@@ -37,6 +38,39 @@ def _load(factor, FACTS: tl.constexpr, depth, start, k, OP: tl.constexpr, MASKED
 
 
 @triton.jit
+def _columns(tile_n, TILE: tl.constexpr):
+    return (tile_n * TILE.n + tl.arange(0, TILE.n))[None, :]
+
+
+@triton.jit
+def _weight_factor(
+    operand, FACTS: tl.constexpr, tile_n, n, depth, OP: tl.constexpr, TILE: tl.constexpr
+):
+    if len(OP.packed):
+        return operand, tile_n * TILE.n
+    else:
+        return _factor(operand, FACTS, _columns(tile_n, TILE), n, depth[:, None])
+
+
+@triton.jit
+def _weights(
+    factor,
+    FACTS: tl.constexpr,
+    depth,
+    start,
+    n,
+    k,
+    OP: tl.constexpr,
+    TILE: tl.constexpr,
+    MASKED: tl.constexpr,
+):
+    if len(OP.packed):
+        return unpack.weights(factor[0], factor[1], start, n, k, TILE.n, TILE.k, OP.packed[0])
+    else:
+        return _load(factor, FACTS, depth[:, None], start, k, OP, MASKED)
+
+
+@triton.jit
 def _scale(operands, SLOT: tl.constexpr, rows, start, k):
     if SLOT:
         operand, block = operands[SLOT], tl.minimum(start, k - 1) // SCALE_BLOCK
@@ -58,34 +92,34 @@ def _add(sums, a, w, scale, OP: tl.constexpr):
 
 @triton.jit
 def _k_tile(product, up, place, k_tile, OP: tl.constexpr, TILE: tl.constexpr, MASKED: tl.constexpr):
-    operands, a_factor, w_factor, up_factor, depth, scale_rows, scale_col, k = place
+    operands, a_factor, w_factor, up_factor, depth, scale_rows, scale_col, n, k = place
     DEPTH: tl.constexpr = depth.shape[0]
     for part in tl.static_range(TILE.k // DEPTH):
         start = k_tile * TILE.k + part * DEPTH
         a = _load(a_factor, OP.operands[0], depth[None, :], start, k, OP, MASKED)
-        w = _load(w_factor, OP.operands[1], depth[:, None], start, k, OP, MASKED)
+        w = _weights(w_factor, OP.operands[1], depth, start, n, k, OP, TILE, MASKED)
         a_scale = _scale(operands, OP.a_blocks, scale_rows, start, k)
         scale = a_scale * _scale(operands, OP.w_blocks, scale_col, start, k)
         product = _add(product, a, w, scale, OP)
         if OP.up:
-            w = _load(up_factor, OP.operands[OP.up], depth[:, None], start, k, OP, MASKED)
+            w = _weights(up_factor, OP.operands[OP.up], depth, start, n, k, OP, TILE, MASKED)
             up = _add(up, a, w, a_scale * _scale(operands, OP.up_blocks, scale_col, start, k), OP)
     return product, up
 
 
 @triton.jit
 def multiply(operands, rows, tile_n, end, n, k, split, OP: tl.constexpr, TILE: tl.constexpr):
-    cols = (tile_n * TILE.n + tl.arange(0, TILE.n))[None, :]
     depth = tl.arange(0, SCALE_BLOCK if OP.promotes and TILE.k > SCALE_BLOCK else TILE.k)
     UP: tl.constexpr = OP.up if OP.up else 1
     place = (
         operands,
         _factor(operands[0], OP.operands[0], rows[:, None], end, depth[None, :]),
-        _factor(operands[1], OP.operands[1], cols, n, depth[:, None]),
-        _factor(operands[UP], OP.operands[UP], cols, n, depth[:, None]),
+        _weight_factor(operands[1], OP.operands[1], tile_n, n, depth, OP, TILE),
+        _weight_factor(operands[UP], OP.operands[UP], tile_n, n, depth, OP, TILE),
         depth,
         (rows % end)[:, None],
         tile_n * TILE.n // SCALE_BLOCK,
+        n,
         k,
     )
     product, up = zero_sums(OP, TILE), zero_sums(OP, TILE)
@@ -100,4 +134,7 @@ def multiply(operands, rows, tile_n, end, n, k, split, OP: tl.constexpr, TILE: t
         product, up = _k_tile(
             product, up, place, tl.cast(k_tile, tl.int32), OP, TILE, TILE.fallback
         )
+    if OP.row_scales:
+        product *= unpack.row_scales(operands[1], _columns(tile_n, TILE), n, k)
+        up *= unpack.row_scales(operands[UP], _columns(tile_n, TILE), n, k)
     return product, up
