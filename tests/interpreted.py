@@ -93,7 +93,7 @@ def launch(plan, shape, buffers, program=None):
             width = max(k, 1) if grid.across_k else n
             call = importlib.import_module(job.module).kernel_call(job)
             ctas = rows * -(-width // (grid.n or width)) * grid.ctas
-            call.kernel[(ctas,)](**call.parameters(value), **call.constants, PDL=False)
+            call.kernel[(ctas,)](**call.parameters(value), **call.all_constants)
     for region in regions:
         region.take()
         assert region.is_poison()

@@ -2,7 +2,8 @@
 
 A wgmma may take its A operand from four registers, and it reads them while later instructions run.
 Nothing may write them until a wait covers the wgmma's commit group. ptxas 12.9 sometimes does,
-across a loop's back edge, and the sums are then wrong now and then.
+across a loop's back edge, and the sums are then wrong now and then. In such kernels it may also
+touch the accumulators before the wait that follows the loop.
 """
 
 import importlib.metadata
@@ -25,8 +26,9 @@ _FIRST_OPERAND_IS_READ = (*_JUMPS, "RET", "BAR", "WARPSYNC", "NANOSLEEP")
 _PREDICATE_BEFORE_RESULT = ("LOP3", "SHFL", "MATCH", "ATOM", "ATOMG", "ATOMS", "LDG")
 _DOUBLES = ("DADD", "DMUL", "DFMA")
 
-# For each register that a running wgmma reads: the commit groups that have ended since it started.
-InFlight = dict[int, int]
+# For each register that a running wgmma uses, and whether as an accumulator: the commit groups that
+# have ended since it started.
+InFlight = dict[tuple[int, bool], int]
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ class Instruction:
 
 
 def hazards(cubin: bytes) -> list[int]:
-    """The addresses of the instructions that write a register which a wgmma may be reading."""
+    """The addresses of the instructions that come too close to a running wgmma's registers."""
     return hazards_in(disassemble(cubin)) if has_register_wgmma(cubin) else []
 
 
@@ -77,7 +79,16 @@ def hazards_in(listing: str) -> list[int]:
             if merged != before.get(successor):
                 before[successor] = merged
                 pending.append(successor)
-    return sorted(code[i].address for i, busy in before.items() if busy.keys() & _written(code[i]))
+    return sorted(code[i].address for i, busy in before.items() if _disturbs(code[i], busy))
+
+
+def _disturbs(instruction: Instruction, busy: InFlight) -> bool:
+    written = _written(instruction)
+    if any((register, False) in busy for register in written):
+        return True
+    named = map(int, re.findall(r"\bR(\d+)", " ".join(instruction.operands)))
+    touched = () if instruction.opcode.endswith("GMMA") else (*written, *named)
+    return any((register, True) in busy for register in touched)
 
 
 def _parse(listing: str) -> tuple[list[Instruction], dict[str, int]]:
@@ -108,7 +119,8 @@ def _run(instruction: Instruction, busy: InFlight) -> InFlight:
     if instruction.opcode.endswith("GMMA"):
         first = _register(instruction.operands[1])
         if first is not None:
-            busy = busy | dict.fromkeys(range(first, first + 4), 0)
+            busy = busy | {(register, False): 0 for register in range(first, first + 4)}
+        busy = busy | {(register, True): 0 for register in _written(instruction)}
         if "gsb0" in instruction.operands and not instruction.conditional:
             busy = {register: age + 1 for register, age in busy.items()}
     elif "DEPBAR" in instruction.modifiers and not instruction.conditional:

@@ -17,7 +17,7 @@ def answer(job: Job) -> Compiled | AotgemmError:
         compiled: Compiled = importlib.import_module(job.module).compile_job(job)
         if found := hazards(compiled.cubin):
             raise AotgemmError(
-                f"its code writes registers that a running wgmma reads, in {len(found)} places "
+                f"its code touches registers that a running wgmma uses, in {len(found)} places "
                 f"from {found[0]:#x} on ({compiled.toolchain}), so its sums could be wrong"
             )
     except AotgemmError as error:

@@ -96,8 +96,9 @@ def _gguf_code(source, at):
         )
     elif (kind == Q4_K) | (kind == Q5_K):
         start = tl.where(kind == Q4_K, 16, 48)
-        low = _byte(block + start + i // 64 * 32 + i % 32, mask) >> i // 32 % 2 * 4 & 15
-        code = low | (_byte(block + 16 + i % 32, mask & (kind == Q5_K)) >> i // 32 & 1) << 4
+        code = _byte(block + start + i // 64 * 32 + i % 32, mask) >> i // 32 % 2 * 4 & 15
+        if kind == Q5_K:
+            code |= (_byte(block + 16 + i % 32, mask) >> i // 32 & 1) << 4
     else:
         code = _byte(block + tl.where(kind == Q4_0, 2, 1) + i % 16, mask) >> i // 16 * 4 & 15
     return code
@@ -201,9 +202,11 @@ def read_scale(source, at, PLAIN_HAS_OFFSETS: tl.constexpr):
 @triton.jit
 def in_order(source, expert, cols, mask):
     """Whether g_idx, if it is given, has these columns in their usual groups."""
-    mask &= _present(source[_G_IDX])
-    given = _word(source[_G_IDX], expert * source[_K] + cols, mask)
-    return tl.min((~mask | (given == cols // source[_GROUP])).to(tl.int32)) == 1
+    strays = 0
+    if _present(source[_G_IDX]):
+        given = _word(source[_G_IDX], expert * source[_K] + cols, mask)
+        strays = tl.sum((mask & (given != cols // source[_GROUP])).to(tl.int32))
+    return strays == 0
 
 
 @triton.jit

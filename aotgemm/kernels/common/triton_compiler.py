@@ -40,10 +40,12 @@ class KernelCall:
 
         return {name: converted(value) for name, value in self.arguments.items()}
 
+    @property
+    def all_constants(self) -> dict[str, Any]:
+        return self.constants | ({"PDL": self.arch >= 90} if "PDL" in self.kernel.arg_names else {})
+
     def compile(self) -> Compiled:
-        constants = dict(self.constants)
-        if "PDL" in self.kernel.arg_names:
-            constants["PDL"] = self.arch >= 90
+        constants = self.all_constants
         signature = self.parameters(self._type) | dict.fromkeys(constants, "constexpr")
         hints = {
             path: [["tt.divisibility", 16]]

@@ -122,12 +122,12 @@ def _write_half_scales(address, source, at, written, ordered, PACKED: tl.constex
     if PACKED.bits == 8:
         zero -= checkpoints.middle_code(source)
     if PACKED.zero_points == "none":
-        ordered &= zero == (8 if PACKED.bits == 4 else 0)
+        scale = tl.where(zero == (8 if PACKED.bits == 4 else 0), scale, float("nan"))
     else:
         if PACKED.zero_points == "float":
             zero = offset - zero * scale.to(HALF).to(tl.float32)
         tl.store(as_pointer(address + 4, HALF), tl.where(at[3], zero, 0.0).to(HALF), written)
-    scale = tl.where(at[3], tl.where(ordered, scale, float("nan")), 0.0)
+    scale = tl.where(at[3], scale * tl.where(ordered, 1.0, float("nan")), 0.0)
     tl.store(as_pointer(address, HALF), scale.to(HALF), written)
 
 
@@ -167,4 +167,4 @@ def pack(packed, source, part, sizes, PACKED: tl.constexpr):
     if PACKED.header_bytes:
         scale = checkpoints.read_global_scale(source, expert) * NVFP4_FACTOR
         header = as_pointer(panel, tl.float32) + rows % PANEL_ROWS
-        tl.store(header, scale, (rows >= to_row) & (left == 0))
+        tl.store(header, scale, rows >= tl.where(left == 0, to_row, top + 16))

@@ -60,6 +60,8 @@ class Config:
     def producer_warps(self) -> list[str]:
         """What each warp does that does not multiply."""
         warps = ["produce"]
+        if self.geometry.converts:
+            return warps if self.program.grouped else [*warps, "watch"]
         # Larger tiles are not limited by DRAM. CTAs that share an SM start so early that they
         # would take DRAM's time from the kernel before.
         if self.tile.m <= 64 and self.resident == 1 and not self.program.grouped:
@@ -76,4 +78,5 @@ class Config:
     @property
     def persistent(self) -> bool:
         """Larger clusters are left to the hardware: how many fit at once varies by chip."""
-        return self.tile.split_k == 1 and self.resident == 1 and self.geometry.cluster_size <= 2
+        geometry = self.geometry
+        return geometry.shares_of_k == 1 and self.resident == 1 and geometry.cluster_size <= 2

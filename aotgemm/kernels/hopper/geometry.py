@@ -28,7 +28,12 @@ class Geometry:
         self.tile, self.program = tile, program
         self.rows, self.cols = (tile.n, tile.m) if tile.swap_ab else (tile.m, tile.n)
         self.warpgroups = tile.warps // 4  # of consumers
-        self.cooperating = 1 if tile.pingpong else max(1, self.warpgroups)  # on one tile
+        # With narrow weights for only one atom of D, two warpgroups take a chunk of each stage each.
+        self.converts = program.narrow_weights
+        one_atom = self.converts and tile.n == 64 * len(program.weights) and not tile.pingpong
+        self.sharing_k = 2 if one_atom and self.warpgroups == 2 else 1
+        self.cooperating = 1 if tile.pingpong else max(1, self.warpgroups // self.sharing_k)
+        self.shares_of_k = self.sharing_k * tile.split_k
         self.atoms = self.rows // (64 * self.cooperating)  # in a warpgroup
         self.multicast = tile.cluster[0] * tile.cluster[1]
         self.cluster_size = self.multicast * tile.split_k
@@ -36,7 +41,10 @@ class Geometry:
         self.slabs = tile.k // self.slab_k  # in a stage
 
         # Narrow weights pass through registers, a chunk of a 64-row panel at a time.
-        self.converts = program.narrow_weights
+        # A wgmma from registers takes about 14 issue cycles, however few its columns.
+        self.uses_mma_sync = self.converts and self.cols <= int(
+            __import__("os").environ.get("XM", 8)
+        )
         self.chunks, self.panels = tile.k // CHUNK_K, tile.n // PANEL_ROWS  # in a stage
         self.chunk_bytes = program.packing.chunk_bytes if program.packing else PANEL_ROWS * CHUNK_K
 
@@ -76,6 +84,20 @@ class Geometry:
     def skips_empty_rows(self) -> bool:
         """A group's last tile often has no rows for a warpgroup, which then does not multiply."""
         return self.program.grouped and not self.tile.swap_ab and not self.tile.pingpong
+
+    @property
+    def exchange_bytes(self) -> int:
+        """The sums of all shares of K that one owner receives."""
+        return self.shares_of_k * self.rows * self.cols // self.owners * 4
+
+    @property
+    def exchanges_async(self) -> bool:
+        """Whether they have room of their own, which spares two barriers of the whole cluster."""
+        return (
+            self.converts
+            and self.tile.split_k > 1
+            and self.exchange_bytes <= int(__import__("os").environ.get("XE", 16384))
+        )
 
     def factor_box(self, slot: int) -> Box:
         """The CTAs that share A or a weight each copy one box of it, for all of them."""

@@ -43,13 +43,15 @@ def recipe(tile: Tile, program: Program, arch: int) -> Recipe:
     # A TMA store writes whole 16-byte chunks, also past the end of a row.
     stored = tuple(slot for slot in mapped if program.operands[slot].output)
     needs = Needs(tuple(mapped), stored, transposed=tuple(filter(program.transposed, mapped)))
-    return Recipe(launches, tuple(regions), needs, _work(config), _sum_order(tile, program))
+    return Recipe(launches, tuple(regions), needs, _work(config), _sum_order(geometry))
 
 
-def _sum_order(tile: Tile, program: Program) -> str:
+def _sum_order(geometry: Geometry) -> str:
     """Without split-K, every tile adds a row's products in the order of K, and rounds its epilogue
     alike. A row reduction's order depends on the tile's width."""
-    return "wgmma" if tile.split_k == 1 and not program.reductions else ""
+    if geometry.shares_of_k > 1 or geometry.program.reductions:
+        return ""
+    return "mma.sync" if geometry.uses_mma_sync else "wgmma"
 
 
 def _args(config: Config, mapped: list[int]) -> tuple[Arg, ...]:

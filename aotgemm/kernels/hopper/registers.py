@@ -1,6 +1,8 @@
 """What a consumer thread keeps in registers, and every limit on that."""
 
 from aotgemm.formats.tile import TileError
+from aotgemm.ir.dtypes import BITS
+from aotgemm.ir.program import W
 from aotgemm.kernels.hopper.geometry import Geometry
 
 _PER_LANE = 512  # in each quarter of an SM, which runs a quarter of its warps
@@ -30,8 +32,15 @@ class Registers:
             self.partials = 2
         self.held = self._held(self.part_cols, self.partials)
         # Narrow weights: one batch of fragments is converted while the last one is multiplied.
-        self.batch = int(__import__("os").environ.get("XB", 4 if geometry.cols <= 32 else 2))
-        if geometry.converts:
+        alone = geometry.warpgroups == 1 and geometry.cols <= 32
+        wide = geometry.atoms > 1 and 64 < self.accumulators <= 128
+        self.batch = 4 if alone or wide else 2
+        self.loads_ahead = (
+            int(__import__("os").environ.get("XA", 4))
+            if BITS[geometry.program.operands[W].dtype] == 8
+            else int(__import__("os").environ.get("XF", 8))
+        )
+        if geometry.converts and not geometry.uses_mma_sync:
             self.held += 2 * self.batch * 4
 
     def _held(self, part_cols: int, partials: int) -> int:
@@ -63,7 +72,9 @@ class Registers:
 
     def allow(self, ctas: int) -> bool:
         """Whether that many CTAs fit on one SM."""
-        warps = self.geometry.tile.warps + (2 if self.geometry.slab_scales else 1)
+        warps = self.geometry.tile.warps + (
+            2 if self.geometry.slab_scales or self.geometry.converts else 1
+        )
         return -(-ctas * warps // 4) * (self.held + _OTHERS) <= _PER_LANE
 
     @property

@@ -46,8 +46,10 @@ def check(tile: Tile, program: Program, arch: int = 90) -> None:
             f"its stages take {smem.ring_bytes} bytes of shared memory "
             f"({smem.bytes} with the epilogue), and the limit is {limit}"
         )
-    if tile.split_k > 1 and smem.exchange_bytes > smem.ring_bytes:
-        raise TileError(f"split_k needs {smem.exchange_bytes} bytes of stages for its sums")
+    if config.geometry.shares_of_k > 1 and config.geometry.exchange_bytes > smem.ring_bytes:
+        raise TileError(
+            f"split_k needs {config.geometry.exchange_bytes} bytes of stages for its sums"
+        )
 
 
 def _check_shape(config: Config) -> None:
@@ -58,6 +60,8 @@ def _check_shape(config: Config) -> None:
         raise TileError(
             f"4-bit and 8-bit weights need swap_ab, and a k of {CHUNK_K} or {2 * CHUNK_K}"
         )
+    if geometry.sharing_k > geometry.chunks > 0:
+        raise TileError(f"8 warps on 64 rows of narrow weights need a k of {2 * CHUNK_K}")
     if config.program.packing and tile.cluster[0] > 1:
         raise TileError("the CTAs of a cluster cannot share packed weights")
     rows, cols = ("n", "m") if tile.swap_ab else ("m", "n")

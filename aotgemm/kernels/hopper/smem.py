@@ -38,10 +38,12 @@ class SmemLayout:
             "a": tile.stages * per_stage["a"],
             "w": tile.stages * per_stage["w"],
             "buffers": warpgroups * self.warpgroup_buffer_bytes,
+            "exchange": geometry.exchange_bytes if geometry.exchanges_async else 0,
             "vectors": warpgroups * self.warpgroup_vector_bytes,
             "scales": tile.stages * per_stage["scales"],
             "ring_barriers": tile.stages * per_stage["barriers"],
             "start_barrier": 8,
+            "exchange_barrier": 8 if geometry.exchanges_async else 0,
             "buffer_barriers": warpgroups * input_buffers * 8,
         }
         self.offsets, self.bytes = {}, 0
@@ -50,12 +52,6 @@ class SmemLayout:
                 self.bytes += -self.bytes % 1024
             self.offsets[region] = self.bytes
             self.bytes += size
-
-    @property
-    def exchange_bytes(self) -> int:
-        """The split-K sums that one owner receives. They overwrite the ring."""
-        geometry = self.geometry
-        return geometry.tile.split_k * geometry.rows * geometry.cols // geometry.owners * 4
 
     def buffers(self, slot: int) -> int:
         return OUTPUT_BUFFERS if self.geometry.program.operands[slot].output else self.input_buffers

@@ -72,21 +72,21 @@ class PackedChunk:
 
     def __init__(self, cta: Cta, address: Int32, packing: Packing) -> None:
         self.packing, self.dtype = packing, packing.scale_type
-        codes = address + cta.in_warpgroup * 16
-        self.words = [
-            w
-            for at in range(0, packing.code_bytes, 2048)
-            for w in ptx.load_shared(codes + at, 4, Int32)
-        ]
-        size = packing.row_pair_bytes
-        scales, count = (
-            address + packing.code_bytes + (cta.in_warpgroup >> 2) * size,
-            min(size // 4, 4),
+        self.codes, self.words = address + cta.in_warpgroup * 16, list[Int32]()
+        self.scales = (
+            address + packing.code_bytes + (cta.in_warpgroup >> 2) * packing.row_pair_bytes
         )
-        self.scale_words = [
-            w for at in range(0, size, 16) for w in ptx.load_shared(scales + at, count, Int32)
-        ]
+        self.scale_words: list[Int32] = []
         self._groups: dict[int, tuple[list[Int32], list[Int32]]] = {}
+
+    def request(self, number: int) -> None:
+        """Starts the loads that a fragment needs. Call it for each in turn."""
+        size, bits = self.packing.row_pair_bytes, self.packing.bits
+        if number * bits % 16 == 0:
+            self.words += ptx.load_shared(self.codes + number * bits * 128, 4, Int32)
+        if number * size // 8 >= len(self.scale_words) * 4:
+            address = self.scales + len(self.scale_words) * 4
+            self.scale_words += ptx.load_shared(address, min(size // 4, 4), Int32)
 
     def fragment(self, number: int) -> list[Int32]:
         group = number * 16 // self.packing.group
@@ -144,18 +144,19 @@ class RowMajorChunk:
 
     def __init__(self, cta: Cta, address: Int32) -> None:
         self.codes, self.dtype = (cta.program.operands[slot].dtype for slot in (W, A))
+        self.pairs: list[list[Int32]] = []
         row = (cta.warp & 3) * 16 + (cta.lane >> 2)
         self.address, self.swizzle = address + row * 128 + (cta.lane & 3) * 2, (cta.lane >> 2) << 4
 
-    def fragment(self, number: int) -> list[Int32]:
+    def request(self, number: int) -> None:
         address = self.address + (self.swizzle ^ (number << 4))
-        pairs = [
-            ptx.load_shared_bits(address + pair % 2 * 8 * 128 + pair // 2 * 8, 2)
-            for pair in range(4)
-        ]
-        return [_from_bytes(pair, 0, self.codes, self.dtype) for pair in pairs]
+        offsets = (pair % 2 * 8 * 128 + pair // 2 * 8 for pair in range(4))
+        self.pairs.append([ptx.load_shared_bits(address + offset, 2) for offset in offsets])
+
+    def fragment(self, number: int) -> list[Int32]:
+        return [_from_bytes(pair, 0, self.codes, self.dtype) for pair in self.pairs[number]]
 
 
-def load_chunk(cta: Cta, address: Int32) -> PackedChunk | RowMajorChunk:
+def chunk_at(cta: Cta, address: Int32) -> PackedChunk | RowMajorChunk:
     packing = cta.program.packing
     return PackedChunk(cta, address, packing) if packing else RowMajorChunk(cta, address)

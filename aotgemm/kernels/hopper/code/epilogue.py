@@ -23,6 +23,8 @@ class Epilogue:
         self.owns: Boolean | bool = (
             geometry.owners == cta.tile.split_k or cta.rank_k < geometry.owners
         )
+        if geometry.sharing_k > 1:
+            self.owns = (cta.warpgroup == 0) & self.owns
         self.sub_tiles = sub_tiles(cta)
         self.vectors = Vectors(fragment, self.sub_tiles)
         tiles_done: Int32 = work.wave >> 1 if cta.tile.pingpong else work.wave

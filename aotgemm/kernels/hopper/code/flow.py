@@ -50,6 +50,17 @@ def fold(
     return [type(old)(new) for old, new in zip(values, body.results, strict=True)]
 
 
+def count_while(start: Int32, goes_on: Callable[[Int32], Boolean]) -> Int32:
+    """Calls `goes_on` with start, start + 1 and so on. Returns the number after the last."""
+    body = scf.WhileOp([Int32.mlir_type], [start.ir_value()])
+    with ir.InsertionPoint(before := body.before.blocks.append(Int32.mlir_type)):
+        number = Int32(before.arguments[0])
+        scf.ConditionOp(goes_on(number).ir_value(), [(number + 1).ir_value()])
+    with ir.InsertionPoint(after := body.after.blocks.append(Int32.mlir_type)):
+        scf.YieldOp(list(after.arguments))
+    return Int32(body.results[0])
+
+
 def unless(
     condition: Boolean, known: Sequence[Int32], compute: Callable[[], Sequence[Int32]]
 ) -> list[Int32]:

@@ -12,12 +12,17 @@ from aotgemm.kernels.hopper.code.epilogue import Epilogue
 from aotgemm.kernels.hopper.code.flow import when
 from aotgemm.kernels.hopper.code.mainloop import MainLoop
 from aotgemm.kernels.hopper.code.pipeline import Pipeline
-from aotgemm.kernels.hopper.code.producer import prefetch_while_waiting, produce
+from aotgemm.kernels.hopper.code.producer import prefetch_while_waiting, produce, watch
 from aotgemm.kernels.hopper.code.scales import feed_scales
 from aotgemm.kernels.hopper.code.scheduler import Scheduler
-from aotgemm.kernels.hopper.code.split_k import Exchange
+from aotgemm.kernels.hopper.code.split_k import AsyncExchange, Exchange
 
-_PRODUCER_WARPS = {"produce": produce, "prefetch": prefetch_while_waiting, "scales": feed_scales}
+_PRODUCER_WARPS = {
+    "produce": produce,
+    "prefetch": prefetch_while_waiting,
+    "watch": watch,
+    "scales": feed_scales,
+}
 
 
 def gemm(cta: Cta) -> None:
@@ -29,6 +34,8 @@ def gemm(cta: Cta) -> None:
         ptx.cluster_sync(publish=False)
     else:
         ptx.sync(0, cta.config.threads)
+        if geometry.exchanges_async:
+            ptx.cluster_arrive()
     for_producer, for_consumers = cta.registers.shares
 
     # The producers come last, as ptxas treats no value as uniform after a one-lane branch.
@@ -51,6 +58,9 @@ def _set_up(cta: Cta, pipeline: Pipeline) -> None:
         ptx.mbarrier_init(cta.regions["start_barrier"], 1)
         for index in range(cta.geometry.warpgroups * cta.smem.input_buffers):
             ptx.mbarrier_init(cta.regions["buffer_barriers"] + index * 8, 1)
+        if cta.geometry.exchanges_async:
+            ptx.mbarrier_init(cta.regions["exchange_barrier"], 1)
+            ptx.mbarrier_expect(cta.regions["exchange_barrier"], cta.geometry.exchange_bytes)
         cute.arch.mbarrier_init_fence()
     with when((cta.warp == 1) & ptx.elect()):
         for tensor_map in cta.tensor_maps():
@@ -66,8 +76,8 @@ def _consume(cta: Cta, scheduler: Scheduler, pipeline: Pipeline) -> None:
     with scheduler.each_tile(first_wave, stride) as work:
         epilogue = Epilogue(cta, work)
         sums = main_loop.run(work, epilogue.matrices.request_inputs)
-        if cta.tile.split_k > 1:
-            exchange = Exchange(cta)
+        if cta.geometry.shares_of_k > 1:
+            exchange = (AsyncExchange if cta.geometry.exchanges_async else Exchange)(cta)
             exchange.send(sums)
             with when(epilogue.owns):
                 epilogue.run(exchange.receive())

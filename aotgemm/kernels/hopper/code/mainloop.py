@@ -9,7 +9,7 @@ from aotgemm.kernels.hopper.code import ptx
 from aotgemm.kernels.hopper.code.cta import Cta
 from aotgemm.kernels.hopper.code.flow import loop, select, when
 from aotgemm.kernels.hopper.code.multiply import Chained, Promoted
-from aotgemm.kernels.hopper.code.narrow import Converted
+from aotgemm.kernels.hopper.code.narrow import Converted, ConvertedByWarp, ConvertedByWarpgroup
 from aotgemm.kernels.hopper.code.pipeline import Pipeline
 from aotgemm.kernels.hopper.code.scheduler import Assignment, Scheduler
 
@@ -22,7 +22,7 @@ _ORDER_BARRIER = 4  # and the next; 0 is the CTA's, and 1 to 3 are the warpgroup
 
 def _multiplier(cta: Cta) -> Chained | Converted:
     if cta.geometry.converts:
-        return Converted(cta)
+        return (ConvertedByWarp if cta.geometry.uses_mma_sync else ConvertedByWarpgroup)(cta)
     return Promoted(cta) if cta.program.promotes else Chained(cta)
 
 
@@ -35,25 +35,40 @@ class MainLoop:
     def run(self, work: Assignment, midway: Callable[[Boolean], None]) -> Sums:
         """`midway` is called with a condition that is true once, a quarter of the way through K.
         The ring has filled by then, so loads that it starts do not delay the first stages."""
-        pipeline, multiplier = self.pipeline, self.multiplier
+        multiplier = self.multiplier
         first = work.wave * self.scheduler.k_tiles
         count = self._sit_out_if_idle(work, first)
         multiplier.begin(work)
         multiplier.accumulators.fill(0.0)
         midway(count == 0)
         self._await_turn(work)
+        if self.geometry.converts and multiplier.in_flight:
+            # With A in registers, ptxas 12.9 moves reads of the accumulators above a wait that
+            # shares their basic block. Under this condition the wait has a block of its own.
+            with when(count > 0):
+                self._each_k_tile(first, count, midway)
+                self._drain(first, count)
+            self._pass_turn(work)
+        else:
+            self._each_k_tile(first, count, midway)
+            self._pass_turn(work)
+            self._drain(first, count)
+        return self._sums()
+
+    def _each_k_tile(self, first: Int32, count: Int32, midway: Callable[[Boolean], None]) -> None:
+        pipeline = self.pipeline
         with loop(first, first + count) as position:
             pipeline.wait_until_full(position)
-            multiplier.add(
+            self.multiplier.add(
                 pipeline.stage(position),
                 lambda back: pipeline.release(position - back, position >= first + back),
             )
             midway(position == first + (count >> 2))
-        self._pass_turn(work)
-        if multiplier.in_flight:
+
+    def _drain(self, first: Int32, count: Int32) -> None:
+        if self.multiplier.in_flight:
             warpgroup.wait_group(0)
-            pipeline.release(first + count - 1, count > 0)
-        return self._sums()
+            self.pipeline.release(first + count - 1, count > 0)
 
     def _sit_out_if_idle(self, work: Assignment, first: Int32) -> Int32:
         """A warpgroup with no rows only releases the stages, and leaves the tensor cores to the

@@ -1,6 +1,10 @@
-"""One stage's wgmmas for 4-bit and 8-bit weights, which wgmma takes from registers."""
+"""One stage's product for 4-bit and 8-bit weights, which the tensor cores take from registers."""
 
-from itertools import product
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from functools import cache, partial
+from itertools import islice, product
+from typing import NamedTuple
 
 import cutlass.cute as cute
 from cutlass import Float32, Int32
@@ -10,31 +14,35 @@ from aotgemm.ir.packing import CHUNK_K, PANEL_ROWS
 from aotgemm.ir.program import A
 from aotgemm.kernels.hopper.code import ptx
 from aotgemm.kernels.hopper.code.arithmetic import primitive
-from aotgemm.kernels.hopper.code.convert import load_chunk
+from aotgemm.kernels.hopper.code.convert import chunk_at
 from aotgemm.kernels.hopper.code.cta import Cta
 from aotgemm.kernels.hopper.code.elements import from_bits
 from aotgemm.kernels.hopper.code.flow import divide
 from aotgemm.kernels.hopper.code.multiply import WGMMAS_IN_SLAB, Release, staged, tiled_mma
 from aotgemm.kernels.hopper.code.scheduler import Assignment
+from aotgemm.kernels.hopper.geometry import SLAB_BYTES
 
 _FRAGMENTS = CHUNK_K // 16  # in a chunk
 
 
-class Converted:
-    """A batch of fragments is converted while the tensor cores work on the batch before."""
+class _Fragment(NamedTuple):
+    atom: int
+    slab: int  # from the warpgroup's first in the stage
+    mma_k: int  # which 16 of that slab's K
+    pairs: list[Int32]
 
-    in_flight = 1
+
+class Converted(ABC):
+    in_flight: int
 
     def __init__(self, cta: Cta) -> None:
         self.cta, self.geometry = cta, cta.geometry
         geometry = self.geometry
-        self.mma = tiled_mma(cta, (A, A), warpgroup.OperandSource.RMEM)
         self.own = cta.warpgroup if geometry.cooperating > 1 else Int32(0)
-        self.cols = self.mma.make_fragment_B(self.mma.get_slice(0).partition_B(staged(cta, A)))
+        self.first_chunk = cta.warpgroup if geometry.sharing_k > 1 else Int32(0)
+        self.mma = tiled_mma(cta, (A, A), warpgroup.OperandSource.RMEM)
         shape = self.mma.partition_shape_C((geometry.rows, geometry.cols))
         self.accumulators = cute.make_rmem_tensor(shape, Float32)
-        shape = self.mma.partition_shape_A((64 * geometry.cooperating, 16))
-        self.fragment = self.mma.make_fragment_A(shape)
         self.row_scales: list[list[Int32]] = []
 
     def begin(self, work: Assignment) -> None:
@@ -49,49 +57,97 @@ class Converted:
             exists = [(n + row + lower < cta.n) & (cta.k > 0) for lower in (0, 8)]
             self.row_scales.append([ptx.load_bits(header + 32 * i, 4, exists[i]) for i in (0, 1)])
 
-    def add(self, stage: Int32, release: Release) -> None:
-        cta, geometry, size = self.cta, self.geometry, self.cta.registers.batch
-        start = cta.regions["w"] + stage * cta.smem.w_stage_bytes + self.own * geometry.chunk_bytes
-        order = list(product(range(_FRAGMENTS), range(geometry.atoms)))
-        loaded = {}
-        for chunk in range(geometry.chunks if __import__("os").environ.get("XL") else 0):
-            panels = (
-                chunk * geometry.panels + i * geometry.cooperating for i in range(geometry.atoms)
-            )
-            loaded[chunk] = [
-                load_chunk(cta, start + panel * geometry.chunk_bytes) for panel in panels
-            ]
-        for chunk in range(geometry.chunks):
-            panels = (
-                chunk * geometry.panels + i * geometry.cooperating for i in range(geometry.atoms)
-            )
-            chunks = loaded.get(chunk) or [
-                load_chunk(cta, start + panel * geometry.chunk_bytes) for panel in panels
-            ]
-            for first in range(0, len(order), size):
-                batch = [
-                    (n, atom, chunks[atom].fragment(n)) for n, atom in order[first : first + size]
-                ]
-                warpgroup.fence()
-                for number, atom, pairs in batch:
-                    slab, mma_k = divmod(chunk * _FRAGMENTS + number, WGMMAS_IN_SLAB)
-                    self._multiply(
-                        atom, pairs, self.cols[None, None, mma_k, stage * geometry.slabs + slab]
-                    )
-                warpgroup.commit_group()
-                warpgroup.wait_group(1)
-                if (chunk, first) == (0, 0):
-                    release(1)
+    @abstractmethod
+    def add(self, stage: Int32, release: Release) -> None: ...
 
-    def _multiply(self, atom: int, pairs: list[Int32], cols: cute.Tensor) -> None:
-        words = cute.recast_tensor(self.fragment, Int32)
-        for index, pair in enumerate(pairs):
-            words[index] = pair
-        sums = cute.append_ones(self.accumulators[None, atom, 0], up_to_rank=3)
-        cute.gemm(self.mma, sums, self.fragment[None, None, 0], cols, sums)
+    def _fragments(self, stage: Int32) -> Iterator[_Fragment]:
+        """Converts each as it is asked for. The loads run ahead, as ptxas moves none past a wait."""
+        cta, geometry = self.cta, self.geometry
+        first_panel = self.own + self.first_chunk * geometry.panels
+        start = (
+            cta.regions["w"] + stage * cta.smem.w_stage_bytes + first_panel * geometry.chunk_bytes
+        )
+        chunks, atoms = range(geometry.chunks // geometry.sharing_k), range(geometry.atoms)
+        own = {
+            (chunk, atom): chunk_at(cta, start + panel * geometry.chunk_bytes)
+            for chunk, atom in product(chunks, atoms)
+            for panel in [chunk * geometry.panels + atom * geometry.cooperating]
+        }
+        order, ahead = list(product(chunks, range(_FRAGMENTS), atoms)), cta.registers.loads_ahead
+        for index in range(-ahead, len(order)):
+            for chunk, number, atom in order[index + ahead : index + ahead + 1]:
+                own[chunk, atom].request(number)
+            if index >= 0:
+                chunk, number, atom = order[index]
+                slab, mma_k = divmod(chunk * _FRAGMENTS + number, WGMMAS_IN_SLAB)
+                yield _Fragment(atom, slab, mma_k, own[chunk, atom].fragment(number))
+
+    def _first_slab(self, stage: Int32) -> Int32:
+        """Of A in the ring, for this warpgroup."""
+        return stage * self.geometry.slabs + self.first_chunk * (CHUNK_K // self.geometry.slab_k)
 
     def value(self, atom: int, index: int) -> Float32:
         value = self.accumulators[index, atom, 0]
         if not self.row_scales:
             return value
         return primitive("mul", value, from_bits(self.row_scales[atom][index % 4 // 2], "fp32"))
+
+
+class ConvertedByWarpgroup(Converted):
+    """With wgmma. A batch of fragments is converted while the batch before is multiplied."""
+
+    in_flight = 1
+
+    def __init__(self, cta: Cta) -> None:
+        super().__init__(cta)
+        self.cols = self.mma.make_fragment_B(self.mma.get_slice(0).partition_B(staged(cta, A)))
+        shape = self.mma.partition_shape_A((64 * self.geometry.cooperating, 16))
+        self.rows = self.mma.make_fragment_A(shape)
+
+    def add(self, stage: Int32, release: Release) -> None:
+        fragments, first = self._fragments(stage), True
+        while batch := list(islice(fragments, self.cta.registers.batch)):
+            warpgroup.fence()
+            for fragment in batch:
+                self._multiply(stage, fragment)
+            warpgroup.commit_group()
+            warpgroup.wait_group(1)
+            if first:
+                release(1)
+            first = False
+
+    def _multiply(self, stage: Int32, fragment: _Fragment) -> None:
+        words = cute.recast_tensor(self.rows, Int32)
+        for index, pair in enumerate(fragment.pairs):
+            words[index] = pair
+        cols = self.cols[None, None, fragment.mma_k, self._first_slab(stage) + fragment.slab]
+        sums = cute.append_ones(self.accumulators[None, fragment.atom, 0], up_to_rank=3)
+        cute.gemm(self.mma, sums, self.rows[None, None, 0], cols, sums)
+
+
+class ConvertedByWarp(Converted):
+    """With mma.sync, for a few tokens. Each warp loads them from shared memory for itself."""
+
+    in_flight = 0
+
+    def add(self, stage: Int32, release: Release) -> None:
+        dtype = "f16" if self.cta.program.operands[A].dtype == "fp16" else "bf16"
+        tokens = cache(partial(self._tokens, stage))
+        for fragment in self._fragments(stage):
+            half, odd = divmod(fragment.mma_k, 2)
+            for first in range(0, self.geometry.cols, 8):
+                places = [(first // 2 + i, fragment.atom, 0) for i in range(4)]
+                b = tokens(fragment.slab, half, first)[2 * odd : 2 * odd + 2]
+                sums = ptx.mma(dtype, fragment.pairs, b, [self.accumulators[at] for at in places])
+                for at, total in zip(places, sums, strict=True):
+                    self.accumulators[at] = total
+        release(0)
+
+    def _tokens(self, stage: Int32, slab: int, half: int, first: int) -> list[Int32]:
+        """Eight rows of A, and half a slab of K. A lane points at 16 swizzled bytes of a row."""
+        cta, row = self.cta, self.cta.lane & 7
+        start = cta.ring + (self._first_slab(stage) * cta.tile.m + row) * SLAB_BYTES
+        offset = (slab * cta.tile.m + first) * SLAB_BYTES
+        return ptx.load_matrices(
+            start + (((half * 4 + (cta.lane >> 3)) ^ row) << 4) + offset, False
+        )

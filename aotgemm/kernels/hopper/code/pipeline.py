@@ -14,13 +14,15 @@ class Pipeline:
     def __init__(self, cta: Cta) -> None:
         self.cta, self.geometry = cta, cta.geometry
         self.stages = cta.tile.stages
-        # Every warp reads its own block scales, so then each has to hand a stage back itself.
-        self.by_warp = bool(cta.program.block_scales)
+        # A warp that reads a stage outside of wgmma, which keeps a warpgroup together, has to
+        # release it itself.
+        self.by_warp = bool(cta.program.block_scales) or cta.geometry.uses_mma_sync
 
     def initialise(self) -> None:
         # Multicast fills a stage in several CTAs at once, so all of them have to release it.
-        readers = self.geometry.cooperating * self.geometry.multicast * (4 if self.by_warp else 1)
-        writers = 1 + 32 if self.by_warp else 1  # the producer, and each lane that copies scales
+        readers = self.geometry.cooperating * self.geometry.sharing_k * self.geometry.multicast
+        readers *= 4 if self.by_warp else 1
+        writers = 1 + 32 if self.geometry.slab_scales else 1  # each lane that copies scales too
         for stage in range(self.stages):
             ptx.mbarrier_init(self.full(stage), writers)
             ptx.mbarrier_init(self._empty(stage), readers)

@@ -7,7 +7,7 @@ from cutlass import Boolean, Int32, Int64
 from aotgemm.ir.program import A
 from aotgemm.kernels.hopper.code import ptx
 from aotgemm.kernels.hopper.code.feed import feed
-from aotgemm.kernels.hopper.code.flow import loop, select, when
+from aotgemm.kernels.hopper.code.flow import count_while, loop, select, when
 from aotgemm.kernels.hopper.code.pipeline import Pipeline
 from aotgemm.kernels.hopper.code.scheduler import Assignment, Scheduler
 
@@ -48,7 +48,8 @@ def produce(scheduler: Scheduler, pipeline: Pipeline) -> None:
         _fill_ring(scheduler, pipeline, Int32(0), ptx.elect())
         return
     with when(ptx.elect()):
-        filled_early = _fetch_weights_early(scheduler, pipeline)
+        fetch = _fetch_until_started if cta.geometry.converts else _fetch_weights_early
+        filled_early = fetch(scheduler, pipeline)
         cute.arch.griddepcontrol_wait()
         if "prefetch" in cta.config.producer_warps:
             ptx.mbarrier_arrive(cta.regions["start_barrier"], Boolean(True), remote=False)
@@ -103,3 +104,38 @@ def prefetch_while_waiting(scheduler: Scheduler, pipeline: Pipeline) -> None:
         cycles = own_bytes // _DRAM_BYTES_A_CYCLE
         ptx.exit_if(ptx.mbarrier_wait_at_most(cta.regions["start_barrier"], cycles))
         feeds.prefetch_weights(k_tile)
+
+
+def _fetch_until_started(scheduler: Scheduler, pipeline: Pipeline) -> Int32:
+    """For narrow weights, a ring of which is much of the matrix. Fetches them at about DRAM's pace
+    until `watch` says that the kernel before has ended, so that A never queues behind many. Static
+    weights fill the ring, and the rest go as far as L2. Returns the stages that it took."""
+    cta, feeds = scheduler.cta, Feeds(scheduler, pipeline, scheduler.first)
+    stage_bytes = cta.smem.w_stage_bytes // cta.tile.cluster[0]
+    static = (cta.arg("flags") & STATIC_WEIGHTS) != 0
+    stages = select(static, cutlass.min(scheduler.k_tiles, pipeline.stages), Int32(0))
+    last = cutlass.min(
+        scheduler.k_tiles,
+        max(pipeline.stages, int(__import__("os").environ.get("XP", 0)) * 1024 // stage_bytes),
+    )
+
+    def fetch(k_tile: Int32) -> Boolean:
+        with when(k_tile < stages):
+            feeds.copy_weights(k_tile, k_tile)
+        with when((k_tile >= stages) & (k_tile < last)):
+            feeds.prefetch_weights(k_tile)
+        cycles = stage_bytes // _DRAM_BYTES_A_CYCLE
+        pause = select(
+            k_tile < pipeline.stages,
+            Int32(cycles // int(__import__("os").environ.get("XS", 4))),
+            Int32(cycles),
+        )
+        return ~ptx.mbarrier_wait_at_most(cta.regions["start_barrier"], pause) & (k_tile + 1 < last)
+
+    return cutlass.min(count_while(Int32(0), fetch), stages)
+
+
+def watch(scheduler: Scheduler, pipeline: Pipeline) -> None:
+    """`griddepcontrol.wait` cannot be polled, so a warp waits in the producer's place."""
+    cute.arch.griddepcontrol_wait()
+    ptx.mbarrier_arrive(scheduler.cta.regions["start_barrier"], ptx.elect(), remote=False)

@@ -68,6 +68,14 @@ def cluster_sync(publish: bool) -> None:
     asm(f"barrier.cluster.arrive.{'release' if publish else 'relaxed'};\nbarrier.cluster.wait;")
 
 
+def cluster_arrive() -> None:
+    asm("barrier.cluster.arrive.relaxed;")
+
+
+def cluster_wait() -> None:
+    asm("barrier.cluster.wait;")
+
+
 def in_cta(address: Int32, rank: Int32 | int) -> Int32:
     """The same shared address in another CTA of the cluster."""
     return asm("mapa.shared::cluster.u32 $0, $1, $2;", address, rank, out=[Int32], pure=True)
@@ -197,6 +205,12 @@ def store_in_cluster(address: Int32, values: Sequence[Float32]) -> None:
     asm(f"st.shared::cluster.v4.f32 [$0], {_vector(1, 4)};", address, *values)
 
 
+def store_async(address: Int32, values: Sequence[Float32], barrier: Int32) -> None:
+    """To any CTA of the cluster. The bytes count on that CTA's barrier when they have arrived."""
+    store = "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32"
+    asm(f"{store} [$0], {_vector(2, 4)}, [$1];", address, barrier, *values)
+
+
 def load_bits(address: Int64, size: int, condition: Boolean) -> Int32:
     """An element's bits, or 0. Nothing waits for the load until they are converted."""
     text = f"mov.b32 $0, 0;\n@$2 ld.global.u{size * 8} $0, [$1];"
@@ -245,3 +259,12 @@ def shuffle_up(value: Int32, lanes: int) -> Int32:
 
 def shuffle_xor(value: Float32, lanes: int) -> Float32:
     return asm(f"shfl.sync.bfly.b32 $0, $1, {lanes}, 31, 0xffffffff;", value, out=[Float32])
+
+
+def mma(
+    dtype: str, a: Sequence[Int32], b: Sequence[Int32], sums: Sequence[Float32]
+) -> list[Float32]:
+    """One warp's 16 rows by 8 columns by 16 of K. The fragments are laid out as wgmma's."""
+    operands = ", ".join(_vector(*each) for each in ((0, 4), (4, 4), (8, 2), (10, 4)))
+    text = f"mma.sync.aligned.m16n8k16.row.col.f32.{dtype}.{dtype}.f32 {operands};"
+    return list(asm(text, *a, *b, *sums, out=[Float32] * 4))

@@ -91,4 +91,4 @@ def weights(
 def row_scales(operand, rows, n, k):
     """NVFP4's second scales, which apply to the sums."""
     pointers = as_pointer(panel_of(operand[0], operand[1], rows), tl.float32) + rows % PANEL_ROWS
-    return tl.load(pointers, (rows < n) & (k > 0), 0.0)
+    return tl.load(pointers, rows < tl.where(k > 0, n, 0), 0.0)

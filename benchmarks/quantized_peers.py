@@ -1,0 +1,181 @@
+"""4-bit weights against Marlin, Machete and Humming, on Llama-3-8B's four shapes.
+
+    aotgemm build specs/w4.yaml && aotgemm build benchmarks/narrow.yaml
+    python benchmarks/quantized_peers.py build/w4 build/narrow VLLM_OPS [M ...]
+
+VLLM_OPS is vllm/_C_stable_libtorch.abi3.so of the vllm 0.26.0 wheel, which has Marlin and Machete.
+Humming is the package humming-kernels. Every contestant's result is checked before it is timed.
+"""
+
+import json
+import sys
+from collections import defaultdict
+from functools import partial
+from statistics import geometric_mean
+
+import torch
+from humming.forward import humming_forward
+from humming.kernel.humming import HummingKernel
+from humming.layer import HummingLayer
+from humming.tune import get_heuristics_config
+from on_torch import BF16, LLAMA_SHAPES, Rotation, on_our_stream, time_calls
+
+import aotgemm
+
+ALL_M = (1, 16, 32, 64, 128, 256, 1024, 4096)
+BANDS = {"1 to 64": range(1, 65), "128, 256": range(65, 257), "1024 up": range(257, 2**31)}
+VLLM_TYPES = {"int4": 1125899907892224, "mxfp4": 562949953487106}
+E2M1 = [0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6]
+
+
+class Weights:
+    """Random ones, with `codes` as [N, K / 8] words."""
+
+    def __init__(self, kind, n, k):
+        self.kind, self.n, self.k = kind, n, k
+        self.codes = torch.randint(0, 256, (n, k // 2), dtype=torch.uint8).view(torch.int32)
+        each = (self.codes[:, :, None] >> torch.arange(0, 32, 4) & 15).flatten(1)
+        if kind == "int4":
+            self.scales = ((torch.rand(n, k // 128) + 0.5) * k**-0.5 / 4).to(BF16)
+            self.values = (each - 8).to(BF16) * self.scales.repeat_interleave(128, 1)
+        else:
+            self.scales = torch.randint(118, 122, (n, k // 32), dtype=torch.uint8)
+            factors = self.scales.view(torch.float8_e8m0fnu).to(BF16).repeat_interleave(32, 1)
+            self.values = torch.tensor(E2M1, dtype=BF16)[each] * factors
+
+
+def ours(library, w):
+    packed = torch.empty(getattr(library, f"packed_bytes_{w.kind}")(w.n, w.k), dtype=torch.uint8)
+    stored_as = "compressed_tensors" if w.kind == "int4" else "mxfp4"
+    part = aotgemm.Checkpoint(stored_as, w.n, w.k, w.codes, w.scales)
+    getattr(library, f"pack_{w.kind}")(packed, part)
+    op, copies = getattr(library, f"linear_{w.kind}"), Rotation(packed)
+    return lambda a, d: {"ours": lambda: op(a, *copies.next(), d, static_weights=True)}
+
+
+def marlin(w):
+    ops, no_order = torch.ops._C, torch.empty(0, dtype=torch.int32)
+    codes = ops.gptq_marlin_repack(w.codes.T.contiguous(), no_order, w.k, w.n, 4, False)
+    scales = w.scales.T.reshape(-1, 8, 8).transpose(1, 2).reshape(-1, 4)
+    if w.kind == "mxfp4":
+        scales = scales[:, [0, 2, 1, 3]].contiguous().view(torch.float8_e8m0fnu)
+    copies, locks = Rotation(codes, scales.view(-1, w.n)), torch.zeros(w.n, dtype=torch.int32)
+
+    def run(a, d):
+        codes, scales = copies.next()
+        problem = (VLLM_TYPES[w.kind], len(a), w.n, w.k, True, False, True, False)
+        ops.marlin_gemm(a, d, codes, None, scales, *[None] * 5, locks, *problem)
+
+    return lambda a, d: {"marlin": partial(run, a, d)}
+
+
+def machete(w):
+    """With its own choice of schedule, and with each that suits M."""
+    ops, kind = torch.ops._C, VLLM_TYPES["int4"]
+    copies = Rotation(ops.machete_prepack_B(w.codes.T, BF16, kind, BF16), w.scales.T.contiguous())
+    schedules = ops.machete_supported_schedules(BF16, kind, BF16, None, None, None, None)
+
+    def run(a, schedule):
+        codes, scales = copies.next()
+        return ops.machete_mm(a, codes, kind, None, scales, None, 128, None, None, schedule)
+
+    def suits(m, schedule):
+        return min(m, 256) / 4 <= int(schedule.split("_")[0].split("x")[1]) <= max(2 * m, 16)
+
+    return lambda a, d: {
+        f"machete {name}": partial(run, a, name)
+        for name in (None, *filter(partial(suits, len(a)), schedules))
+    }
+
+
+def humming(w, all_m):
+    """With its heuristic's kernel, with and without dependent launch."""
+    config, tensors = {"quant_method": "mxfp4"}, {"weight_scale": w.scales}
+    tensors["weight"] = w.codes.view(torch.uint8)
+    if w.kind == "int4":
+        config = {"quant_method": "gptq", "bits": 4, "group_size": 128, "sym": True}
+        zeros = torch.full((w.k // 128, w.n // 8), 0x77777777, dtype=torch.int32)
+        tensors = {
+            "qweight": w.codes.T.contiguous(),
+            "scales": w.scales.T.contiguous(),
+            "qzeros": zeros,
+        }
+    with torch.device("cpu"):
+        layer = HummingLayer(
+            shape_n=w.n, shape_k=w.k, weight_config=config, torch_dtype=BF16
+        ).cuda()
+        layer.load_from_tensors(tensors)
+        layer.transform()
+        table = get_heuristics_config(layer.humming_config)
+        tunings = {
+            (m, pdl): next(dict(own) for low, high, own in table if low < m <= high)
+            | {"use_pdl": pdl}
+            for m in all_m
+            for pdl in (False, True)
+        }
+        spans = [[i, i + 1, tuning] for i, tuning in enumerate(tunings.values())]
+        HummingKernel.prepare_kernels(layer.humming_config.to_str(), None, spans)
+    names = [
+        x
+        for x in ("weight", "weight_scale", "zero_point", "weight_scale_2")
+        if getattr(layer, x, None) is not None
+    ]
+    copies = Rotation(*(getattr(layer, name).data for name in names))
+
+    def run(a, d, tuning):
+        own = dict(zip(names, copies.next(), strict=True))
+        humming_forward(
+            layer.humming_config, a, outputs=d, locks=layer.locks, tuning_config=tuning, **own
+        )
+
+    return lambda a, d: {
+        f"humming pdl={pdl}": partial(run, a, d, json.dumps(tunings[len(a), pdl]))
+        for pdl in (False, True)
+    }
+
+
+def contest(makers, w, m):
+    a, d = torch.randn(m, w.k, dtype=BF16), torch.empty(m, w.n, dtype=BF16)
+    calls = {name: call for make in makers for name, call in make(a, d).items()}
+    expected = (a @ w.values.T).float()
+    for name, call in calls.items():
+        d.fill_(torch.nan)
+        result = call()
+        error = ((d if result is None else result) - expected).norm() / expected.norm()
+        assert error < 8e-3, f"{name} is wrong by {error}"
+    estimate_us = max(8, w.n * w.k / 5e6, m * w.n * w.k / 3.5e8)
+    return {
+        apart: time_calls(calls, estimate_us, apart)
+        for apart in (False, True)[: 2 if m <= 256 else 1]
+    }
+
+
+def main(int4_build, mxfp4_build, vllm_ops, *all_m):
+    torch.ops.load_library(vllm_ops)
+    all_m, ratios = tuple(map(int, all_m)) or ALL_M, defaultdict(list)
+    for kind, build in (("int4", int4_build), ("mxfp4", mxfp4_build)):
+        for n, k in LLAMA_SHAPES:
+            with torch.device("cuda"):
+                w = Weights(kind, n, k)
+                makers = [ours(aotgemm.load(build), w), marlin(w), humming(w, all_m)]
+                makers += [machete(w)] if kind == "int4" else []
+            for m in all_m:
+                with torch.device("cuda"):
+                    results = contest(makers, w, m)
+                for apart, times in results.items():
+                    own, spacing = times.pop("ours"), "apart" if apart else "back to back"
+                    peer = min(times, key=times.get)
+                    band = next(name for name, span in BANDS.items() if m in span)
+                    ratios[kind, band, spacing].append((times[peer] / own, f"{m}x{n}x{k}"))
+                    print(
+                        f"{kind} {m}x{n}x{k} {spacing}: {own:.1f} us; {peer} {times[peer]:.1f}",
+                        flush=True,
+                    )
+    for key, own in ratios.items():
+        mean, (worst, shape) = geometric_mean(ratio for ratio, _ in own), min(own)
+        print(", ".join(key) + f": {mean:.3f}; worst {worst:.3f} at {shape}")
+
+
+if __name__ == "__main__":
+    with on_our_stream():
+        main(*sys.argv[1:])
