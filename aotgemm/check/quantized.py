@@ -1,4 +1,4 @@
-"""Made-up quantized weights: their codes and scales, and the values that a kernel must make of them."""
+"""Made-up quantized weights: codes and scales, and the values that a kernel must make of them."""
 
 from typing import Any
 

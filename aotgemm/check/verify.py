@@ -62,8 +62,8 @@ def quantizer_faults(quantizer: Helper) -> Iterator[str]:
 
 
 def packer_faults(packer: Helper) -> Iterator[str]:
-    """Its ops check what the bytes mean. Here they have to be the same however the rows are cut into
-    parts and whatever the memory held, and to stay inside it."""
+    """Its ops check what the bytes mean. Here they have to be the same however the rows are cut
+    into parts and whatever the memory held, and to stay inside it."""
     operand = packer.operands[0]
     assert operand.packing
     for n, k, cuts in ((192, 384, (64, 72)), (128, 200, (1, 5, 77)), (256, 16, (131,))):

@@ -106,6 +106,8 @@ class Work:
 
     has_producer: int = 0  # a warp of its own loads the stages, from before the last kernel ends
     split_in_cluster: int = 0  # split-K adds up in shared memory, and not in a second launch
+    split_async: int = 0  # and there, no CTA waits for the others' main loops before it sends
+    warps_share_k: int = 0  # two warpgroups work on the same part of D
     skips_empty_rows: int = 0  # a warpgroup for which a group has no rows does not multiply
     m: int = 0
     n: int = 0

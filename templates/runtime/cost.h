@@ -2,7 +2,7 @@
 
 /* `Work` in aotgemm/formats/launch.py. */
 typedef struct {
-    int has_producer, split_in_cluster, skips_empty_rows;
+    int has_producer, split_in_cluster, split_async, warps_share_k, skips_empty_rows;
     int m, n, k, stages, warps, split_k, cluster_m, cluster_n, band, sub_cols, resident;
     int persistent, pingpong, swap_ab, direct, fallback, products, input_size, row_bytes, converts;
     int copy_bytes, transposed, passes, promotes, scales, grouped, matrix_bytes, operations;

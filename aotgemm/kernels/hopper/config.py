@@ -60,13 +60,14 @@ class Config:
     def producer_warps(self) -> list[str]:
         """What each warp does that does not multiply."""
         warps = ["produce"]
-        if self.geometry.converts:
-            return warps if self.program.grouped else [*warps, "watch"]
+        fetches_early = not self.program.grouped
+        if fetches_early and self.geometry.converts:
+            warps.append("watch")
         # Larger tiles are not limited by DRAM. CTAs that share an SM start so early that they
         # would take DRAM's time from the kernel before.
-        if self.tile.m <= 64 and self.resident == 1 and not self.program.grouped:
+        elif fetches_early and self.tile.m <= 64 and self.resident == 1:
             warps.append("prefetch")
-        if self.geometry.slab_scales:
+        if self.geometry.block_scales:
             warps.append("scales")
         return warps
 

@@ -14,6 +14,7 @@ from aotgemm.ir.packing import CHUNK_K, PANEL_ROWS
 from aotgemm.ir.program import A, Program
 
 SLAB_BYTES = 128
+_MOST_ASYNC_EXCHANGE = 16 << 10  # more would cost the ring too many stages
 
 
 class Box(NamedTuple):
@@ -28,8 +29,8 @@ class Geometry:
         self.tile, self.program = tile, program
         self.rows, self.cols = (tile.n, tile.m) if tile.swap_ab else (tile.m, tile.n)
         self.warpgroups = tile.warps // 4  # of consumers
-        # With narrow weights for only one atom of D, two warpgroups take a chunk of each stage each.
         self.converts = program.narrow_weights
+        # With narrow weights for only one atom of D, two warpgroups share out a stage's chunks.
         one_atom = self.converts and tile.n == 64 * len(program.weights) and not tile.pingpong
         self.sharing_k = 2 if one_atom and self.warpgroups == 2 else 1
         self.cooperating = 1 if tile.pingpong else max(1, self.warpgroups // self.sharing_k)
@@ -40,11 +41,9 @@ class Geometry:
         self.slab_k = SLAB_BYTES // program.operands[A].size
         self.slabs = tile.k // self.slab_k  # in a stage
 
-        # Narrow weights pass through registers, a chunk of a 64-row panel at a time.
-        # A wgmma from registers takes about 14 issue cycles, however few its columns.
-        self.uses_mma_sync = self.converts and self.cols <= int(
-            __import__("os").environ.get("XM", 8)
-        )
+        # Narrow weights pass through registers, a chunk of a 64-row panel at a time. A wgmma from
+        # registers takes about 14 issue cycles however few its columns, which mma.sync beats at 8.
+        self.uses_mma_sync = self.converts and self.cols <= 8
         self.chunks, self.panels = tile.k // CHUNK_K, tile.n // PANEL_ROWS  # in a stage
         self.chunk_bytes = program.packing.chunk_bytes if program.packing else PANEL_ROWS * CHUNK_K
 
@@ -55,11 +54,12 @@ class Geometry:
         self.out_cols = self.cols if tile.swap_ab else self.out_n
         self.least_sub_cols = 8 if tile.direct else 16  # that the epilogue takes at once
 
-        # A slab's block scales: one for each row of A, and one for each segment of W's rows.
+        # The scales of one block of K: one for each row of A, and one for each segment of W's rows.
+        self.blocks = tile.k // SCALE_BLOCK  # in a stage
         self.segment = gcd(self.out_n, SCALE_BLOCK)  # so it never crosses into another block
         self.a_scales = tile.m if program.slots("a_blocks") else 0
         self.w_scales = tile.n // self.segment if program.slots("w_blocks") else 0
-        self.slab_scales = self.a_scales + self.w_scales + self.w_scales % 2
+        self.block_scales = self.a_scales + self.w_scales + self.w_scales % 2
 
         along_cols: Kind = "per_row" if tile.swap_ab else "per_col"
         self.col_vectors = program.slots(along_cols, output=False)
@@ -93,11 +93,8 @@ class Geometry:
     @property
     def exchanges_async(self) -> bool:
         """Whether they have room of their own, which spares two barriers of the whole cluster."""
-        return (
-            self.converts
-            and self.tile.split_k > 1
-            and self.exchange_bytes <= int(__import__("os").environ.get("XE", 16384))
-        )
+        small = self.exchange_bytes <= _MOST_ASYNC_EXCHANGE
+        return self.converts and self.tile.split_k > 1 and small
 
     def factor_box(self, slot: int) -> Box:
         """The CTAs that share A or a weight each copy one box of it, for all of them."""

@@ -88,6 +88,8 @@ def _work(config: Config) -> Work:
         band_rows=2048,
         has_producer=True,
         split_in_cluster=True,
+        split_async=geometry.exchanges_async,
+        warps_share_k=geometry.sharing_k > 1,
         skips_empty_rows=geometry.skips_empty_rows,
         sub_cols=0 if tile.direct else config.smem.sub_cols,
         resident=config.resident,

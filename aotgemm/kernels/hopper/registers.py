@@ -23,25 +23,31 @@ class Registers:
         self.geometry, promotes = geometry, geometry.program.promotes
         self.accumulators = geometry.atoms * geometry.cols // 2
         most = _MOST_HELD.get(geometry.warpgroups, 0)
-        too_wide = self._held(geometry.cols, 1) > most
+        too_wide = self._held(geometry.cols, 1) > most and not geometry.converts
         self.parts = 2 if promotes and too_wide and geometry.cols % 16 == 0 else 1
         self.part_cols = geometry.cols // self.parts
         self.partials = 1 if promotes else 0
         several = geometry.slabs * geometry.atoms * self.parts > 1
-        if promotes and several and self._held(self.part_cols, 2) <= most - 8:
+        if promotes and geometry.converts:  # their atoms are multiplied side by side
+            self.partials = geometry.atoms
+        elif promotes and several and self._held(self.part_cols, 2) <= most - 8:
             self.partials = 2
         self.held = self._held(self.part_cols, self.partials)
-        # Narrow weights: one batch of fragments is converted while the last one is multiplied.
-        alone = geometry.warpgroups == 1 and geometry.cols <= 32
-        wide = geometry.atoms > 1 and 64 < self.accumulators <= 128
-        self.batch = 4 if alone or wide else 2
-        self.loads_ahead = (
-            int(__import__("os").environ.get("XA", 4))
-            if BITS[geometry.program.operands[W].dtype] == 8
-            else int(__import__("os").environ.get("XF", 8))
-        )
         if geometry.converts and not geometry.uses_mma_sync:
             self.held += 2 * self.batch * 4
+
+    @property
+    def batch(self) -> int:
+        """The fragments of narrow weights that are converted while as many are multiplied."""
+        geometry = self.geometry
+        alone = geometry.warpgroups == 1 and geometry.cols <= 32
+        wide = geometry.atoms > 1 and 64 < self.accumulators <= 128
+        return 4 if alone or wide else 2
+
+    @property
+    def loads_ahead(self) -> int:
+        """The fragments whose codes are on their way from shared memory: eight registers' worth."""
+        return 32 // BITS[self.geometry.program.operands[W].dtype]
 
     def _held(self, part_cols: int, partials: int) -> int:
         return self.accumulators + partials * (part_cols // 2 + self.scales(part_cols))
@@ -49,7 +55,7 @@ class Registers:
     def scales(self, cols: int) -> int:
         """The different block scales among a thread's sums in this many columns."""
         geometry = self.geometry
-        if not geometry.slab_scales:
+        if not geometry.block_scales:
             return 0
         if geometry.tile.swap_ab:
             return cols // 4 if geometry.a_scales else 1
@@ -72,9 +78,8 @@ class Registers:
 
     def allow(self, ctas: int) -> bool:
         """Whether that many CTAs fit on one SM."""
-        warps = self.geometry.tile.warps + (
-            2 if self.geometry.slab_scales or self.geometry.converts else 1
-        )
+        geometry = self.geometry
+        warps = geometry.tile.warps + 1 + bool(geometry.block_scales) + geometry.converts
         return -(-ctas * warps // 4) * (self.held + _OTHERS) <= _PER_LANE
 
     @property

@@ -27,8 +27,8 @@ def refusal(program: Program) -> str | None:
         return (
             "the cute back end takes fp16 or bf16 by the same or narrower weights, and fp8 by fp8"
         )
-    if program.block_scales or program.product.acc != "fp32":
-        return "the cute back end takes block scaling only for fp8 by fp8, and only 'acc: fp32'"
+    if (program.block_scales and not program.narrow_weights) or program.product.acc != "fp32":
+        return "the cute back end takes block scaling only for 8-bit weights, and only 'acc: fp32'"
     if program.grouped and program.transposed(A):
         return "the cute back end takes groups only as mk_nk or mk_kn"
     return None

@@ -30,7 +30,7 @@ class SmemLayout:
         per_stage = {
             "a": self.a_stage_bytes,
             "w": self.w_stage_bytes,
-            "scales": geometry.slabs * geometry.slab_scales * 4,
+            "scales": geometry.blocks * geometry.block_scales * 4,
             "barriers": 2 * 8,
         }
         self.stage_bytes = sum(per_stage.values())

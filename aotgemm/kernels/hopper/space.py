@@ -1,6 +1,6 @@
 """The Hopper family's configuration space."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import product
@@ -41,14 +41,16 @@ _LARGE_CLUSTERS = (
 _PAIRS = ((2, 1), (1, 2))
 _SWIZZLE = 8
 
-# A draft lacks its stages and warps, and counts its k in slabs. It comes with the number of CTAs
-# that should fit on an SM.
+# A draft lacks its stages and mostly its warps, and counts its k in slabs. It comes with the number
+# of CTAs that should fit on an SM.
 Draft = tuple[Tile, int]
 
 
 def space(program: Program, arch: int, ranking: Ranking) -> list[Tile]:
     tiles = []
-    kinds = (_narrow,) if program.narrow_weights else (_prefill, _middle, _decode)
+    kinds: tuple[Callable[[Program], Iterator[Draft]], ...] = (_prefill, _middle, _decode)
+    if program.narrow_weights:
+        kinds = (_narrow_prefill, _narrow_decode)
     for draft, resident in (each for kind in kinds for each in kind(program)):
         with suppress(TileError):
             tiles.append(_fit(draft, program, resident))
@@ -63,7 +65,9 @@ def _cute(m: int, n: int, cluster: tuple[int, int] = (1, 1), split_k: int = 1) -
 def _fit(draft: Tile, program: Program, resident: int) -> Tile:
     warps = rules.default_warps(draft.m, draft.n, draft.swap_ab, draft.pingpong, program.gated)
     k = draft.k * SLAB_BYTES // program.operands[A].size
-    tile = rules.with_most_stages(replace(draft, k=k, warps=warps), program, resident)
+    tile = rules.with_most_stages(
+        replace(draft, k=k, warps=draft.warps or warps), program, resident
+    )
     rules.check(tile, program)
     config = Config(tile, program)
     if tile.stages < 3 or config.resident < resident:
@@ -130,10 +134,32 @@ def _decode(program: Program) -> Iterator[Draft]:
             yield replace(tile, k=1) if program.gated and resident > 1 else tile, resident
 
 
-def _narrow(program: Program) -> Iterator[Draft]:
-    """For 4-bit and 8-bit weights, which always take wgmma's rows."""
-    for m, n, split, resident in product((8, 16, 32, 64), (64, 128, 256), (1, 2, 4), (1, 2)):
-        yield (
-            replace(_cute(m, n, split_k=split), k=4 if n < 256 else 2, swap_ab=True, direct=True),
-            resident,
-        )
+def _narrow_decode(program: Program) -> Iterator[Draft]:
+    """Converting limits these, so most have two warpgroups for it, or share their SM."""
+    for m, (warps, panels), split, resident in product(
+        (8, 16, 32, 64), ((8, 1), (4, 1), (8, 2)), (1, 2, 4), (1, 2)
+    ):
+        if split < 4 or (panels == 1 and (resident == 2 or m == 64)):
+            n = 64 * panels * len(program.weights)
+            tile = replace(_swapped(m, n, split), k=4, warps=warps, direct=True)
+            yield tile, resident
+            if resident == 2 and (m > 16 or not program.packing or program.packing.bits == 8):
+                yield replace(tile, k=2), resident
+    for m in (32, 64):
+        yield replace(_swapped(m, 256), k=4, direct=True), 1
+
+
+def _narrow_prefill(program: Program) -> Iterator[Draft]:
+    for m, n, split in product((96, 128), (64, 128, 192), (1, 2)):
+        yield _swapped(m, n, split), 1
+    for m, n in ((96, 64), (128, 64), (96, 128)):
+        yield replace(_swapped(m, n), k=4, warps=8), 1
+    sizes = ((96, 256), (128, 256), (160, 128), (160, 192), (160, 256), (192, 128), (256, 128))
+    for (m, n), cluster in product(((128, 128), (128, 192), *sizes), ((1, 1), (1, 2))):
+        yield replace(_swapped(m, n), cluster=cluster), 1
+    yield replace(_swapped(128, 128), direct=True), 1
+
+
+def _swapped(m: int, n: int, split_k: int = 1) -> Tile:
+    """4-bit and 8-bit weights always take wgmma's rows, and a stage has whole chunks of them."""
+    return replace(_cute(m, n, split_k=split_k), k=2, swap_ab=True)

@@ -14,7 +14,7 @@ from cutlass.cute.nvgpu import OperandMajorMode, warpgroup
 from aotgemm.ir.program import A, W
 from aotgemm.kernels.hopper.code import ptx
 from aotgemm.kernels.hopper.code.cta import Cta
-from aotgemm.kernels.hopper.code.scales import SlabScales
+from aotgemm.kernels.hopper.code.scales import BlockScales
 from aotgemm.kernels.hopper.code.scheduler import Assignment
 
 _ELEMENTS = {
@@ -128,7 +128,7 @@ class Promoted(Chained):
     def add(self, stage: Int32, release: Release) -> None:
         geometry, registers, partials = self.geometry, self.cta.registers, self.partials
         parts = list(product(range(geometry.slabs), range(geometry.atoms), range(registers.parts)))
-        scales = [SlabScales(self.cta, stage, slab) for slab in range(geometry.slabs)]
+        scales = [BlockScales(self.cta, stage, slab) for slab in range(geometry.slabs)]
         running: deque[_Part] = deque()
         for index, (slab, atom, part) in enumerate(parts):
             if len(running) == len(partials):
@@ -136,7 +136,7 @@ class Promoted(Chained):
                 self._promote(running.popleft())
             # The scales are read before the wgmmas start, or the reads would stall them.
             cols = range(part * registers.part_cols, (part + 1) * registers.part_cols)
-            factors = scales[slab].of(atom, cols) if geometry.slab_scales else None
+            factors = scales[slab].of(atom, cols) if geometry.block_scales else None
             running.append(_Part(atom, part, partials[index % len(partials)], factors))
             self._start(stage * geometry.slabs + slab, running[-1])
         while running:

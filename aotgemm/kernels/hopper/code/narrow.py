@@ -19,6 +19,7 @@ from aotgemm.kernels.hopper.code.cta import Cta
 from aotgemm.kernels.hopper.code.elements import from_bits
 from aotgemm.kernels.hopper.code.flow import divide
 from aotgemm.kernels.hopper.code.multiply import WGMMAS_IN_SLAB, Release, staged, tiled_mma
+from aotgemm.kernels.hopper.code.scales import BlockScales
 from aotgemm.kernels.hopper.code.scheduler import Assignment
 from aotgemm.kernels.hopper.geometry import SLAB_BYTES
 
@@ -27,12 +28,16 @@ _FRAGMENTS = CHUNK_K // 16  # in a chunk
 
 class _Fragment(NamedTuple):
     atom: int
+    starts_chunk: bool  # for its atom
+    ends_chunk: bool  # for all atoms
     slab: int  # from the warpgroup's first in the stage
     mma_k: int  # which 16 of that slab's K
     pairs: list[Int32]
 
 
 class Converted(ABC):
+    """With block scales, each chunk's sums start from zero in partial accumulators."""
+
     in_flight: int
 
     def __init__(self, cta: Cta) -> None:
@@ -43,6 +48,10 @@ class Converted(ABC):
         self.mma = tiled_mma(cta, (A, A), warpgroup.OperandSource.RMEM)
         shape = self.mma.partition_shape_C((geometry.rows, geometry.cols))
         self.accumulators = cute.make_rmem_tensor(shape, Float32)
+        self.promotes = cta.program.promotes
+        self.sums = cute.make_rmem_tensor(shape, Float32) if self.promotes else self.accumulators
+        if self.promotes:
+            self.sums.fill(0.0)
         self.row_scales: list[list[Int32]] = []
 
     def begin(self, work: Assignment) -> None:
@@ -61,7 +70,7 @@ class Converted(ABC):
     def add(self, stage: Int32, release: Release) -> None: ...
 
     def _fragments(self, stage: Int32) -> Iterator[_Fragment]:
-        """Converts each as it is asked for. The loads run ahead, as ptxas moves none past a wait."""
+        """Converts each as it is asked for. Loads run ahead, as ptxas moves none past a wait."""
         cta, geometry = self.cta, self.geometry
         first_panel = self.own + self.first_chunk * geometry.panels
         start = (
@@ -80,7 +89,24 @@ class Converted(ABC):
             if index >= 0:
                 chunk, number, atom = order[index]
                 slab, mma_k = divmod(chunk * _FRAGMENTS + number, WGMMAS_IN_SLAB)
-                yield _Fragment(atom, slab, mma_k, own[chunk, atom].fragment(number))
+                ends = (number, atom) == (_FRAGMENTS - 1, atoms[-1])
+                pairs = own[chunk, atom].fragment(number)
+                yield _Fragment(atom, number == 0, ends, slab, mma_k, pairs)
+
+    def _scales(self, stage: Int32, last: _Fragment) -> list[list[Float32]]:
+        """For each sum of the chunk that this fragment ends, by atom."""
+        geometry = self.geometry
+        chunk = self.first_chunk + last.slab * geometry.slab_k // CHUNK_K
+        scales = BlockScales(self.cta, stage, chunk)
+        return [scales.of(atom, range(geometry.cols)) for atom in range(geometry.atoms)]
+
+    def _promote(self, scales: list[list[Float32]]) -> None:
+        for atom, own in enumerate(scales):
+            for index, scale in enumerate(own):
+                at = index, atom, 0
+                self.accumulators[at] = ptx.add_in_order(
+                    self.accumulators[at], self.sums[at], scale
+                )
 
     def _first_slab(self, stage: Int32) -> Int32:
         """Of A in the ring, for this warpgroup."""
@@ -96,10 +122,12 @@ class Converted(ABC):
 class ConvertedByWarpgroup(Converted):
     """With wgmma. A batch of fragments is converted while the batch before is multiplied."""
 
-    in_flight = 1
-
     def __init__(self, cta: Cta) -> None:
         super().__init__(cta)
+        self.in_flight = 0 if self.promotes else 1
+        self.first_mma = self.mma
+        if self.promotes:
+            self.first_mma = tiled_mma(cta, (A, A), warpgroup.OperandSource.RMEM, accumulate=False)
         self.cols = self.mma.make_fragment_B(self.mma.get_slice(0).partition_B(staged(cta, A)))
         shape = self.mma.partition_shape_A((64 * self.geometry.cooperating, 16))
         self.rows = self.mma.make_fragment_A(shape)
@@ -107,22 +135,28 @@ class ConvertedByWarpgroup(Converted):
     def add(self, stage: Int32, release: Release) -> None:
         fragments, first = self._fragments(stage), True
         while batch := list(islice(fragments, self.cta.registers.batch)):
+            promotes = self.promotes and batch[-1].ends_chunk
+            scales = self._scales(stage, batch[-1]) if promotes else []
             warpgroup.fence()
             for fragment in batch:
                 self._multiply(stage, fragment)
             warpgroup.commit_group()
-            warpgroup.wait_group(1)
-            if first:
+            warpgroup.wait_group(0 if promotes else 1)
+            self._promote(scales)
+            if first and self.in_flight:
                 release(1)
             first = False
+        if not self.in_flight:
+            release(0)
 
     def _multiply(self, stage: Int32, fragment: _Fragment) -> None:
         words = cute.recast_tensor(self.rows, Int32)
         for index, pair in enumerate(fragment.pairs):
             words[index] = pair
         cols = self.cols[None, None, fragment.mma_k, self._first_slab(stage) + fragment.slab]
-        sums = cute.append_ones(self.accumulators[None, fragment.atom, 0], up_to_rank=3)
-        cute.gemm(self.mma, sums, self.rows[None, None, 0], cols, sums)
+        sums = cute.append_ones(self.sums[None, fragment.atom, 0], up_to_rank=3)
+        mma = self.first_mma if fragment.starts_chunk else self.mma
+        cute.gemm(mma, sums, self.rows[None, None, 0], cols, sums)
 
 
 class ConvertedByWarp(Converted):
@@ -138,9 +172,12 @@ class ConvertedByWarp(Converted):
             for first in range(0, self.geometry.cols, 8):
                 places = [(first // 2 + i, fragment.atom, 0) for i in range(4)]
                 b = tokens(fragment.slab, half, first)[2 * odd : 2 * odd + 2]
-                sums = ptx.mma(dtype, fragment.pairs, b, [self.accumulators[at] for at in places])
-                for at, total in zip(places, sums, strict=True):
-                    self.accumulators[at] = total
+                fresh = self.promotes and fragment.starts_chunk
+                sums = [Float32(0) if fresh else self.sums[at] for at in places]
+                for at, total in zip(places, ptx.mma(dtype, fragment.pairs, b, sums), strict=True):
+                    self.sums[at] = total
+            if self.promotes and fragment.ends_chunk:
+                self._promote(self._scales(stage, fragment))
         release(0)
 
     def _tokens(self, stage: Int32, slab: int, half: int, first: int) -> list[Int32]:

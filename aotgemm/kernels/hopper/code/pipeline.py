@@ -22,7 +22,7 @@ class Pipeline:
         # Multicast fills a stage in several CTAs at once, so all of them have to release it.
         readers = self.geometry.cooperating * self.geometry.sharing_k * self.geometry.multicast
         readers *= 4 if self.by_warp else 1
-        writers = 1 + 32 if self.geometry.slab_scales else 1  # each lane that copies scales too
+        writers = 1 + 32 if self.geometry.block_scales else 1  # each lane that copies scales too
         for stage in range(self.stages):
             ptx.mbarrier_init(self.full(stage), writers)
             ptx.mbarrier_init(self._empty(stage), readers)

@@ -109,15 +109,12 @@ def prefetch_while_waiting(scheduler: Scheduler, pipeline: Pipeline) -> None:
 def _fetch_until_started(scheduler: Scheduler, pipeline: Pipeline) -> Int32:
     """For narrow weights, a ring of which is much of the matrix. Fetches them at about DRAM's pace
     until `watch` says that the kernel before has ended, so that A never queues behind many. Static
-    weights fill the ring, and the rest go as far as L2. Returns the stages that it took."""
+    weights fill the ring, and others go as far as L2. Returns the stages that it took."""
     cta, feeds = scheduler.cta, Feeds(scheduler, pipeline, scheduler.first)
     stage_bytes = cta.smem.w_stage_bytes // cta.tile.cluster[0]
     static = (cta.arg("flags") & STATIC_WEIGHTS) != 0
     stages = select(static, cutlass.min(scheduler.k_tiles, pipeline.stages), Int32(0))
-    last = cutlass.min(
-        scheduler.k_tiles,
-        max(pipeline.stages, int(__import__("os").environ.get("XP", 0)) * 1024 // stage_bytes),
-    )
+    last = cutlass.min(scheduler.k_tiles, pipeline.stages)
 
     def fetch(k_tile: Int32) -> Boolean:
         with when(k_tile < stages):
@@ -125,12 +122,8 @@ def _fetch_until_started(scheduler: Scheduler, pipeline: Pipeline) -> Int32:
         with when((k_tile >= stages) & (k_tile < last)):
             feeds.prefetch_weights(k_tile)
         cycles = stage_bytes // _DRAM_BYTES_A_CYCLE
-        pause = select(
-            k_tile < pipeline.stages,
-            Int32(cycles // int(__import__("os").environ.get("XS", 4))),
-            Int32(cycles),
-        )
-        return ~ptx.mbarrier_wait_at_most(cta.regions["start_barrier"], pause) & (k_tile + 1 < last)
+        started = ptx.mbarrier_wait_at_most(cta.regions["start_barrier"], cycles)
+        return ~started & (k_tile + 1 < last)
 
     return cutlass.min(count_while(Int32(0), fetch), stages)
 

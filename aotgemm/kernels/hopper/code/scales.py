@@ -16,12 +16,10 @@ from aotgemm.kernels.hopper.code.pipeline import Pipeline
 from aotgemm.kernels.hopper.code.scheduler import Assignment, Scheduler
 
 
-def _address(cta: Cta, stage: Int32, slab: int, index: Int32 | int) -> Int32:
-    """A slab has a scale for each row of A, then one for each segment of the weights."""
-    geometry = cta.geometry
-    return (
-        cta.regions["scales"] + ((stage * geometry.slabs + slab) * geometry.slab_scales + index) * 4
-    )
+def _address(cta: Cta, stage: Int32, block: Int32 | int, index: Int32 | int) -> Int32:
+    """A block of K has a scale for each row of A, then one for each segment of the weights."""
+    before = (stage * cta.geometry.blocks + block) * cta.geometry.block_scales
+    return cta.regions["scales"] + (before + index) * 4
 
 
 class _Source(NamedTuple):
@@ -31,7 +29,7 @@ class _Source(NamedTuple):
     along_k: Int64  # the bytes to the next block's
     along_lanes: Int64  # and to its next scale
     exists: list[Boolean]
-    place: int  # of the side's first scale in a slab
+    place: int  # of the side's first scale in a block
 
 
 def feed_scales(scheduler: Scheduler, pipeline: Pipeline) -> None:
@@ -48,21 +46,21 @@ def _feed_tile(
     scheduler: Scheduler, pipeline: Pipeline, work: Assignment, sources: list[_Source]
 ) -> None:
     """Carries the addresses along K. Computing them anew would take the consumers' issue slots."""
-    cta, slabs = scheduler.cta, scheduler.cta.geometry.slabs
+    cta, blocks = scheduler.cta, scheduler.cta.geometry.blocks
 
     def feed_stage(k_tile: Int32, addresses: Sequence[Int64]) -> Sequence[Int64]:
         position = work.wave * scheduler.k_tiles + k_tile
         stage = pipeline.stage(position)
         left = cta.k - (scheduler.first_k_tile + k_tile) * cta.tile.k
         pipeline.wait_until_empty(position)
-        for slab in range(slabs):
+        for block in range(blocks):
             for source, address in zip(sources, addresses, strict=True):
                 for i, exists in enumerate(source.exists):
-                    target = _address(cta, stage, slab, cta.lane + source.place + 32 * i)
+                    target = _address(cta, stage, block, cta.lane + source.place + 32 * i)
                     ptx.copy_word(target, address, exists)
                     address = ptx.advance(address, source.along_lanes)
-            # A slab past the end of K multiplies zeros, by the last scales that there are.
-            more = slab == slabs - 1 or left > (slab + 1) * SCALE_BLOCK
+            # A block past the end of K multiplies zeros, by the last scales that there are.
+            more = block == blocks - 1 or left > (block + 1) * SCALE_BLOCK
             addresses = [
                 ptx.advance(address, select(Boolean(more), source.along_k, Int64(0)))
                 for source, address in zip(sources, addresses, strict=True)
@@ -70,7 +68,7 @@ def _feed_tile(
         ptx.arrive_after_copies(pipeline.full(stage))
         return addresses
 
-    skipped = Int64(scheduler.first_k_tile * slabs)
+    skipped = Int64(scheduler.first_k_tile * blocks)
     fold(
         0,
         scheduler.k_tiles,
@@ -102,12 +100,12 @@ def _of_weights(cta: Cta, work: Assignment) -> _Source:
     return _Source(first, along_k, Int64(0), [exists], geometry.a_scales)
 
 
-class SlabScales:
-    """A consumer's view of one slab's scales. Each is read from shared memory only once."""
+class BlockScales:
+    """A consumer's view of one block's scales. Each is read from shared memory only once."""
 
-    def __init__(self, cta: Cta, stage: Int32, slab: int) -> None:
+    def __init__(self, cta: Cta, stage: Int32, block: Int32 | int) -> None:
         self.cta, self.geometry = cta, cta.geometry
-        self.base = _address(cta, stage, slab, 0)
+        self.base = _address(cta, stage, block, 0)
         self.read: dict[tuple[str, int], list[Float32]] = {}
 
     def of(self, atom: int, cols: range) -> list[Float32]:
