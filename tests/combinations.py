@@ -1,5 +1,7 @@
 """Dtypes, layouts, batchings and epilogues, combined so that each meets most of the others."""
 
+from itertools import product
+
 
 def dtype(name, a, w, **keys):
     return {"name": name, "a": a, "w": w, **keys}
@@ -30,6 +32,17 @@ OTHERS = [
     dtype("a_fp32", "fp32", "fp16", d="int32"),
 ]
 DTYPES = FP8 + OTHERS
+NARROW = [
+    dtype("int4", "bf16", "int4"),
+    dtype("zeros", "fp16", "int4", group_size=64, zero_points=True),
+    dtype("offsets", "bf16", "int4", group_size=32, zero_points="float", d="fp32"),
+    dtype("mxfp4", "bf16", "mxfp4"),
+    dtype("nvfp4", "fp16", "nvfp4"),
+    dtype("packed8", "fp16", "e4m3", group_size=16),
+    dtype("row8", "bf16", "int8", scaling={"w": "row"}),
+    dtype("block8", "bf16", "e4m3", scaling={"w": "block"}),
+    dtype("blocks8", "fp16", "e5m2", scaling="block"),
+]
 
 LAYOUTS = ("mk_nk", "mk_kn", "km_nk", "km_kn")
 BATCHINGS = ("none", "strided", "grouped")
@@ -56,6 +69,8 @@ def triton_groups():
     for i, each in enumerate(DTYPES):
         layout, epilogue = LAYOUTS[(i + 1) % 4], ("gated", "crowded", "plain")[i // 2 % 3]
         groups.append(_group([each], epilogue, BATCHINGS[1 + i // 3 % 2], [layout], tiles))
+    for i, each in enumerate(NARROW[1:6:2]):
+        groups.append(_group([each], ("gated", "crowded")[i % 2], BATCHINGS[i], ["mk_nk"], tiles))
     return groups
 
 
@@ -88,4 +103,23 @@ def cute_groups():
             groups.append(_group(own, epilogue, batching, ["mk_nk"], fp8[1 + i :: 2 - j // 2]))
             layouts = LAYOUTS[: 2 if batching == "grouped" else 4][j == 0 :: 1 + i * (j < 2)]
             groups.append(_group([("bf16", "fp16")[i]], epilogue, batching, layouts, halves[i:]))
+    return groups
+
+
+def narrow_groups():
+    """4-bit and 8-bit weights: each dtype plain, gated and crowded, with the batchings in turn.
+    The tiles have both instructions, each way to share out K, and a cluster."""
+    groups = []
+    for (i, each), (j, epilogue) in product(enumerate(NARROW), enumerate(["linear", *EPILOGUES])):
+        n = 128 if epilogue == "gated" else 64
+        tiles = [
+            _cute(8, n, k=256, warps=8, split_k=2),
+            _cute(16, n, k=256, warps=8),
+            _cute(48, n, split_k=3),
+            _cute(32, 2 * n, cluster=[1, 2]),
+            _cute(32, n, pingpong=True),
+            _cute(64, 128, k=256, split_k=2),
+        ]
+        batching = BATCHINGS[(i + j) % 3]
+        groups.append(_group([each], epilogue, batching, ["mk_nk"], tiles[(i + j) % 2 :: 2]))
     return groups

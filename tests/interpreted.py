@@ -10,15 +10,18 @@ import combinations
 import independent
 import numpy as np
 import pytest
+import stored_formats
 import triton
 import triton.language as tl
 from support import write_spec
 from triton.runtime.interpreter import GridExecutor
 
+from aotgemm.binding.checkpoint import TENSORS, format_of
 from aotgemm.check.bounds import NUMPY_TYPES, stored
 from aotgemm.formats.tile import parse_name
+from aotgemm.ir.checkpoint import SCALE_TYPES
 from aotgemm.kernels.common.elements import narrow, widen
-from aotgemm.kernels.helpers import quantize
+from aotgemm.kernels.helpers import pack, quantize
 from aotgemm.kernels.portable.launches import recipe
 from aotgemm.spec.resolve import read_spec
 
@@ -254,6 +257,40 @@ def test_quantizers(scaling, to, largest, algo, k):
         assert ((got == ends[0].astype(float)) | (got == ends[1].astype(float))).all()
     assert scales.is_poison()
     assert a.is_poison()
+
+
+def packed_from(part, program, cut):
+    """As runtime/pack.c launches the helper, for two parts that meet at row `cut`."""
+    operand, arrays = program.operands[1], [vars(part)[name] for name in TENSORS]
+    size = operand.extent(1, part.n, part.k)
+    packed, tensors = Buffer(size, "int8", (size[1], 1)), []
+    for array in arrays:
+        data = np.frombuffer(b"" if array is None else array.tobytes(), np.int8)
+        tensors.append(Buffer((1, data.size), "int8", (0, 1), array is not None).put(data))
+    bits = part.bits or (4 if part.format == "awq" else operand.packing.bits)
+    scale_type = SCALE_TYPES["fp32" if getattr(part.scales, "itemsize", 0) == 4 else "fp16"]
+    group = part.k if part.group_size < 0 else part.group_size or operand.packing.group
+    source = format_of(part).value, bits, scale_type, part.n, part.k, group, part.scale_rows or 1
+    (plan,) = pack.recipes(pack.define(operand.packing), 80).values()
+    for top, end in pairwise((0, cut, part.n)):
+        numbers = (*source, top, 1, end - top, 0, top)
+        launch(plan, (-(-end // 16) - top // 16, part.n, part.k, 1), [packed, *tensors, *numbers])
+    return packed
+
+
+@pytest.mark.parametrize("case", stored_formats.CASES, ids=stored_formats.IDS)
+def test_a_checkpoints_weights_come_through_packing_and_the_product(tmp_path, case):
+    sample, dtype, format, fields = case
+    n, k = stored_formats.N, stored_formats.K
+    program = read_ops(tmp_path, [], stored_formats.dtype_of(dtype, "fp16"))[0].program
+    w = packed_from(stored_formats.checkpoint(sample, format, fields), program, cut=len(sample))
+    a, d = Buffer((k, k), "fp16", (k, 1)).put(np.eye(k)), Buffer((k, n), "fp32", (n + 16, 1))
+    plan = recipe(parse_name("triton_256x32x128_s2_w4"), program, 80)
+    launch(plan, (k, n, k, 1), [a, w, d], program)
+    stored_formats.assert_weights(
+        d.take()[0].T, stored_formats.expected(sample, dtype, "fp16"), dtype
+    )
+    assert d.is_poison()
 
 
 @triton.jit

@@ -1,4 +1,4 @@
-"""No cubin writes a register that a running wgmma reads."""
+"""No cubin disturbs the registers of a running wgmma."""
 
 import pytest
 from support import NOT_SUPPORTED, OK, ROOT
@@ -33,6 +33,8 @@ def wait(running):
         ([".L_x_0:", "MOV R9, RZ", LAST, wait(0), "@P0 BRA `(.L_x_0)"], []),
         ([LAST, "@P0 BRA `(.L_x_0)", wait(0), ".L_x_0:", "MOV R9, RZ"], [4]),
         (["HGMMA.64x64x16.F32.BF16 R24, gdesc[UR4], R24, gsb0", "MOV R8, RZ"], []),
+        ([LAST, "FADD R0, R55, R1", "FADD R0, R56, R1", "MOV R24, RZ"], [1, 3]),
+        ([LAST, OTHER_GROUP, wait(1), "STS [R0], R24", wait(0), "STS [R0], R24"], [3]),
     ],
 )
 def test_the_rule(lines, found):

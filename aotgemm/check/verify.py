@@ -81,7 +81,7 @@ def packer_faults(packer: Helper) -> Iterator[str]:
                 yield f"{packer.name} N={n} K={k}: bytes around the packed weights were written"
 
 
-_HELPER_CHECKS = {"quantize": quantizer_faults, "pack": packer_faults}
+HELPER_CHECKS = {"quantize": quantizer_faults, "pack": packer_faults}
 
 
 class _Report:
@@ -122,7 +122,7 @@ def run(selection: Selection) -> None:
             report.add_unchecked(f"{name}: it has no variant for sm_{gpu().arch}")
         elif isinstance(function, Op):
             _verify_op(function, selection, report)
-        elif check := _HELPER_CHECKS.get(function.kind):
+        elif check := HELPER_CHECKS.get(function.kind):
             click.echo(f"{name}: {report.add_wrong(check(function))} wrong")
         else:
             report.add_unchecked(f"{name}: there is no reference for this kind of helper")

@@ -10,7 +10,7 @@ ROOT = HERE.parent.parent
 FOLDER = ROOT / "build" / "gpu"
 SHIPPED = tuple(sorted(path.stem for path in ROOT.glob("specs/*.yaml")))
 NAMES = (
-    *("families", "cases", "wrong", "steps", "hopper", "portable", "ptx"),
+    *("families", "cases", "wrong", "steps", "hopper", "portable", "ptx", "narrow", "formats"),
     *("custom", "own", "linked", "examples", *SHIPPED),
 )
 
@@ -41,17 +41,25 @@ def steps_groups():
 
 
 def spec_of(name):
-    from combinations import cute_groups, triton_groups
+    from combinations import cute_groups, narrow_groups, triton_groups
+    from stored_formats import identity_groups
 
     if name in SHIPPED:
         return ROOT / "specs" / f"{name}.yaml"
     if (HERE / f"{name}.yaml").exists():
         return HERE / f"{name}.yaml"
-    first, *others = {"steps": steps_groups, "hopper": cute_groups}.get(name, triton_groups)()
+    makers = {"steps": steps_groups, "hopper": cute_groups, "narrow": narrow_groups}
+    first, *others = (makers | {"formats": identity_groups}).get(name, triton_groups)()
     targets = {"archs": [80], "ptx": True} if name == "ptx" else {"archs": [90]}
     path = FOLDER / f"{name}.yaml"
     FOLDER.mkdir(parents=True, exist_ok=True)
-    keys = {"name": name, **targets, "fallback": name != "hopper", **first, "groups": others}
+    keys = {
+        "name": name,
+        **targets,
+        "fallback": name not in ("hopper", "narrow"),
+        **first,
+        "groups": others,
+    }
     path.write_text(json.dumps(keys))
     return path
 

@@ -24,6 +24,7 @@ def names(library, groups):
     ("library", "name"),
     [
         *names("hopper", combinations.cute_groups()),
+        *names("narrow", combinations.narrow_groups()),
         *names("portable", combinations.triton_groups()),
         *names("ptx", combinations.triton_groups()),
     ],
@@ -38,9 +39,10 @@ def test_every_algo_on_awkward_cases(ops, library, name):
 
 @pytest.mark.parametrize("library", ["portable", "ptx"])
 def test_the_quantizers(ops, library):
-    quantizers = next(iter(ops(library).values())).library.helpers
+    helpers = next(iter(ops(library).values())).library.helpers.values()
+    quantizers = [each for each in helpers if each.kind == "quantize"]
     assert len(quantizers) == 6
-    assert [fault for each in quantizers.values() for fault in verify.quantizer_faults(each)] == []
+    assert [fault for each in quantizers for fault in verify.quantizer_faults(each)] == []
 
 
 @pytest.mark.parametrize("library", ["portable", "ptx"])

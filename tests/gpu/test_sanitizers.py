@@ -37,6 +37,8 @@ def results_under(tool, folder, shapes, names):
         ("hopper", "linear_none_block linear_none_fast crowded_none_fp16"),
         ("hopper", "gated_grouped_block crowded_strided_block"),
         ("hopper", "gated_strided_bf16 crowded_grouped_fp16"),
+        ("narrow", "linear_none_int4 gated_strided_int4 crowded_grouped_int4 pack_int4"),
+        ("narrow", "linear_strided_nvfp4 gated_grouped_block8 crowded_grouped_row8 pack_nvfp4"),
         ("portable", "linear_none_block crowded_grouped_block plain_grouped_to_e4m3"),
         ("ptx", "linear_none_int8 gated_strided_tensor quantize_row quantize_block"),
     ],

@@ -23,8 +23,8 @@ if __name__ == "__main__":
     matrix.GUARD_BYTES = 0
     library, results = Library(Path(sys.argv[1])), 0
     for name in sys.argv[3:]:
-        if name in library.helpers:
-            assert list(verify.quantizer_faults(library.helpers[name])) == []
+        if helper := library.helpers.get(name):
+            assert list(verify.HELPER_CHECKS[helper.kind](helper)) == []
             continue
         checked = Counter()
         assert list(verify.faults(small_cases(library.ops[name], int(sys.argv[2])), checked)) == []
