@@ -18,38 +18,17 @@ from humming.forward import humming_forward
 from humming.kernel.humming import HummingKernel
 from humming.layer import HummingLayer
 from humming.tune import get_heuristics_config
-from on_torch import BF16, LLAMA_SHAPES, Rotation, on_our_stream, time_calls
+from on_torch import BF16, LLAMA_SHAPES, Rotation, Weights, on_our_stream, time_calls
 
 import aotgemm
 
 ALL_M = (1, 16, 32, 64, 128, 256, 1024, 4096)
 BANDS = {"1 to 64": range(1, 65), "128, 256": range(65, 257), "1024 up": range(257, 2**31)}
 VLLM_TYPES = {"int4": 1125899907892224, "mxfp4": 562949953487106}
-E2M1 = [0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6]
-
-
-class Weights:
-    """Random ones, with `codes` as [N, K / 8] words."""
-
-    def __init__(self, kind, n, k):
-        self.kind, self.n, self.k = kind, n, k
-        self.codes = torch.randint(0, 256, (n, k // 2), dtype=torch.uint8).view(torch.int32)
-        each = (self.codes[:, :, None] >> torch.arange(0, 32, 4) & 15).flatten(1)
-        if kind == "int4":
-            self.scales = ((torch.rand(n, k // 128) + 0.5) * k**-0.5 / 4).to(BF16)
-            self.values = (each - 8).to(BF16) * self.scales.repeat_interleave(128, 1)
-        else:
-            self.scales = torch.randint(118, 122, (n, k // 32), dtype=torch.uint8)
-            factors = self.scales.view(torch.float8_e8m0fnu).to(BF16).repeat_interleave(32, 1)
-            self.values = torch.tensor(E2M1, dtype=BF16)[each] * factors
 
 
 def ours(library, w):
-    packed = torch.empty(getattr(library, f"packed_bytes_{w.kind}")(w.n, w.k), dtype=torch.uint8)
-    stored_as = "compressed_tensors" if w.kind == "int4" else "mxfp4"
-    part = aotgemm.Checkpoint(stored_as, w.n, w.k, w.codes, w.scales)
-    getattr(library, f"pack_{w.kind}")(packed, part)
-    op, copies = getattr(library, f"linear_{w.kind}"), Rotation(packed)
+    op, copies = getattr(library, f"linear_{w.kind}"), Rotation(w.packed(library))
     return lambda a, d: {"ours": lambda: op(a, *copies.next(), d, static_weights=True)}
 
 

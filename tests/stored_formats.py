@@ -88,7 +88,7 @@ def expected(sample, dtype, a):
     codes, steps = np.rint(weights / steps), steps.astype(np.float64)
     if DTYPES[dtype].get("zero_points") != "float":
         return rounded(codes * rounded(steps, a), a)
-    zeros = _arrays()[f"{sample}/zero_points"]
+    zeros = _arrays()[f"{sample}/zero_points"].astype(np.float64)
     return rounded((codes + zeros - 8) * rounded(steps, a) + _offsets(zeros, steps, a), a)
 
 

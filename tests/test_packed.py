@@ -191,7 +191,7 @@ def test_an_op_ignores_the_strides_of_packed_weights_but_not_their_alignment(dri
     call = Call(library.ops["packed_linear_int4"], k=1000)
     call.problem.w.row_stride = call.problem.w.col_stride = 0
     assert call.run(driver.stream()) == OK
-    assert numbers(driver)[2:4] == [2 << 40, 8 * 4224]
+    assert numbers(driver)[3:5] == [2 << 40, 8 * 4224]
     call.point("d", (2 << 40) + 4 * 8 * 4224 - 16)
     assert call.run(driver.stream()) == INVALID_ARGUMENT
     call.point("w", (9 << 40) + 4)
@@ -199,16 +199,16 @@ def test_an_op_ignores_the_strides_of_packed_weights_but_not_their_alignment(dri
     assert "w is packed" in call.error
 
 
-def test_from_python(driver, library):
+def test_from_python(driver, library, built):
     driver.c.standin_set_current(0)
-    loaded = aotgemm.load(library.folder)
+    loaded = aotgemm.load(driver.folder / built("tests/packed.yaml").name)
     packed = array(W, loaded.packed_bytes_int4(256, 512), code="|u1")
     codes, scales = array(CODES, 64, 256, code="<i4"), array(SCALES, 4, 256, code="<f4")
     part = aotgemm.Checkpoint("GPTQ-v2", 256, 512, codes, scales)
     loaded.pack_int4(packed, part)
     assert numbers(driver)[9:12] == [Format.GPTQ_V2, 4, 3]
     loaded.linear_int4(array(A, 5, 512), packed, array(D, 5, 256))
-    assert numbers(driver)[2:4] == [W, 4 * 4224]
+    assert numbers(driver)[3:5] == [W, 4 * 4224]
     for wrong, message in (
         (replace(part, k=1024), r"parts\[0\].codes has 65536 bytes"),
         (replace(part, format="gptx"), "unknown format 'gptx'"),
