@@ -7,6 +7,7 @@ dtypes:
   - {name: e4m3, a: bf16, w: e4m3, scaling: {a: none, w: row}}
   - {name: block, a: bf16, w: e4m3, scaling: {a: none, w: block}}
   - {name: packed, a: bf16, w: int8, group_size: 128}
+tuning: narrow.tuning.jsonl
 epilogues: {linear: []}
 shapes:
   - {n: 6144, k: 4096}

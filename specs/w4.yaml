@@ -2,6 +2,7 @@
 name: w4
 archs: [sm_80, sm_90]
 dtypes: [{name: int4, a: bf16, w: int4, group_size: 128}]
+tuning: w4.tuning.jsonl
 epilogues:
   linear: []
   residual: [residual]

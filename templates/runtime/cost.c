@@ -48,8 +48,24 @@ AOT_RATES_LINKAGE struct {
     float narrow_copies;   /* the share that traffic grows by with rows of 64 bytes */
     float narrow_dram;     /* and DRAM's time, with those */
     float strips;          /* and with a transposed W, for a tile of 64 columns */
-    float convert;         /* a slab of narrow weights, for each row and each instruction of `converts` */
-    float convert_wait;    /* and in one warpgroup, which cannot hide all of its own latency */
+    float convert;         /* 4-bit and 8-bit weights: a row of a slab, for each instruction of `converts` */
+    float convert_cores;   /* the share of the tensor cores' time that converting does not hide */
+    float convert_multiply; /* the factor for the tensor cores' time, with one operand in registers */
+    float convert_alone;   /* and for the converting of a warpgroup that has no other to hide its latency */
+    float convert_alone_cores; /* the share of the tensor cores' time that such a one adds */
+    float convert_issue;   /* one iteration of the main loop */
+    float convert_latency; /* as `latency` */
+    float convert_promote; /* as `promote_sum` */
+    float convert_crowding; /* as `crowding` */
+    float convert_dram;    /* the factor for DRAM's time */
+    float convert_store;   /* and for the epilogue's */
+    float convert_launch;  /* as `launch` */
+    float convert_late;    /* more, for CTAs that find no room to start early */
+    float convert_prefetch; /* as `prefetch` */
+    float convert_split;   /* as `split` */
+    float convert_async;   /* and with an exchange that nobody waits to start */
+    float convert_sum;     /* as `split_sum` */
+    float convert_reload;  /* a later wave's first stage, where the grid is not persistent */
     float no_producer;     /* the factor for a main loop whose warps load their own stages */
     float late_start;      /* and the time that such a kernel takes to its first stage */
     float second_launch;   /* that adds up split-K sums */
@@ -92,8 +108,24 @@ AOT_RATES_LINKAGE struct {
     .narrow_copies = 0.137f,
     .narrow_dram = 0.0139f,
     .strips = 0.102f,
-    .convert = 0.045f,
-    .convert_wait = 0.08f,
+    .convert = 0.0714f,
+    .convert_cores = 0.156f,
+    .convert_multiply = 0.862f,
+    .convert_alone = 1.18f,
+    .convert_alone_cores = 0.42f,
+    .convert_issue = 35.0f,
+    .convert_latency = 236.0f,
+    .convert_promote = 1.52f,
+    .convert_crowding = 0.292f,
+    .convert_dram = 0.973f,
+    .convert_store = 1.07f,
+    .convert_launch = 1150.0f,
+    .convert_late = 950.0f,
+    .convert_prefetch = 0.0132f,
+    .convert_split = 1090.0f,
+    .convert_async = 136.0f,
+    .convert_sum = 0.0739f,
+    .convert_reload = 3400.0f,
     .no_producer = 1.2f,
     .late_start = 1320.0f,
     .second_launch = 2090.0f,
@@ -146,16 +178,27 @@ static float aot_stored(const aot_work *w) {
 /* While one warpgroup promotes its sums, only the others can keep the tensor cores busy. */
 static float aot_multiply_slab(const aot_work *w, float rows) {
     float cores = rows * w->n * aot_rates.multiply * w->passes;
-    if (w->converts) {
-        float converts = w->n * w->converts, warpgroups = w->pingpong ? 1 : w->warps / 4;
-        return aot_slowest(cores, converts * aot_rates.convert, converts / warpgroups * aot_rates.convert_wait);
-    }
     if (!w->promotes) return cores;
     float warpgroups = w->pingpong ? 1 : w->warps / 4;
     if (w->k * w->input_size > AOT_SLAB_BYTES) warpgroups *= aot_rates.promote_ahead;
     float between = w->promotes * aot_rates.promote_wait + w->scales * aot_rates.promote_scale
                   + w->m * w->n / (128 * warpgroups) * aot_rates.promote_sum;
     return aot_slowest(cores * aot_rates.promote, cores / warpgroups + between, 0);
+}
+
+/* Weights that are converted in registers take issue slots, for which more warps compete better. */
+static void aot_convert(const aot_work *w, aot_demand *demand, float slabs, float k_tiles) {
+    float cores = w->m * w->n * aot_rates.multiply * aot_rates.convert_multiply;
+    float converting = w->n * w->converts * aot_rates.convert;
+    if (w->promotes) converting += w->m * w->n / 128.0f * aot_rates.convert_promote;
+    float issuing = converting + cores * aot_rates.convert_cores;
+    float alone = (converting * aot_rates.convert_alone + cores * aot_rates.convert_alone_cores)
+                / (w->pingpong ? 1 : w->warps / 4);
+    demand->multiply = slabs * aot_slowest(cores, issuing, 0)
+                     * (1 + aot_rates.shallow_ring / (w->stages * w->stages));
+    demand->wait = aot_slowest(slabs * alone + k_tiles * aot_rates.convert_issue,
+                               k_tiles * aot_rates.convert_latency / (w->stages - 0.9f), 0);
+    demand->dram *= aot_rates.convert_dram;
 }
 
 /* `s` is one matrix of a batch, or an average group. */
@@ -196,20 +239,33 @@ static aot_demand aot_main_loop(const aot_work *w, const aot_machine *gpu,
     if (w->copy_bytes < AOT_SLAB_BYTES) bytes *= 1 + aot_rates.narrow_dram;
     if (w->transposed) bytes *= 1 + aot_rates.strips * 64 / (w->n * w->cluster_n);
     demand.dram = bytes / (rate * tiles_m * tiles_n * w->split_k);
+    if (w->converts) {
+        demand.receive = slabs * received * aot_rates.receive;
+        aot_convert(w, &demand, slabs, k_tiles);
+    }
     return demand;
 }
 
 static float aot_wave(const aot_work *w, const aot_demand *demand, float ctas, float sms) {
     float load = ctas / sms, busy = aot_min(load, 1), sharing = aot_ceil(load);
-    if (sharing < w->resident) sharing += aot_rates.crowding * load / sharing;
+    float crowding = w->converts ? aot_rates.convert_crowding : aot_rates.crowding;
+    if (sharing < w->resident) sharing += crowding * load / sharing;
     float heat = (aot_rates.hot_receive * (w->m + w->n)
                   + aot_rates.hot_l2 * (w->m / w->cluster_n + w->n / w->cluster_m)) / (w->m * w->n);
+    if (w->converts) heat = 0; /* too little traffic to tell */
     float sm = aot_slowest(sharing * demand->multiply * (1 + heat * busy),
                            sharing * demand->receive, demand->wait);
     float dram = ctas * demand->dram * (1 + aot_rates.few_ctas * (1 - busy));
     /* SMs come in pairs, and a pair's share of DRAM is the same whether one or both are busy. */
     if (2 * load > 1) dram *= 1 + aot_rates.uneven_pairs * (aot_ceil(2 * load) / (2 * load) - 1);
     return aot_slowest(sm * (w->has_producer ? 1 : aot_rates.no_producer), ctas * demand->l2, dram);
+}
+
+static float aot_convert_exchange(const aot_work *w) {
+    if (w->split_k == 1 && !w->warps_share_k) return 0;
+    float sums = aot_rates.convert_sum * w->m * w->n * (1 + w->warps_share_k);
+    if (w->split_k == 1) return sums;
+    return sums + (w->split_async ? aot_rates.convert_async : aot_rates.convert_split);
 }
 
 static float aot_epilogue(const aot_work *w) {
@@ -221,6 +277,7 @@ static float aot_epilogue(const aot_work *w) {
         each += (aot_rates.sub_tile + aot_rates.sub_tile_operand * (w->matrix_bytes - 2))
               / (w->sub_cols * 16 * (w->pingpong ? 4 : w->warps));
     float time = each * w->m * out_n / w->split_k;
+    if (w->converts) return time * aot_rates.convert_store + aot_convert_exchange(w);
     if (w->split_k > 1 && w->split_in_cluster) time += aot_rates.split + aot_rates.split_sum * w->m * w->n;
     return w->pingpong ? time * aot_rates.pingpong_tail : time;
 }
@@ -228,14 +285,15 @@ static float aot_epilogue(const aot_work *w) {
 /* What comes before the first wave. `spare` is the share of the CTAs that find room to start,
  * and to fetch static weights, while a kernel like this one is still ending. */
 static float aot_start(const aot_work *w, const aot_shape_facts *s, float ctas, float spare) {
-    float time = aot_rates.launch;
+    float time = aot_rates.launch, prefetch = w->converts ? aot_rates.convert_prefetch : aot_rates.prefetch;
+    if (w->converts) time = aot_rates.convert_launch + aot_rates.convert_late * (1 - spare);
     if (!w->has_producer) time += aot_rates.late_start;
     if (w->split_k > 1 && !w->split_in_cluster) time += aot_rates.second_launch;
     if (!w->has_producer) return time;
     if (w->cluster_m * w->cluster_n > 1) time += aot_rates.multicast;
     float ring_kb = w->n * aot_min(w->stages * w->k, (float)s->k / w->split_k) * w->input_size
                   * aot_stored(w) / 1024;
-    return s->static_weights ? time - aot_rates.prefetch * spare * ctas * ring_kb : time;
+    return s->static_weights ? time - prefetch * spare * ctas * ring_kb : time;
 }
 
 static float aot_cost(const aot_work *w, const aot_machine *gpu, const aot_shape_facts *whole) {
@@ -271,6 +329,7 @@ static float aot_cost(const aot_work *w, const aot_machine *gpu, const aot_shape
                                   : last + epilogue * aot_min(demand.multiply / (last + 1), 1);
     } else {
         earlier = aot_wave(w, &demand, room, sms) + epilogue / (w->resident * w->resident);
+        if (w->converts) earlier += aot_rates.convert_reload / (w->resident * w->resident);
         last = aot_wave(w, &demand, aot_max(ctas - (waves - 1) * room, 1), sms);
     }
     float spare = waves > 1 ? 1 - 1.0f / w->resident : aot_min(1, (room - ctas) / ctas);

@@ -70,10 +70,10 @@ def test_a_format(unpacked, sample, dtype, format, fields, a):
     # Joined from alternating rows and a slice, as one GPU's half of K.
     parts = [
         replace(whole, first_col=128, **rows)
-        for rows in ({"row_step": 2}, {"first_row": 1, "row_step": 2}, {"first_row": 5, "rows": 7})
+        for rows in ({"row_step": 2}, {"first_row": 1, "row_step": 2}, {"first_row": 5, "rows": 8})
     ]
-    joined = np.concatenate([wanted[0::2], wanted[1::2], wanted[5:12]])[:, 128:]
-    for _, got in unpacked(dtype, a, parts, n=N + 7, k=128):
+    joined = np.concatenate([wanted[0::2], wanted[1::2], wanted[5:13]])[:, 128:]
+    for _, got in unpacked(dtype, a, parts, n=N + 8, k=128):
         assert_weights(got, joined, dtype)
 
 

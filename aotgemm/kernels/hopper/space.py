@@ -154,8 +154,9 @@ def _narrow_prefill(program: Program) -> Iterator[Draft]:
         yield _swapped(m, n, split), 1
     for m, n in ((96, 64), (128, 64), (96, 128)):
         yield replace(_swapped(m, n), k=4, warps=8), 1
-    sizes = ((96, 256), (128, 256), (160, 128), (160, 192), (160, 256), (192, 128), (256, 128))
-    for (m, n), cluster in product(((128, 128), (128, 192), *sizes), ((1, 1), (1, 2))):
+    sizes = ((96, 256), (128, 256), (160, 128), (160, 192), (192, 128), (256, 128))
+    largest = () if program.grouped else ((160, 256),)  # it would spill
+    for (m, n), cluster in product(((128, 128), (128, 192), *sizes, *largest), ((1, 1), (1, 2))):
         yield replace(_swapped(m, n), cluster=cluster), 1
     yield replace(_swapped(128, 128), direct=True), 1
 
