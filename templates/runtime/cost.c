@@ -54,6 +54,7 @@ AOT_RATES_LINKAGE struct {
     float convert_alone;   /* and for the converting of a warpgroup that has no other to hide its latency */
     float convert_alone_cores; /* the share of the tensor cores' time that such a one adds */
     float convert_issue;   /* one iteration of the main loop */
+    float convert_turn;    /* and the issue slots that it takes from a CTA on the same SM */
     float convert_latency; /* as `latency` */
     float convert_promote; /* as `promote_sum` */
     float convert_crowding; /* as `crowding` */
@@ -61,7 +62,6 @@ AOT_RATES_LINKAGE struct {
     float convert_store;   /* and for the epilogue's */
     float convert_launch;  /* as `launch` */
     float convert_late;    /* more, for CTAs that find no room to start early */
-    float convert_prefetch; /* as `prefetch` */
     float convert_split;   /* as `split` */
     float convert_async;   /* and with an exchange that nobody waits to start */
     float convert_sum;     /* as `split_sum` */
@@ -108,24 +108,24 @@ AOT_RATES_LINKAGE struct {
     .narrow_copies = 0.137f,
     .narrow_dram = 0.0139f,
     .strips = 0.102f,
-    .convert = 0.0714f,
-    .convert_cores = 0.156f,
-    .convert_multiply = 0.862f,
-    .convert_alone = 1.18f,
-    .convert_alone_cores = 0.42f,
-    .convert_issue = 35.0f,
-    .convert_latency = 236.0f,
-    .convert_promote = 1.52f,
-    .convert_crowding = 0.292f,
-    .convert_dram = 0.973f,
-    .convert_store = 1.07f,
-    .convert_launch = 1150.0f,
-    .convert_late = 950.0f,
-    .convert_prefetch = 0.0132f,
-    .convert_split = 1090.0f,
-    .convert_async = 136.0f,
-    .convert_sum = 0.0739f,
-    .convert_reload = 3400.0f,
+    .convert = 0.0565f,
+    .convert_cores = 0.517f,
+    .convert_multiply = 0.968f,
+    .convert_alone = 1.34f,
+    .convert_alone_cores = 0.579f,
+    .convert_issue = 39.7f,
+    .convert_turn = 28.9f,
+    .convert_latency = 235.0f,
+    .convert_promote = 0.923f,
+    .convert_crowding = 0.317f,
+    .convert_dram = 0.971f,
+    .convert_store = 0.582f,
+    .convert_launch = 1070.0f,
+    .convert_late = 666.0f,
+    .convert_split = 1290.0f,
+    .convert_async = 241.0f,
+    .convert_sum = 0.0508f,
+    .convert_reload = 2080.0f,
     .no_producer = 1.2f,
     .late_start = 1320.0f,
     .second_launch = 2090.0f,
@@ -191,7 +191,7 @@ static void aot_convert(const aot_work *w, aot_demand *demand, float slabs, floa
     float cores = w->m * w->n * aot_rates.multiply * aot_rates.convert_multiply;
     float converting = w->n * w->converts * aot_rates.convert;
     if (w->promotes) converting += w->m * w->n / 128.0f * aot_rates.convert_promote;
-    float issuing = converting + cores * aot_rates.convert_cores;
+    float issuing = converting + cores * aot_rates.convert_cores + aot_rates.convert_turn * 64 / w->k;
     float alone = (converting * aot_rates.convert_alone + cores * aot_rates.convert_alone_cores)
                 / (w->pingpong ? 1 : w->warps / 4);
     demand->multiply = slabs * aot_slowest(cores, issuing, 0)
@@ -285,15 +285,15 @@ static float aot_epilogue(const aot_work *w) {
 /* What comes before the first wave. `spare` is the share of the CTAs that find room to start,
  * and to fetch static weights, while a kernel like this one is still ending. */
 static float aot_start(const aot_work *w, const aot_shape_facts *s, float ctas, float spare) {
-    float time = aot_rates.launch, prefetch = w->converts ? aot_rates.convert_prefetch : aot_rates.prefetch;
-    if (w->converts) time = aot_rates.convert_launch + aot_rates.convert_late * (1 - spare);
+    float time = aot_rates.launch;
     if (!w->has_producer) time += aot_rates.late_start;
     if (w->split_k > 1 && !w->split_in_cluster) time += aot_rates.second_launch;
     if (!w->has_producer) return time;
+    if (w->converts) time = aot_rates.convert_launch + aot_rates.convert_late * (1 - spare);
     if (w->cluster_m * w->cluster_n > 1) time += aot_rates.multicast;
-    float ring_kb = w->n * aot_min(w->stages * w->k, (float)s->k / w->split_k) * w->input_size
-                  * aot_stored(w) / 1024;
-    return s->static_weights ? time - prefetch * spare * ctas * ring_kb : time;
+    if (w->converts) return time; /* DRAM does not limit their start */
+    float ring_kb = w->n * aot_min(w->stages * w->k, (float)s->k / w->split_k) * w->input_size / 1024;
+    return s->static_weights ? time - aot_rates.prefetch * spare * ctas * ring_kb : time;
 }
 
 static float aot_cost(const aot_work *w, const aot_machine *gpu, const aot_shape_facts *whole) {
