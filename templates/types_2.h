@@ -24,3 +24,6 @@ typedef struct {
     int32_t act_order; /* the checkpoint's desc_act */
     int32_t reserved;
 } aotgemm_checkpoint;
+
+/* A cache of keys or of values. Strides count elements; a head's own are contiguous. */
+typedef struct { void *data; int64_t token_stride, head_stride, block_stride; } aotgemm_cache;

@@ -1,4 +1,6 @@
 import os
+import sys
+from subprocess import Popen
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -22,6 +24,36 @@ def _environment(tmp_path_factory):
         patch.setenv("CC", " ".join([os.environ.get("CC", "cc"), *STRICT]))
         patch.setenv("AOTGEMM_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: "interpreter" in item.fixturenames)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _interpreting(request, tmp_path_factory, _environment):
+    """interpreted_*.py need their own process, as Triton decides on import whether it interprets.
+    That takes minutes, so it starts first, and the test that waits for it comes last."""
+    if not any("interpreter" in item.fixturenames for item in request.session.items):
+        yield None
+        return
+    folder = tmp_path_factory.mktemp("interpreter")
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
+    command += [f"--basetemp={folder / 'tmp'}", *sorted(ROOT.glob("tests/interpreted_*.py"))]
+    options = {"env": os.environ | {"TRITON_INTERPRET": "1"}, "cwd": ROOT}
+    with (
+        (folder / "log").open("w") as log,
+        Popen(command, stdout=log, stderr=log, **options) as own,
+    ):
+        yield own, folder / "log"
+        own.kill()
+
+
+@pytest.fixture
+def interpreter(_interpreting):
+    """The exit status and the output of that process."""
+    process, log = _interpreting
+    return process.wait(), log.read_text()
 
 
 @pytest.fixture(scope="session")

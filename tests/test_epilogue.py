@@ -3,6 +3,7 @@
 import json
 
 import independent
+import layer_steps
 import numpy as np
 import pytest
 from hypothesis import given
@@ -14,6 +15,7 @@ from aotgemm.check.bounds import ordered_bounds
 from aotgemm.check.intervals import around
 from aotgemm.errors import InputError
 from aotgemm.ir.compose import StepError, compose
+from aotgemm.ir.layer_steps import LAYER_STEPS
 from aotgemm.ir.program import D
 from aotgemm.ir.steps import STEPS, Step, Use
 from aotgemm.spec.resolve import read_spec
@@ -100,7 +102,9 @@ def test_an_order_that_cannot_work(tmp_path, steps, message):
 
 
 def test_the_independent_reference_knows_every_step():
-    assert {step.get("step") for step in independent.every_step()} - {None} == set(STEPS)
+    of_layers = (step for name in layer_steps.EPILOGUES for step in layer_steps.long_form(name))
+    known = {step.get("step") for step in (*independent.every_step(), *of_layers)}
+    assert known - {None} == {*STEPS, *LAYER_STEPS}
 
 
 @pytest.mark.parametrize("name", independent.EPILOGUES)

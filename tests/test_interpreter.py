@@ -1,17 +1,8 @@
-"""The Triton kernels' indexing, masks and epilogues, in Triton's interpreter.
-
-It runs in a process of its own, as Triton decides on import whether it interprets.
-"""
-
-import os
-import sys
-
-from support import ROOT, run
+"""The Triton kernels' indexing, masks and epilogues, in Triton's interpreter."""
 
 
-def test_the_triton_kernels_in_the_interpreter():
-    cases = ROOT / "tests" / "interpreted.py"
-    command = (sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", cases)
-    done = run(*command, env=os.environ | {"TRITON_INTERPRET": "1"}, cwd=ROOT)
-    assert " passed" in done.stdout
-    assert "skipped" not in done.stdout
+def test_the_triton_kernels_in_the_interpreter(interpreter):
+    status, output = interpreter
+    assert status == 0, output
+    assert " passed" in output
+    assert "skipped" not in output

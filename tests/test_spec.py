@@ -118,7 +118,10 @@ def test_as_editors_save_it(tmp_path, encoding, newline):
         ({"shapes": "[{n: 8, k: 8, epilogues: [lineer]}]"}, "6: unknown epilogue 'lineer'"),
         ({"layouts": "[mk_km]"}, "6: unknown layout 'mk_km'"),
         ({"batching": "group"}, "6: unknown batching 'group'; did you mean 'grouped'?"),
-        ({"dtypes": "[fp32]", "tiles": "[{backend: cute, m: 64, n: 64}]"}, "takes fp16 by fp16"),
+        (
+            {"dtypes": "[fp32]", "tiles": "[{backend: cute, m: 64, n: 64}]"},
+            "takes fp16 or bf16 by the same",
+        ),
         (
             {
                 "dtypes": f"[{FP8}}}]",

@@ -1,5 +1,6 @@
 """A built library, for arrays with DLPack or `__cuda_array_interface__`."""
 
+import operator
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -8,18 +9,19 @@ from math import prod
 from pathlib import Path
 from typing import Any
 
-from aotgemm.binding import library
+from aotgemm.binding import library, sizes
 from aotgemm.binding.arrays import Array
-from aotgemm.binding.calls import ANY_WORKSPACE, Call, run_helper, run_pack
+from aotgemm.binding.calls import ANY_WORKSPACE, Call, Strided, run_helper, run_pack
 from aotgemm.binding.checkpoint import TENSORS, Checkpoint, rows_of, tensor_bytes
 from aotgemm.binding.driver import current_context
 from aotgemm.binding.sources import Source
 from aotgemm.binding.streams import Place
 from aotgemm.errors import InputError, unknown
 from aotgemm.ir.operand import Shape
-from aotgemm.ir.program import FIRST_FIELD, A, D, W
+from aotgemm.ir.program import FIRST_FIELD, A, W
 
 _WORKSPACE = -1  # beside the slots
+_BY_VALUE: dict[str, Callable[[Any], Any]] = {"float": float, "integer": operator.index}
 
 
 class Library:
@@ -128,7 +130,7 @@ class Op:
         named = {
             slot: (operand.name, value)
             for slot, (operand, value) in enumerate(zip(operands, values, strict=True))
-            if operand.kind != "scalar" and (value is not None or slot in (A, W))
+            if operand.passed_as not in _BY_VALUE and (value is not None or slot in (A, W))
         }
         if workspace is not None:
             named[_WORKSPACE] = "workspace", workspace
@@ -138,34 +140,26 @@ class Op:
             yield call, handle, self.algos.index(algo) if isinstance(algo, str) else algo
 
     def _call(self, values: list[Any], arrays: dict[int, Array], n: int | None) -> Call:
-        program, shape = self._op.program, self._shape(arrays, n)
-        call = Call(self._op, shape)
+        program = self._op.program
+        shape, counts = sizes.of_op(program, arrays, n), sizes.counts(program, arrays)
+        call, numbers = Call(self._op, shape), {}
         for slot, operand in enumerate(program.operands):
-            if slot in arrays:
-                call.set(slot, arrays[slot].as_operand(operand, shape, program.is_batched(slot)))
-            elif operand.kind == "scalar":
-                if values[slot] is None:
+            if convert := _BY_VALUE.get(operand.passed_as):
+                if slot in counts and values[slot] not in (None, counts[slot]):
+                    raise InputError(f"{operand.name} is {counts[slot]} by the arrays' shapes")
+                if (given := counts.get(slot, values[slot])) is None:
                     raise InputError(f"{self._op.name}: {operand.name} is missing")
-                call.set(slot, float(values[slot]))
+                numbers[slot] = convert(given)
+                call.set(slot, numbers[slot])
+        for slot, operand in enumerate(program.operands):
+            if slot in arrays and program.heads and operand.kind == "cache":
+                call.set(slot, arrays[slot].as_cache(operand, numbers[program.heads.counts + 1]))
+            elif slot in arrays:
+                own = shape._replace(m=counts[operand.row_count]) if operand.row_count else shape
+                call.set(slot, arrays[slot].as_operand(operand, own, program.is_batched(slot)))
         if space := arrays.get(_WORKSPACE):
             call.set_workspace(space.address(written=True), space.contiguous_bytes)
         return call
-
-    def _shape(self, arrays: dict[int, Array], n: int | None) -> Shape:
-        program, (m, k) = self._op.program, arrays[A].matrix_shape()
-        batches = {slot: array.shape[0] for slot, array in arrays.items() if len(array.shape) == 3}
-        if not program.packing:
-            n = arrays[W].matrix_shape()[0]
-        else:
-            if n is None and D not in arrays:
-                raise InputError(f"{self._op.name}: without d, packed weights need the option n")
-            n = arrays[D].matrix_shape()[1] if n is None else n
-            size = prod(program.operands[W].extent(m, n, k))
-            batches[W] = max(1, arrays[W].contiguous_bytes // max(1, size))
-        if program.grouped:
-            return Shape(m, n, k, batches.get(W, 1))
-        batch = max(batches.get(slot, 1) for slot in (A, W, D))
-        return Shape(m, n, k, batch if program.batching == "strided" else 1)
 
 
 def _pack(
@@ -210,23 +204,24 @@ def _pack(
 def _run_helper(
     caller: _Caller, helper: library.Helper, /, *args: Any, stream: int | None = None
 ) -> None:
-    """Takes the C function's operands. The sizes come from the first matrix that has each."""
+    """Takes the C function's operands, and not its sizes."""
     names = [name for name in helper.parameters if name not in Shape._fields]
     if len(args) != len(names):
         raise InputError(f"{helper.name} takes {', '.join(names)}")
-    given, operands = dict(zip(names, args, strict=True)), dict(enumerate(helper.operands))
-    named = {s: (o.name, given[o.name]) for s, o in operands.items() if o.passed_as != "float"}
+    given = dict(zip(names, args, strict=True))
+    values = [given[operand.name] for operand in helper.operands]
+    named = {}
+    for slot, operand in enumerate(helper.operands):
+        if convert := _BY_VALUE.get(operand.passed_as):
+            values[slot] = convert(values[slot])
+        elif values[slot] is None and operand.optional:
+            values[slot] = Strided()
+        else:
+            named[slot] = operand.name, values[slot]
     with caller.calling(named, stream) as (handle, arrays):
-        sizes: dict[str, int] = {}
+        shape = sizes.of_helper(helper.operands, arrays)
         for slot, array in arrays.items():
-            dims = [axis.dim for axis in operands[slot].axes if axis.dim and axis.per == 1]
-            if len(dims) == 2 and not sizes.keys() >= set(dims):
-                sizes = dict(zip(dims, array.matrix_shape(exactly=True), strict=True)) | sizes
-        shape = Shape(1, 1, 1)._replace(**sizes)
-        values = [
-            arrays[slot].as_operand(each, shape, False) if slot in arrays else given[each.name]
-            for slot, each in operands.items()
-        ]
+            values[slot] = array.as_operand(helper.operands[slot], shape, False)
         caller.library.require(run_helper(helper, handle, shape, values))
 
 

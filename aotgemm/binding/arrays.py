@@ -62,6 +62,9 @@ class Array:
             return self.as_packed(operand, shape, batched)
         self._check_type(operand.dtype)
         rows, cols = operand.extent(*shape)
+        if operand.kind == "list":
+            self.require_bytes(cols * operand.size)
+            return Strided(self.address(operand.output))
         wanted = [shape.batch if batched else 1, rows, cols]
         axes = [pair for pair in zip(self.shape, self._strides, strict=True) if pair[0] != 1]
         batch_stride, lengths = 0, [length for length in (rows, cols) if length != 1]
@@ -76,6 +79,18 @@ class Array:
         row_stride = strides.pop(0) if rows != 1 else self._lone_row_stride(cols)
         col_stride = strides.pop(0) if cols != 1 else 1
         return Strided(self.address(operand.output), row_stride, col_stride, batch_stride)
+
+    def as_cache(self, operand: Operand, heads: int) -> Strided:
+        """[blocks, block_size, heads, head_dim], or without the first axis."""
+        self._check_type(operand.dtype)
+        wanted = heads, operand.axes[1].times
+        if len(self.shape) not in (3, 4) or self.shape[-2:] != wanted or self._strides[-1] != 1:
+            raise InputError(
+                f"{self.name} has the shape {self.shape}, and needs ([blocks,] block_size, "
+                f"{wanted[0]}, {wanted[1]}), with the last axis contiguous"
+            )
+        block, token, head, _ = (0, *self._strides)[-4:]
+        return Strided(self.address(written=True), token, head, block)
 
     def _lone_row_stride(self, cols: int) -> int:
         """A batch-invariant call chooses its kernel by this, as it would for more rows."""

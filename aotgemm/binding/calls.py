@@ -85,7 +85,7 @@ def _in_c(ffi: Any, operand: Operand, value: Strided | float) -> Any:
     if not isinstance(value, Strided):
         return value
     if operand.passed_as == "address":
-        return ffi.cast("int32_t *", value.address)
+        return ffi.cast("void *", value.address)
     if operand.by_row_stride:
         value = value._replace(row_stride=value.col_stride)
     return [ffi.cast("void *", value.address), *value[1:]]

@@ -100,4 +100,4 @@ class Helper(Function):
     def __init__(self, library: Library, entry: HelperEntry) -> None:
         super().__init__(library, entry)
         self.kind, self.operands, self.parameters = entry.kind, entry.operands, entry.parameters
-        self.size_name = entry.size_name
+        self.size_name, self.settings = entry.size_name, dict(entry.settings)

@@ -17,6 +17,7 @@ NUMPY_TYPES: dict[Dtype, Any] = {
     "e4m3": ml_dtypes.float8_e4m3fn,
     "e5m2": ml_dtypes.float8_e5m2,
     "int32": np.int32,
+    "int64": np.int64,
 }
 _LEAST_NAN = {"fp16": 0x7C01, "bf16": 0x7F81, "fp32": 0x7F800001, "e4m3": 0x7F, "e5m2": 0x7D}
 
@@ -59,6 +60,17 @@ def ordered_bounds(expected: Bounded, dtype: Dtype) -> NDArray[np.int32]:
         bounds[np.isnan(low), :2] = (1, 0)  # no number is right
         bounds[expected.may_be_nan, 2] = _LEAST_NAN[dtype]
     return bounds
+
+
+def first_wrong(got: NDArray[Any], expected: Bounded, dtype: Dtype) -> str | None:
+    """What the `visit` kernel does, for elements on the host."""
+    got = got.astype(np.float64)
+    right = (rounded(expected.low, dtype) <= got) & (got <= rounded(expected.high, dtype))
+    right |= expected.may_be_nan & (got == 0 if is_integer(dtype) else np.isnan(got))
+    for at in np.argwhere(~right)[:1].tolist():
+        wanted = np.broadcast_to(expected.value, got.shape)[*at]
+        return f"has {(~right).sum()} wrong elements; {at} is {got[*at]:g}, not {wanted:g}"
+    return None
 
 
 def magnitude_mask(dtype: Dtype) -> int:

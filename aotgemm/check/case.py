@@ -8,18 +8,17 @@ from typing import Any, Literal
 
 import numpy as np
 
-from aotgemm.binding.calls import ANY_WORKSPACE, Call
+from aotgemm.binding.calls import ANY_WORKSPACE, Call, Strided
 from aotgemm.binding.library import AUTO, NOT_SUPPORTED, Op
 from aotgemm.check.gpu import gpu
+from aotgemm.check.indexes import Indexes
 from aotgemm.check.intervals import Array
 from aotgemm.check.matrix import POISON, Expectation, Matrix, View
 from aotgemm.check.packing import pack
-from aotgemm.check.patterns import Patterns, Values
+from aotgemm.check.patterns import PERIOD_M, VARIETIES, Patterns, Values
 from aotgemm.ir.dtypes import Dtype
 from aotgemm.ir.operand import Operand, Shape
 from aotgemm.ir.program import Layout
-
-VARIETIES = 3  # of patterns, which the matrices of a batch take in turn
 
 # padded: rows start 16-byte aligned, with gaps. unaligned: nothing is. transposed: column-major.
 Placement = Literal["packed", "padded", "unaligned", "transposed"]
@@ -64,11 +63,15 @@ class Trial:
 
 class Case:
     def __init__(self, op: Op, shape: Sequence[int], *args: Any, **keys: Any) -> None:
-        """Takes a Trial's fields."""
-        self.op, self.trial = op, Trial(Shape(*shape), *args, **keys)
+        """Takes a Trial's fields. N is rounded up to whole heads, if the op has any."""
+        m, n, *others = shape
+        n += -n % (op.program.heads.dim if op.program.heads else 1)
+        self.op, self.trial = op, Trial(Shape(m, n, *others), *args, **keys)
         self.shape, self.layout = self.trial.shape, self.trial.layout
         self.call = Call(op, self.shape)
         self.rows = self._rows_by_batch()
+        self._indexes = Indexes(op.program, self.shape, self.rows)
+        self._scattered: dict[int, Strided] = {}  # the outputs whose rows lie anywhere
         self._maker = Patterns(op.program, self.shape, self.trial.given, self.trial.values)
         self.varieties: list[dict[int, Array]] = [{} for _ in self.rows[:VARIETIES]]
         self.patterns = self.varieties[0]
@@ -95,6 +98,16 @@ class Case:
             offsets = np.array([[self.rows[0].start, *(rows.stop for rows in self.rows)]], float)
             self.bind(slot, Matrix(operand.extent(*self.shape), "int32").fill(offsets))
             return
+        if operand.kind in ("integer", "list"):
+            self._add_index(slot, operand, self._indexes.values[slot])
+            return
+        if operand.kind == "cache":
+            heads_first = self.trial.placement != "packed"
+            self.matrices[slot], self._scattered[slot] = self._indexes.new_cache(
+                operand, heads_first
+            )
+            self.call.set(slot, self._scattered[slot])
+            return
         for variety, patterns in enumerate([] if operand.output else self.varieties):
             patterns[slot] = self._maker.make(slot, variety if self._varies(slot) else 0)
         if operand.kind == "scalar":
@@ -103,8 +116,21 @@ class Case:
         self.bind(slot, self._allocate(slot, operand))
         if not operand.output:
             self._fill(slot)
+        elif operand.index:
+            self._scattered[slot] = self.matrices[slot].strided
+
+    def _add_index(self, slot: int, operand: Operand, value: Any) -> None:
+        for patterns in self.varieties:
+            patterns[slot] = np.array(value, float, ndmin=2)[:, :PERIOD_M]
+        if operand.kind == "integer":
+            self.call.set(slot, value)
+        else:
+            self.bind(slot, Matrix((1, len(value)), operand.dtype).write_list(value))
 
     def _fill(self, slot: int) -> None:
+        if (operand := self.op.program.operands[slot]).index and operand.kind != "table":
+            self.matrices[slot].fill(self._indexes.gathered([own[slot] for own in self.varieties]))
+            return
         parts = self.parts(slot) if self._varies(slot) else [self.matrices[slot]]
         for variety, patterns in enumerate(self.varieties[: len(parts)]):
             first, *others = parts[variety::VARIETIES]
@@ -130,11 +156,17 @@ class Case:
 
     def _allocate(self, slot: int, operand: Operand) -> Matrix:
         size, count = operand.extent(*self.shape), len(self.rows) if self._is_batched(slot) else 1
+        if operand.row_count:
+            size = self._indexes.values[operand.row_count], size[1]
         if operand.packing:
             return Matrix(
                 size, "int8", count=count, gap=0 if self.trial.placement == "packed" else 48
             )
-        if self.trial.placement == "padded" and not all(axis.dim for axis in operand.axes):
+        if self.trial.placement == "padded" and operand.kind in (
+            "per_row",
+            "per_col",
+            "device_scalar",
+        ):
             # The fast path has to take a vector that is only 4-byte aligned.
             return Matrix(size, operand.dtype, shift=4 // operand.size, count=count)
         by_layout = self.op.in_layout(self.layout).transposed(slot)
@@ -184,11 +216,13 @@ class Case:
         """What the last launch got wrong. Leaves the outputs and the workspace poisoned again."""
         faults = []
         for slot in self.expectations[0]:
-            parts = [
-                (view, self.expectations[index % VARIETIES][slot])
-                for index, view in enumerate(self.parts(slot))
-            ]
-            if fault := self.matrices[slot].check(parts):
+            own, matrix = [each[slot] for each in self.expectations], self.matrices[slot]
+            if passed := self._scattered.get(slot):
+                fault = self._indexes.fault(slot, matrix, passed, [each.expected for each in own])
+            else:
+                parts = enumerate(self.parts(slot))
+                fault = matrix.check([(view, own[index % VARIETIES]) for index, view in parts])
+            if fault:
                 faults.append(f"{self.op.program.operands[slot].name} {fault}")
         workspace = self.workspace
         if workspace.span:

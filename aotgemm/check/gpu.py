@@ -102,9 +102,11 @@ class Memory:
     def copy_in(self, offset: int, source: int, size: int) -> None:
         call("cuMemcpyDtoDAsync", self.address + offset, source, size, self._stream)
 
-    def upload(self, array: NDArray[Any]) -> None:
+    def upload(self, array: NDArray[Any], offset: int = 0) -> None:
         data = np.ascontiguousarray(array)
-        call("cuMemcpyHtoDAsync", self.address, data.ctypes.data, data.nbytes, self._stream)
+        call(
+            "cuMemcpyHtoDAsync", self.address + offset, data.ctypes.data, data.nbytes, self._stream
+        )
         gpu().synchronise()
 
     def download(self, offset: int, size: int) -> NDArray[np.uint8]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from itertools import product
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,6 +44,10 @@ class Bounded:
     low: Array  # both ends are NaN where only NaN is right
     high: Array
     may_be_nan: NDArray[np.bool_]
+
+    def moved(self, move: Callable[[NDArray[Any]], NDArray[Any]]) -> "Bounded":
+        """With its elements picked or reordered."""
+        return Bounded(*map(move, vars(self).values()))
 
 
 def around(value: Array, error: Array | float = 0.0) -> Bounded:

@@ -16,13 +16,15 @@ def variances(op: Op, algos: Mapping[int, str], n: int, k: int) -> Iterator[str]
     """Yields a line for each result that differs."""
     first: dict[tuple[int, int], np.ndarray] = {}
     outputs = [slot for slot, operand in enumerate(op.program.operands) if operand.output]
+    operands = op.program.operands
+    in_order = [s for s in outputs if not operands[s].index and operands[s].kind != "cache"]
     for m in ALL_M:
         case = Case(op, (m, n, k), layout=op.layouts[0], values="cancelling")
         for algo, name in algos.items():
             if case.prepare(algo, BATCH_INVARIANT) is None:
                 continue
             case.launch(algo)
-            for slot in outputs:
+            for slot in in_order:
                 rows = case.matrices[slot].read_bits()
                 wanted = first.setdefault((algo, slot), rows)[np.arange(m) % PERIOD_M]
                 if len(changed := np.argwhere(rows != wanted)):

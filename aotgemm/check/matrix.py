@@ -1,6 +1,6 @@
 """Strided matrices on the GPU, in the middle of poison, filled and checked from small patterns."""
 
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -26,7 +26,11 @@ class Expectation:
 
     def __init__(self, expected: Bounded, dtype: Dtype) -> None:
         self.expected = expected
-        self.bounds = Memory.holding(ordered_bounds(expected, dtype))
+        self._dtype = dtype
+
+    @cached_property
+    def bounds(self) -> Memory:
+        return Memory.holding(ordered_bounds(self.expected, self._dtype))
 
 
 def _elements_spanned(shape: tuple[int, ...], strides: tuple[int, ...]) -> int:
@@ -56,6 +60,12 @@ class View:
             for view in list[View]((self, *others)):
                 view._visit(words, pattern.shape, 0)
             gpu().synchronise()
+        return self
+
+    def write_list(self, values: NDArray[Any]) -> Self:
+        """Into one contiguous row. Unlike `fill`, it takes 64-bit elements."""
+        if values.size:
+            self.memory.upload(values.astype(NUMPY_TYPES[self.dtype]), self.start)
         return self
 
     def read_bits(self) -> NDArray[Any]:
@@ -133,6 +143,20 @@ class Matrix(View):
                 self.poison()
                 return fault + (f" (in part {index} of the batch)" if len(parts) > 1 else "")
         return None if self.is_poison() else "has bytes written outside its elements"
+
+    def take(self, offsets: NDArray[Any]) -> tuple[NDArray[Any], bool]:
+        """The elements at these distances from the first, and whether all other bytes are poison.
+        Leaves everything poisoned."""
+        words = self.memory.download(0, self.memory.size).view(f"i{self.size}")
+        own = words[self.start // self.size :]
+        taken, own[offsets] = own[offsets], -1
+        self.poison()
+        return taken.view(NUMPY_TYPES[self.dtype]), bool((words == -1).all())
+
+    def offsets(self, rows: NDArray[Any]) -> NDArray[Any]:
+        """Of each element of these rows."""
+        cols = np.arange(self.shape[1])
+        return np.asarray(rows[:, None] * self.strides[0] + cols * self.strides[1])
 
     def is_poison(self) -> bool:
         """Whether every byte is, guards included. Makes it so."""

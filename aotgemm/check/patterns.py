@@ -15,12 +15,14 @@ from aotgemm.check.bounds import is_integer, rounded
 from aotgemm.check.intervals import Array, Bounded
 from aotgemm.check.quantized import Quantized
 from aotgemm.ir.dtypes import FP8, Dtype
-from aotgemm.ir.operand import SCALE_BLOCK, Shape
+from aotgemm.ir.operand import PART, SCALE_BLOCK, Shape
 from aotgemm.ir.packing import Packing
 from aotgemm.ir.program import A, Factor, Program
 
 PERIOD_M, PERIOD_N = 131, 257
 PERIOD_N_BLOCKS = 5 * SCALE_BLOCK  # W's block scales have to repeat along with it
+VARIETIES = 3  # of patterns, which the matrices of a batch take in turn
+TABLE_ROWS = 97
 
 # normal      products near N(0, 1)
 # exact       small integers, whose sums every type holds: one lost term shows at any K
@@ -89,6 +91,9 @@ class Patterns:
         if operand.packing:
             return self.quantized(slot, variety).values
         size = operand.extent(*self.period)
+        if operand.kind == "table":
+            angles = np.random.default_rng(slot).uniform(-4, 4, (TABLE_ROWS, size[1]))
+            return rounded(np.cos(angles), operand.dtype)
         if operand.name in self.given:
             return rounded(np.broadcast_to(self.given[operand.name], size), operand.dtype)
         if operand.kind in ("activation", "weight"):
@@ -134,6 +139,8 @@ class Patterns:
         program, k = self.program, max(self.shape.k, 1)
         if side := program.operands[slot].scales:
             return float(1 / spread(program, int(side != "a"), k) / (1 if side == "a" else k**0.5))
+        if program.operands[slot].kind == "k_parts":
+            return PART
         nodes = program.nodes
         inputs = ([(nodes[i].op, nodes[i].slot) for i in node.inputs] for node in nodes)
         return k if [("load", slot), ("k", 0)] in inputs else 1
@@ -159,7 +166,13 @@ class Patterns:
             for slot, pattern in inputs.items()
             if (switch := program.operands[slot].unread_if_zero) is None or inputs[switch].any()
         }
-        counts = np.bincount(np.arange(n) % self.period_n).astype(np.float64)
+        cols = np.arange(n) % self.period_n
+        counts = np.bincount(cols).astype(np.float64)
+        if program.span > 1:  # heads and parts do not repeat with the period
+            products = [each.moved(lambda part: part[:, cols]) for each in products]
+            over_n = present.keys() & program.slots("per_col", "matrix")
+            present |= {slot: present[slot][:, cols] for slot in over_n}
+            counts = np.ones(n)
         return reference.evaluate(program, products, present, k, counts)
 
     def _as_multiplied(self, inputs: Mapping[int, Array], factor: Factor) -> Array:

@@ -1,4 +1,4 @@
-"""One problem for NAME_quantize_DTYPE: its operands on the GPU, and the check of its result."""
+"""One problem for a quantizer: its operands on the GPU, and the check of its result."""
 
 import numpy as np
 
@@ -12,6 +12,8 @@ from aotgemm.check.matrix import Expectation
 from aotgemm.check.patterns import PERIOD_M
 from aotgemm.ir.dtypes import LARGEST
 from aotgemm.ir.operand import Shape
+
+_STATIC_SCALE = 0.046875  # some values saturate
 
 
 class Quantizing:
@@ -32,6 +34,9 @@ class Quantizing:
         self.x = place((m, k), x.dtype, placement).fill(self.pattern)
         self.a = place((m, k), a.dtype, placement)
         self.a_scale = place(scale.extent(m, 1, k), "fp32", placement, turned_scales)
+        self.is_static = not scale.output
+        if self.is_static:
+            self.a_scale.fill(np.array([[_STATIC_SCALE]]))
 
     def launch(self) -> None:
         values = [matrix.strided for matrix in (self.x, self.a_scale, self.a)]
@@ -43,11 +48,13 @@ class Quantizing:
         starts = np.arange(self.a_scale.shape[1]) * self.width
         largest = np.maximum.reduceat(np.pad(np.abs(self.pattern), ((0, 0), (0, 1))), starts, 1)
         scales = np.where(largest == 0, 1, rounded(largest / LARGEST[self.a.dtype], "fp32"))
+        if self.is_static:
+            scales = np.full_like(scales, _STATIC_SCALE)
         values = self.pattern / scales[:, np.arange(self.k) // self.width]
         expected = (("a_scale", self.a_scale, scales, 0), ("a", self.a, values, 2.0**-23))
         return [
             f"{name} {fault}"
-            for name, matrix, value, error in expected
+            for name, matrix, value, error in expected[self.is_static :]
             for bounded in [around(value, np.abs(value) * error)]
             if (fault := matrix.check([(matrix, Expectation(bounded, matrix.dtype))]))
         ]

@@ -6,9 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from aotgemm.check import columns
 from aotgemm.check.intervals import LARGEST_FP32, Array, Bounded, apply, around
 from aotgemm.ir.operand import SCALE_BLOCK
-from aotgemm.ir.program import REDUCTIONS, Node, Program
+from aotgemm.ir.program import ACROSS, REDUCTIONS, STORES, Node, Program
 
 _ONE_SUM = 2.0**-19  # of the terms' magnitudes; tensor cores truncate where fp32 would round
 
@@ -57,10 +58,18 @@ def evaluate(
     shape = products[0].value.shape
     for node in program.nodes:
         arguments = [values[i] for i in node.inputs]
-        if node.op == "store" or node.op in REDUCTIONS:
-            x = Bounded(*(np.broadcast_to(part, shape) for part in vars(arguments[0]).values()))
-            outputs[node.slot] = x if node.op == "store" else _reduce(node.op, x, column_counts)
-            values.append(x)
+        if node.op in (*STORES, *REDUCTIONS, *ACROSS):
+            arguments[0] = arguments[0].moved(lambda part: np.broadcast_to(part, shape))
+        if node.op in REDUCTIONS:
+            outputs[node.slot] = _reduce(node.op, arguments[0], column_counts)
+            values.append(arguments[0])
+        elif node.op in STORES:
+            outputs |= _stored(program, node, arguments[0], inputs)
+            values.append(arguments[0])
+        elif node.op.endswith("_across"):
+            values.append(_across(node, arguments[0]))
+        elif node.op in ("by_head", "if_turned", "partner"):
+            values.append(_by_heads(program, node, arguments, inputs, shape[1]))
         elif node.op in ("product", "up"):
             values.append(products[node.op == "up"])
         elif node.op == "if_present":
@@ -68,7 +77,7 @@ def evaluate(
         elif arguments:
             values.append(apply(node.op, arguments, in_fp32=not program.in_fp64))
         else:
-            values.append(_given(node, inputs, k, program.in_fp64))
+            values.append(_given(program, node, inputs, shape[1], k))
     # fp32 may overflow on its way to a small result. A kernel that does not is right too.
     return {
         slot: replace(x, low=np.fmin(x.low, x.value), high=np.fmax(x.high, x.value))
@@ -76,17 +85,56 @@ def evaluate(
     }
 
 
-def _given(node: Node, inputs: Mapping[int, Array], k: int, in_fp64: bool) -> Bounded:
-    if node.op == "load":
+def _stored(
+    program: Program, node: Node, x: Bounded, inputs: Mapping[int, Array]
+) -> dict[int, Bounded]:
+    """A cache's expectation has the columns of k or of v, and the rows of D."""
+    if program.heads and node.op == "store_cache":
+        section = columns.sections(program.heads, inputs, x.value.shape[1])
+        return {
+            node.slot: x.moved(lambda part: part[:, section == 1]),
+            node.slot + 1: x.moved(lambda part: part[:, section == 2]),
+        }
+    return {node.slot: x.moved(lambda part: part[:, :: program.operands[node.slot].axes[1].per])}
+
+
+def _across(node: Node, x: Bounded) -> Bounded:
+    rows, n = x.value.shape
+    parts = x.moved(lambda own: np.pad(own, ((0, 0), (0, -n % node.width))).reshape(-1, node.width))
+    totals = _reduce(f"reduce_{node.op.removesuffix('_across')}", parts, np.ones(node.width))
+    return totals.moved(lambda own: own.reshape(rows, -1).repeat(node.width, axis=1)[:, :n])
+
+
+def _by_heads(
+    program: Program, node: Node, arguments: list[Bounded], inputs: Mapping[int, Array], n: int
+) -> Bounded:
+    assert program.heads
+    if node.op == "partner":
+        return columns.partner(program.heads, *arguments)
+    if node.op == "if_turned":
+        return columns.choose(columns.is_turned(program.heads, n), *arguments)
+    section, (q, k, v) = columns.sections(program.heads, inputs, n), arguments
+    return columns.choose(section == 0, q, columns.choose(section == 1, k, v))
+
+
+def _given(program: Program, node: Node, inputs: Mapping[int, Array], n: int, k: int) -> Bounded:
+    kind = program.operands[node.slot].kind
+    if node.op == "load" and kind in ("per_head", "table"):
+        value = columns.spread_over_n(program, node.slot, inputs, n)
+    elif node.op == "load":
         value = inputs.get(node.slot, np.zeros((1, 1)))
+        if kind == "k_parts":
+            return _reduce("reduce_sum", around(value), np.ones(value.shape[1]))
     else:
         value = np.full((1, 1), k if node.op == "k" else node.number, np.float64)
-    held = value if in_fp64 else value.astype(np.float32).astype(np.float64)
+    held = value if program.in_fp64 else value.astype(np.float32).astype(np.float64)
     return Bounded(value, np.minimum(value, held), np.maximum(value, held), np.isnan(value))
 
 
 def _reduce(kind: str, x: Bounded, counts: Array) -> Bounded:
     """Each reduction grows with its terms, so its ends come from theirs."""
+    if kind == "reduce_argmax":
+        return columns.argmax(x)
 
     def over_rows(terms: Array) -> Array:
         if kind == "reduce_sum":

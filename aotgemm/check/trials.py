@@ -46,7 +46,8 @@ def trials(program: Program, layouts: tuple[Layout, ...]) -> Iterator[Trial]:
     for layout in layouts:
         yield from ragged(program, layout)
         for shape, placement, values in _OTHER_VALUES:
-            yield Trial(shape, placement, layout=layout, values=values)
+            if shape.n < 10**5 or program.span == 1 or program.reductions:  # or it takes seconds
+                yield Trial(shape, placement, layout=layout, values=values)
     yield from (replace(trial, layout=layouts[0]) for trial in _options(program))
 
 
@@ -73,5 +74,5 @@ def _options(program: Program) -> Iterator[Trial]:
                 yield Trial(ALIGNED, "padded", {switch: 0, operand.name: unread})
     pairs = product(program.slots("matrix", output=True), program.slots("matrix", output=False))
     for output, source in pairs:
-        if operands[output].dtype == operands[source].dtype:
+        if operands[output].dtype == operands[source].dtype and not operands[output].index:
             yield Trial(LARGE._replace(batch=2), "padded", in_place=(output, source))

@@ -1,15 +1,17 @@
 """`aotgemm verify`: every algo against float64, on the spec's shapes and on awkward ones."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 
 import click
 import numpy as np
 
 from aotgemm.binding.library import AUTO, NO_OVERLAP, STATIC_WEIGHTS, Helper, Library, Op
+from aotgemm.check import norming, routing
 from aotgemm.check.case import Case
 from aotgemm.check.gpu import gpu
+from aotgemm.check.helper_call import on_gpu
 from aotgemm.check.invariance import variances
 from aotgemm.check.matrix import POISON, Matrix
 from aotgemm.check.packing import pack
@@ -81,7 +83,13 @@ def packer_faults(packer: Helper) -> Iterator[str]:
                 yield f"{packer.name} N={n} K={k}: bytes around the packed weights were written"
 
 
-HELPER_CHECKS = {"quantize": quantizer_faults, "pack": packer_faults}
+HELPER_CHECKS: dict[str, Callable[[Helper], Iterator[str]]] = {
+    "quantize": quantizer_faults,
+    "pack": packer_faults,
+    "rms_norm": lambda helper: norming.faults(helper, on_gpu(helper)),
+    "route": lambda helper: routing.route_faults(helper, on_gpu(helper)),
+    "combine": lambda helper: routing.combine_faults(helper, on_gpu(helper)),
+}
 
 
 class _Report:

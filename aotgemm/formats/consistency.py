@@ -61,8 +61,11 @@ def _operand_problems(operands: tuple[Operand, ...], least: int) -> Iterator[str
             own.group_size not in GROUP_SIZES.get(own.codes, ()) or own.scale_type not in HALVES
         ):
             yield f"{operand.name}.packing: there is no such layout"
-        if (operand.unread_if_zero or 0) >= len(operands):
-            yield f"{operand.name}.unread_if_zero: there is no such slot"
+        for key in ("unread_if_zero", "index", "row_count"):
+            if (getattr(operand, key) or 0) >= len(operands):
+                yield f"{operand.name}.{key}: there is no such slot"
+        if not all(axis.per and axis.times for axis in operand.axes):
+            yield f"{operand.name}.own_axes: per and times cannot be 0"
 
 
 def helper_problems(helper: Helper) -> Iterator[str]:
@@ -77,6 +80,8 @@ def helper_problems(helper: Helper) -> Iterator[str]:
 def program_problems(program: Program) -> Iterator[str]:
     count = len(program.operands)
     yield from _operand_problems(program.operands, FIRST_FIELD)
+    if program.heads and not (program.heads.dim and program.heads.counts + 1 < count):
+        yield "heads: they have no size, or name a slot that is not there"
     for index, node in enumerate(program.nodes):
         if node.slot >= count or max(node.inputs, default=-1) >= index:
             yield f"nodes.{index}: it names a slot or an earlier node that is not there"

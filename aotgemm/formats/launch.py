@@ -59,6 +59,7 @@ class Grid:
     ctas: int = 1
     persistent: bool = False  # at most one CTA for each SM, looping over the parts
     across_k: bool = False  # the parts cover M by K, and not M by N
+    over_batch: bool = True  # each of the batch has its own parts
 
 
 @dataclass(frozen=True)
@@ -93,6 +94,7 @@ class Needs:
     whole: tuple[int, ...] = ()  # and end at one
     transposed: tuple[int, ...] = ()  # for these, both conditions speak of columns
     most_k: int = 0  # the longest K that it takes; 0 for any
+    most_m: int = 0  # likewise
 
 
 def mask(slots: tuple[int, ...]) -> int:

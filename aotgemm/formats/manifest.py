@@ -17,7 +17,7 @@ from aotgemm.formats.validation import validated
 from aotgemm.ir.archs import ARCHS, arch_name, parse_arch
 from aotgemm.ir.helper import Helper
 from aotgemm.ir.operand import Operand, Shape
-from aotgemm.ir.program import Batching, Layout, Node, Product, Program
+from aotgemm.ir.program import Batching, Heads, Layout, Node, Product, Program
 
 FORMAT = 1
 
@@ -60,6 +60,7 @@ class OpEntry:
     shapes: tuple[Shape, ...]
     layouts: tuple[Layout, ...]
     algos: tuple[AlgoEntry, ...]
+    heads: Heads | None = None
 
     @property
     def operands(self) -> tuple[Operand, ...]:
@@ -70,7 +71,7 @@ class OpEntry:
 
     @property
     def program(self) -> Program:
-        return Program(self.operands, self.nodes, self.product, self.batching)
+        return Program(self.operands, self.nodes, self.product, self.batching, heads=self.heads)
 
 
 @dataclass(frozen=True)
@@ -81,10 +82,11 @@ class HelperEntry:
     kind: str = "quantize"  # 0.1 had no other helper, and wrote none of these
     parameters: tuple[str, ...] = QUANTIZER_PARAMETERS
     size_name: Identifier | None = None
+    settings: tuple[tuple[str, int], ...] = ()
 
     @property
     def helper(self) -> Helper:
-        return Helper(self.kind, self.operands, self.parameters)
+        return Helper(self.kind, self.operands, self.parameters, self.settings)
 
 
 @dataclass(frozen=True)

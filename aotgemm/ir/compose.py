@@ -3,15 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from aotgemm.ir.dtypes import FLOATS, Dtype
-from aotgemm.ir.formula import FormulaError, Graph
-from aotgemm.ir.names import reserved
-from aotgemm.ir.operand import Kind, Operand
+from aotgemm.ir import layer_steps
+from aotgemm.ir.draft import Draft
+from aotgemm.ir.dtypes import Dtype
+from aotgemm.ir.formula import FormulaError
+from aotgemm.ir.operand import PART, Axis, Kind, Operand
 from aotgemm.ir.packing import Packing
 from aotgemm.ir.program import (
     FIRST_FIELD,
     MAX_OPERANDS,
     REDUCTIONS,
+    STORES,
     Batching,
     D,
     Node,
@@ -48,7 +50,8 @@ def compose(
     gates = [index for index, use in enumerate(uses) if use.step.action == "gate"]
     if len(gates) > 1:
         raise StepError(gates[1], "an epilogue can have only one gate")
-    composer = _Composer(a, Operand("w", "weight", w, packing=packing), d, gated=bool(gates))
+    _check_order(uses)
+    composer = _Composer(a, Operand("w", "weight", w, packing=packing), d, batching, bool(gates))
     if batching == "grouped":
         composer.operands.append(Operand("offsets", "offsets", "int32"))
     composer.scale(product)
@@ -60,16 +63,19 @@ def compose(
     return replace(composer.finish(), product=product, batching=batching)
 
 
-class _Composer:
-    def __init__(self, a: Dtype, w: Operand, d: Dtype, gated: bool) -> None:
+def _check_order(uses: Sequence[Use]) -> None:
+    names = [use.step.formula if use.step.action == "layer" else "" for use in uses]
+    for index, name in enumerate(names):
+        if name and name in names[:index]:
+            raise StepError(index, f"an epilogue can have only one {name}")
+        if "quantize" in names[:index]:
+            raise StepError(index, "quantize has to be the last step")
+
+
+class _Composer(Draft):
+    def __init__(self, a: Dtype, w: Operand, d: Dtype, batching: Batching, gated: bool) -> None:
+        super().__init__(a, w, d, batching)
         self.w = w
-        self.default: Dtype = d if d in FLOATS else "fp32"
-        self.graph = Graph()
-        self.operands = [
-            Operand("a", "activation", a),
-            w,
-            Operand("d", "matrix", d, output=True),
-        ]
         # The running value: of both products until the gate, and one from there on.
         self.values = [self.graph.add("product"), *([self.graph.add("up")] if gated else [])]
 
@@ -89,34 +95,43 @@ class _Composer:
                 self.values[up] = self.graph.add("mul", value, both)
 
     def _add_scale(self, operand: Operand) -> list[int]:
-        slot = self._add_operand(operand)
+        slot = self.add_operand(operand)
         return [] if operand.kind.endswith("blocks") else [self.graph.add("load", slot=slot)]
 
     def apply(self, use: Use) -> None:
-        step = use.step
+        if use.step.action == "layer":
+            if len(self.values) == 2 and use.step.formula not in layer_steps.MOVE_ROWS:
+                raise FormulaError(f"{use.step.formula} cannot come before the gate")
+            self.values[0] = layer_steps.apply(self, use, self.values[0])
+        else:
+            self._apply_formula(use)
+        if len(self.operands) - FIRST_FIELD > MAX_FIELDS:
+            raise FormulaError(f"the epilogue has more than {MAX_FIELDS} params fields")
+        if len(self.graph.nodes) > MAX_NODES:
+            raise FormulaError(f"the epilogue has more than {MAX_NODES} operations")
+
+    def _apply_formula(self, use: Use) -> None:
         self._check(use)
         slots = self._add_fields(use)
-        if step.action == "gate":
+        if use.step.action == "gate":
             gate, up = self.values
             self.values = [self._evaluate(use, slots[0], {"gate": gate, "up": up})]
         else:
             self.values = [
                 self._apply_to(use, own, x) for own, x in zip(slots, self.values, strict=True)
             ]
-        if len(self.operands) - FIRST_FIELD > MAX_FIELDS:
-            raise FormulaError(f"the epilogue has more than {MAX_FIELDS} params fields")
-        if len(self.graph.nodes) > MAX_NODES:
-            raise FormulaError(f"the epilogue has more than {MAX_NODES} operations")
 
     def finish(self) -> Program:
         if any(operand.output for operand in self.operands[FIRST_FIELD:]):
             self.operands[D] = replace(self.operands[D], optional=True)
         self.graph.add("store", self.values[0], slot=D)
-        return Program(tuple(self.operands), _without_unused(self.graph.nodes))
+        return Program(tuple(self.operands), _without_unused(self.graph.nodes), heads=self.heads)
 
     def _check(self, use: Use) -> None:
         step, kinds = use.step, set(use.step.fields.values())
-        if step.action in REDUCTIONS and len(self.values) == 2:
+        for key in use.options:
+            raise FormulaError(f"this step does not take '{key}'")
+        if step.action in (*REDUCTIONS, "sum_parts") and len(self.values) == 2:
             raise FormulaError("a row reduction cannot come before the gate")
         if use.optional and step.action == "gate":
             raise FormulaError("a gate cannot be optional")
@@ -124,8 +139,8 @@ class _Composer:
             raise FormulaError("'optional' needs a step with a pointer that can be null")
         if use.rename and not kinds:
             raise FormulaError("'as' needs a step with a field to name")
-        always_fp32 = bool(kinds) and "weight" not in kinds and use.dtype == "fp32"
-        if use.dtype and not kinds.intersection(_VARY_ALONG_N) and not always_fp32:
+        always_so = bool(kinds) and "weight" not in kinds and use.dtype == _own_type(use)
+        if use.dtype and not kinds.intersection(_VARY_ALONG_N) and not always_so:
             raise FormulaError("'dtype' applies only to per_col and matrix fields")
 
     def _add_fields(self, use: Use) -> list[dict[str, int]]:
@@ -134,11 +149,11 @@ class _Composer:
         slots: list[dict[str, int]] = [{} for _ in self.values]
         for name, kind in step.fields.items():
             operand = self._operand(use, name, kind, slots[0])
-            slot = self._add_operand(operand)
+            slot = self.add_operand(operand)
             for own in slots:
                 own[name] = slot
             if len(slots) == 2 and step.action != "gate" and kind in _VARY_ALONG_N:
-                slots[1][name] = self._add_operand(replace(operand, name=f"up_{operand.name}"))
+                slots[1][name] = self.add_operand(replace(operand, name=f"up_{operand.name}"))
         return slots
 
     def _operand(self, use: Use, name: str, kind: Kind, earlier: dict[str, int]) -> Operand:
@@ -152,19 +167,12 @@ class _Composer:
         return Operand(
             name,
             kind,
-            (use.dtype or self.default) if kind in _VARY_ALONG_N else "fp32",
+            (use.dtype or self.default) if kind in _VARY_ALONG_N else _own_type(use),
             output=step.action not in ("map", "gate"),
             optional=use.optional,
             unread_if_zero=earlier[step.skipped_if_zero] if step.skipped_if_zero else None,
+            own_axes=(Axis("m"), Axis("n", PART)) if kind == "n_parts" else None,
         )
-
-    def _add_operand(self, operand: Operand) -> int:
-        if reason := reserved(operand.name):
-            raise FormulaError(reason)
-        if any(operand.name == other.name for other in self.operands[FIRST_FIELD:]):
-            raise FormulaError(f"the field '{operand.name}' is used twice; rename one with 'as'")
-        self.operands.append(operand)
-        return len(self.operands) - 1
 
     def _evaluate(self, use: Use, slots: dict[str, int], names: dict[str, int]) -> int:
         for name, slot in slots.items():
@@ -179,7 +187,9 @@ class _Composer:
         value = self._evaluate(use, slots, {"x": x})
         if action != "map":
             (slot,) = slots.values()
-            self.graph.add(action, value, slot=slot)
+            if action == "sum_parts":
+                value = self.graph.add("sum_across", value, width=PART)
+            self.graph.add("store_parts" if action == "sum_parts" else action, value, slot=slot)
             return x
         for slot in slots.values():
             if self.operands[slot].nullable:
@@ -187,8 +197,13 @@ class _Composer:
         return value
 
 
+def _own_type(use: Use) -> Dtype:
+    """Of the fields whose type cannot be chosen."""
+    return "int32" if use.step.action == "reduce_argmax" else "fp32"
+
+
 def _without_unused(nodes: list[Node]) -> tuple[Node, ...]:
-    used = {i for i, node in enumerate(nodes) if node.op in ("store", *REDUCTIONS)}
+    used = {i for i, node in enumerate(nodes) if node.op in (*STORES, *REDUCTIONS)}
     for index in reversed(range(len(nodes))):
         if index in used:
             used.update(nodes[index].inputs)

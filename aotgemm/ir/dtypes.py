@@ -2,7 +2,9 @@
 
 from typing import Literal
 
-Dtype = Literal["fp16", "bf16", "fp32", "int8", "e4m3", "e5m2", "int32", "int4", "mxfp4", "nvfp4"]
+Dtype = Literal[
+    "fp16", "bf16", "fp32", "int8", "e4m3", "e5m2", "int32", "int64", "int4", "mxfp4", "nvfp4"
+]
 
 BITS: dict[Dtype, int] = {
     "fp16": 16,
@@ -12,6 +14,7 @@ BITS: dict[Dtype, int] = {
     "e4m3": 8,
     "e5m2": 8,
     "int32": 32,
+    "int64": 64,  # only for indexes
     "int4": 4,
     "mxfp4": 4,
     "nvfp4": 4,
@@ -32,6 +35,7 @@ ALIASES = {
     **dict.fromkeys(("i8", "s8"), "int8"),
     **dict.fromkeys(("i4", "uint4", "u4"), "int4"),
     **dict.fromkeys(("i32", "s32"), "int32"),
+    **dict.fromkeys(("i64", "s64"), "int64"),
     **dict.fromkeys(("float8_e4m3fn", "fp8_e4m3", "f8_e4m3", "e4m3fn"), "e4m3"),
     **dict.fromkeys(("float8_e5m2", "fp8_e5m2", "f8_e5m2"), "e5m2"),
 }

@@ -30,13 +30,13 @@ class Graph:
         self.nodes: list[Node] = []
         self._index: dict[Node, int] = {}
 
-    def add(self, op: str, *inputs: int, slot: int = 0, number: float = 0.0) -> int:
+    def add(self, op: str, *inputs: int, slot: int = 0, number: float = 0.0, width: int = 0) -> int:
         if op == "add":
             # Fusing here, and nowhere later, gives every tile the same roundings.
             for product, addend in (inputs, inputs[::-1]):
                 if self.nodes[product].op == "mul":
                     return self.add("fma", *self.nodes[product].inputs, addend)
-        node = Node(op, inputs, slot, number)
+        node = Node(op, inputs, slot, number, width)
         if node not in self._index:
             self._index[node] = len(self.nodes)
             self.nodes.append(node)

@@ -10,3 +10,4 @@ class Helper:
     kind: str  # the name of its file in aotgemm/kernels/helpers
     operands: tuple[Operand, ...]
     parameters: tuple[str, ...]  # in C's order, after the stream: sizes such as `m`, and operands
+    settings: tuple[tuple[str, int], ...] = ()  # what else decides its results

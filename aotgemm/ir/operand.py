@@ -7,6 +7,7 @@ from aotgemm.ir.dtypes import Dtype, bytes_of
 from aotgemm.ir.packing import CHUNK_K, PANEL_ROWS, Packing
 
 SCALE_BLOCK = 128  # the elements along K, and the rows of W, that share a block scale
+PART = 64  # the columns that share a partial sum of squares
 
 Dim = Literal["m", "n", "k", "batch"]
 Kind = Literal[
@@ -20,16 +21,24 @@ Kind = Literal[
     "a_blocks",
     "w_blocks",
     "offsets",
-    "integer",  # these two are a helper's: a value, and memory whose extent only it knows
-    "bytes",
+    "integer",  # a value
+    "list",  # contiguous: an index for each row, unless it has axes of its own
+    "n_parts",  # a value for each row and each so many columns of D
+    "k_parts",  # and of A; an epilogue reads their sum
+    "per_head",  # a value for each column of a head
+    "table",  # RoPE's, with a row for each position
+    "cache",  # paged keys or values
+    "bytes",  # memory whose extent only a helper knows
 ]
-Passing = Literal["float", "integer", "address", "strided", "packed"]
+Passing = Literal["float", "integer", "address", "strided", "packed", "cache"]
 
 _PASSED_AS: dict[Kind, Passing] = {
     "scalar": "float",
     "integer": "integer",
     "offsets": "address",
+    "list": "address",
     "bytes": "address",
+    "cache": "cache",
 }
 
 
@@ -54,26 +63,27 @@ class Axis:
         return -(-size // self.per) * self.times + self.plus
 
     def __str__(self) -> str:
-        text = f"ceil({self.dim}/{self.per})" if self.per > 1 else str(self.dim)
+        if not self.dim:
+            return str(self.times + self.plus)
+        text = f"ceil({self.dim}/{self.per})" if self.per > 1 else self.dim
+        text += f" * {self.times}" if self.times > 1 else ""
         return f"{text} + {self.plus}" if self.plus else text
 
 
 _M, _N, _K, _ONE = Axis("m"), Axis("n"), Axis("k"), Axis()
 
-# Rows and columns.
+# Rows and columns, of the kinds that have any and always the same.
 _AXES: dict[Kind, tuple[Axis, Axis]] = {
     "activation": (_M, _K),
     "weight": (_N, _K),
     "matrix": (_M, _N),
     "per_row": (_M, _ONE),
     "per_col": (_ONE, _N),
-    "device_scalar": (_ONE, _ONE),
-    "scalar": (_ONE, _ONE),
     "a_blocks": (_M, Axis("k", SCALE_BLOCK)),
     "w_blocks": (Axis("n", SCALE_BLOCK), Axis("k", SCALE_BLOCK)),
     "offsets": (_ONE, Axis("batch", plus=1)),
-    "integer": (_ONE, _ONE),
-    "bytes": (_ONE, _ONE),
+    "list": (_ONE, _M),
+    "k_parts": (_M, Axis("k", PART)),
 }
 
 
@@ -87,6 +97,9 @@ class Operand:
     unread_if_zero: int | None = None  # the runtime passes null when the scalar in this slot is 0
     scales: Literal["a", "w", "up"] | None = None  # the matrix that it is the scale of
     packing: Packing | None = None  # of weights whose scales and zero points lie among their codes
+    own_axes: tuple[Axis, Axis] | None = None
+    index: int | None = None  # the slot of a list that says which of its rows each row of D uses
+    row_count: int | None = None  # the slot of an integer that counts its rows, in place of M
 
     @property
     def size(self) -> int:
@@ -99,7 +112,7 @@ class Operand:
             return Axis("n", PANEL_ROWS), Axis(
                 "k", CHUNK_K, packing.header_bytes, packing.chunk_bytes
             )
-        return _AXES[self.kind]
+        return self.own_axes or _AXES.get(self.kind, (_ONE, _ONE))
 
     @property
     def passed_as(self) -> Passing:

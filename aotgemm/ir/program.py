@@ -20,7 +20,9 @@ FIRST_FIELD = 3
 OFFSETS = FIRST_FIELD  # in a grouped op
 MAX_OPERANDS = 32  # the runtime keeps a set of slots in 32 bits
 
-REDUCTIONS = ("reduce_sum", "reduce_max", "reduce_lse")
+REDUCTIONS = ("reduce_sum", "reduce_max", "reduce_lse", "reduce_argmax")
+STORES = ("store", "store_parts", "store_cache")
+ACROSS = ("sum_across", "max_across", "partner")  # these need other columns' values
 
 _EXACT_IN_FP64 = (
     *("product", "up", "const", "load", "if_present", "store"),
@@ -42,6 +44,12 @@ class Node:
     product, up    the accumulators          const, k   a number; the problem's K
     load           the operand in `slot`     if_present inputs[0] if `slot` is there, else inputs[1]
     store          writes to `slot`          reduce_*   reduces over N into `slot`
+    *_across       reduces over each `width` columns, and gives all of them the result
+    store_parts    writes one of each such part's values to `slot`
+    by_head        its three inputs in the heads of q, k and v
+    partner        the other value of a column's RoPE pair, negated for the pair's first
+    if_turned      inputs[0] in the columns of a head that RoPE turns, else inputs[1]
+    store_cache    writes k's heads to `slot`, and v's to the next
     anything else  a primitive: add sub mul div fma min max abs exp2 log sqrt rsqrt rcp tanh erf
     """
 
@@ -49,6 +57,34 @@ class Node:
     inputs: tuple[int, ...] = ()
     slot: int = 0
     number: float = 0.0
+    width: int = 0
+
+
+@dataclass(frozen=True)
+class Heads:
+    """D's columns are the heads of q, then of k, then of v."""
+
+    dim: int
+    counts: int  # the slot of `q_heads`, which `kv_heads` follows
+    rotary_dim: int = 0
+    interleaved: bool = False
+
+    @property
+    def distance(self) -> int:
+        """Between the two columns of a RoPE pair."""
+        return 1 if self.interleaved else self.rotary_dim // 2
+
+
+class CacheSlots(NamedTuple):
+    keys: int
+    values: int
+    slot_mapping: int
+    block_size: int
+    blocks: int
+
+    @classmethod
+    def starting_at(cls, first: int) -> "CacheSlots":
+        return cls(*range(first, first + len(cls._fields)))
 
 
 @dataclass(frozen=True)
@@ -69,6 +105,7 @@ class Program:
     product: Product = Product()
     batching: Batching = "none"
     layout: Layout = "mk_nk"  # a variant's copy of its op's program has the variant's
+    heads: Heads | None = None
 
     def slots(self, *kinds: Kind, output: bool | None = None) -> list[int]:
         return [
@@ -101,6 +138,19 @@ class Program:
     def reductions(self) -> dict[int, str]:
         """Each reduced output's slot, with its member of REDUCTIONS."""
         return {node.slot: node.op for node in self.nodes if node.op in REDUCTIONS}
+
+    @property
+    def span(self) -> int:
+        """The columns of D that have to lie in one tile, from each multiple of it on; or 1."""
+        return max(1, self.heads.dim if self.heads else 0, *(node.width for node in self.nodes))
+
+    @property
+    def gathers(self) -> bool:
+        return self.operands[A].index is not None
+
+    @property
+    def scatters(self) -> bool:
+        return self.operands[D].index is not None
 
     @property
     def fp8(self) -> bool:

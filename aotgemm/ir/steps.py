@@ -1,7 +1,8 @@
 """The step table: the one place where each step and function is defined."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from aotgemm.ir.dtypes import Dtype
 from aotgemm.ir.operand import Kind
@@ -26,6 +27,18 @@ FUNCTIONS = {name: (("x",), formula) for name, formula in ACTIVATIONS.items()} |
     "clamp": (("x", "low", "high"), "min(max(x, low), high)"),
 }
 
+Action = Literal[
+    "map",
+    "gate",
+    "store",
+    "reduce_sum",
+    "reduce_max",
+    "reduce_lse",
+    "reduce_argmax",
+    "sum_parts",
+    "layer",
+]
+
 
 @dataclass(frozen=True)
 class Step:
@@ -34,12 +47,14 @@ class Step:
     map      the value becomes x
     gate     the value, of `gate` and `up`, becomes x; the first field is the up weights
     store    the value goes to the step's one field
-    others   the value is reduced over N into the step's one field
+    reduce_* the value is reduced over N into the step's one field
+    sum_parts  and this one only over each PART columns
+    layer    it has no formula: `formula` is its name in `layer_steps.py`
     """
 
     formula: str
     fields: dict[str, Kind] = field(default_factory=dict)
-    action: Literal["map", "gate", "store", "reduce_sum", "reduce_max", "reduce_lse"] = "map"
+    action: Action = "map"
     skipped_if_zero: str | None = None  # a scalar field that switches the step off
     from_spec: bool = False
 
@@ -52,6 +67,7 @@ class Use:
     rename: str | None = None
     dtype: Dtype | None = None
     optional: bool = False
+    options: Mapping[str, Any] = field(default_factory=dict)  # of a layer step
 
 
 def _gate(activation: str) -> Step:
@@ -66,6 +82,7 @@ STEPS = {
     "row_scale": Step("x * row_scale", {"row_scale": "per_row"}),
     "col_scale": Step("x * col_scale", {"col_scale": "per_col"}),
     "rms_scale": Step("x * rsqrt(sumsq / K + eps)", {"sumsq": "per_row", "eps": "scalar"}),
+    "rms_parts": Step("x * rsqrt(parts / K + eps)", {"parts": "k_parts", "eps": "scalar"}),
     **{name: Step(f"{name}(x)") for name in (*ACTIVATIONS, "tanh")},
     "swiglu": _gate("silu"),
     "geglu": _gate("gelu_tanh"),
@@ -76,4 +93,6 @@ STEPS = {
     "row_sumsq": Step("x * x", {"row_sumsq": "per_row"}, "reduce_sum"),
     "row_absmax": Step("abs(x)", {"row_absmax": "per_row"}, "reduce_max"),
     "row_lse": Step("x", {"row_lse": "per_row"}, "reduce_lse"),
+    "row_argmax": Step("x", {"row_argmax": "per_row"}, "reduce_argmax"),
+    "part_sumsq": Step("x * x", {"part_sumsq": "n_parts"}, "sum_parts"),
 }

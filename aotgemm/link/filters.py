@@ -15,19 +15,29 @@ def initialisers(record: Any) -> str:
     return ", ".join(f".{f.name} = {int(getattr(record, f.name))}" for f in fields(record))
 
 
+_ELEMENTS = {"int32": "int32_t", "int64": "int64_t", "fp32": "float"}  # of a list
+
+
 def c_type(operand: Operand) -> str:
-    strided = "aotgemm_output" if operand.output else "aotgemm_input"
-    return {"float": "float", "address": "const int32_t *"}.get(operand.passed_as, strided)
+    if operand.passed_as == "address":
+        return f"{'' if operand.output else 'const '}{_ELEMENTS.get(operand.dtype, 'void')} *"
+    others = {"float": "float", "integer": "int64_t", "cache": "aotgemm_cache"}
+    return others.get(operand.passed_as, "aotgemm_output" if operand.output else "aotgemm_input")
 
 
 def remark(operand: Operand) -> str:
     """What a header says of it."""
-    extent = ",".join(str(axis) for axis in operand.axes if axis.dim) or "1"
+    lengths = [str(axis) for axis in operand.axes if str(axis) != "1"]
+    extent = ",".join(["rows", *lengths[1:]] if operand.row_count else lengths) or "1"
     if operand.packing:
         return f"{operand.dtype} [n,k], packed"
-    if operand.passed_as != "strided":
-        return "by value" if operand.passed_as == "float" else f"[{extent}], on the device"
+    if operand.passed_as in ("float", "integer"):
+        return "by value"
+    if operand.passed_as == "cache":
+        return f"{operand.dtype} [blocks,block_size,kv_heads,{extent}]"
     text = f"{operand.dtype} [{extent}]"
+    if operand.passed_as == "address":
+        text = f"[{extent}], on the device"
     text += ", by row_stride" if operand.by_row_stride else ""
     return text + (", may be null" if operand.optional else "")
 

@@ -49,13 +49,20 @@ def _op(op: OpTable) -> OpEntry:
         op.shapes,
         op.layouts,
         _algos(op),
+        program.heads,
     )
 
 
 def _helper(table: HelperTable) -> HelperEntry:
     helper = table.helper
     return HelperEntry(
-        table.name, helper.operands, _algos(table), helper.kind, helper.parameters, table.size_name
+        table.name,
+        helper.operands,
+        _algos(table),
+        helper.kind,
+        helper.parameters,
+        table.size_name,
+        helper.settings,
     )
 
 

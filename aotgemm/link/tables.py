@@ -68,7 +68,7 @@ class OpTable(FunctionTable):
     def fields(self) -> list[Field]:
         fields, offset = [], 0
         for operand in self.operands[FIRST_FIELD:]:
-            size = {"float": 4, "address": 8}.get(operand.passed_as, 32)
+            size = {"float": 4, "integer": 8, "address": 8}.get(operand.passed_as, 32)
             offset += -offset % min(size, 8)
             fields.append(Field(operand.name, c_type(operand), offset, remark(operand)))
             offset += size

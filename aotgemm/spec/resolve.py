@@ -12,6 +12,7 @@ from aotgemm.formats.tile import TileRequest
 from aotgemm.formats.tuning import Entry, read_tuning
 from aotgemm.ir.archs import PTX, parse_arch
 from aotgemm.ir.compose import StepError, compose
+from aotgemm.ir.layer_steps import LAYER_STEPS
 from aotgemm.ir.names import (
     COMMON_LIBRARIES,
     kernel_symbols,
@@ -27,7 +28,6 @@ from aotgemm.spec.document import Document, Place
 from aotgemm.spec.kernels import custom_kernels
 from aotgemm.spec.model import HelperUse, ListedTile, Op, Spec
 from aotgemm.spec.schema import (
-    BadKeyError,
     DtypeEntry,
     Group,
     ShapeEntry,
@@ -35,6 +35,7 @@ from aotgemm.spec.schema import (
     StepEntry,
     TileEntry,
 )
+from aotgemm.spec.section import BadKeyError
 
 MAX_OPS = 1000
 MAX_SHAPES = 2000  # for one op, counting each M
@@ -68,6 +69,13 @@ def read_spec(path: Path) -> Spec:
                 raise InputError(f"{op.where}: a spec can have at most {MAX_OPS} ops")
             ops.append(op)
     helpers = _merged(helper for group in groups for helper in group.helpers())
+    archs = tuple(dict.fromkeys(arch for group in groups for arch in group.archs))
+    helpers += tuple(
+        HelperUse(
+            f"{file.name}_{name}", own.helper, own.options, archs, document.where(["helpers", name])
+        )
+        for name, own in file.helpers.items()
+    )
     spec = Spec(file.name, tuple(ops), helpers, custom_kernels(document, file, groups[0].archs))
     _check_names(spec)
     if file.tuning is not None and not any(op.tuned for op in ops):
@@ -214,10 +222,12 @@ def _listed(entry: TileEntry, where: str) -> ListedTile:
 
 def _use(entry: StepEntry) -> Use:
     operands: dict[str, Kind] = dict(entry.operands)
-    if entry.step:
+    if entry.step in LAYER_STEPS:
+        step = Step(entry.step, action="layer")
+    elif entry.step:
         step = STEPS[entry.step]
     elif entry.gate is not None:
         step = Step(entry.gate, {"up": "weight", **operands}, "gate", from_spec=True)
     else:
         step = Step(entry.expr or "", operands, from_spec=True)
-    return Use(step, entry.rename, entry.dtype, entry.optional)
+    return Use(step, entry.rename, entry.dtype, entry.optional, entry.options)

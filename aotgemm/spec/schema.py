@@ -5,8 +5,6 @@ from typing import Annotated, Any, Literal, get_args
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
-    ConfigDict,
     Discriminator,
     Field,
     Tag,
@@ -30,17 +28,21 @@ from aotgemm.ir.dtypes import (
     Dtype,
     promoted,
 )
+from aotgemm.ir.layer_steps import LAYER_STEPS
 from aotgemm.ir.names import check_name
 from aotgemm.ir.packing import GROUP_SIZES, WHOLE_ROW, Packing, ZeroPoints
 from aotgemm.ir.program import Batching, Layout, Product, Scaling
 from aotgemm.ir.steps import STEPS
 from aotgemm.spec.forms import Joined, Listed, any_of, choice, short_form
+from aotgemm.spec.helpers import HelperEntry
+from aotgemm.spec.section import BadKeyError, Section
 
 MAX_SIZE = 2**31 - 2**16
 
 
-_ELEMENT_TYPES = [dtype for dtype in BITS if dtype not in ONLY_PACKED]
+_ELEMENT_TYPES = [dtype for dtype in BITS if dtype not in (*ONLY_PACKED, "int64")]
 _INPUT_TYPES = [dtype for dtype in _ELEMENT_TYPES if dtype != "int32"]
+_STEP_NAMES = (*STEPS, *LAYER_STEPS)
 _NAMED_TYPES = ("fp16", "bf16", "fp32", "tf32", "int8")
 _ZERO_POINT_WORDS = dict.fromkeys(("no", "off", "none"), "false")
 _ZERO_POINT_WORDS |= dict.fromkeys(("yes", "on", "integer"), "true")
@@ -73,27 +75,6 @@ ZeroPointsName = Annotated[
 ScalingName = Annotated[Scaling, choice("scaling", get_args(Scaling))]
 Precision = Literal["ieee", "tf32", "tf32x3"]
 OperandKind = Literal["scalar", "device_scalar", "per_row", "per_col", "matrix"]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _known_keys(cls, data: Any) -> Any:
-        keys = [field.alias or name for name, field in cls.model_fields.items()]
-        if not isinstance(data, dict):
-            raise ValueError(f"expected a mapping with the keys {', '.join(keys)}")
-        for key in data:
-            if key not in keys:
-                raise BadKeyError(key, unknown("key", key, keys))
-        return data
-
-
-class BadKeyError(ValueError):
-    def __init__(self, key: str, message: str) -> None:
-        super().__init__(message)
-        self.key = key
 
 
 class DtypeEntry(Section):
@@ -254,13 +235,29 @@ Tiles = Annotated[
 
 
 class StepEntry(Section):
-    step: Annotated[str, choice("step", STEPS)] | None = None
+    step: Annotated[str, choice("step", _STEP_NAMES)] | None = None
     expr: str | None = None
     gate: str | None = None
     operands: dict[Name, Annotated[OperandKind, choice("kind", get_args(OperandKind))]] = {}
     rename: Name | None = Field(None, alias="as")
     dtype: AnyType | None = None
     optional: bool = False
+    head_dim: Small | None = None
+    """For the first of head_norm, rope and kv_cache."""
+    rotary_dim: Small | None = None
+    """The first columns of a head, which rope turns; all by default."""
+    pairs: Annotated[str, choice("pairs", ("half", "interleaved"))] | None = None
+    plus_one: bool | None = None
+    """Whether head_norm multiplies by 1 + weight."""
+    index: Annotated[Dtype, choice("index", ("int64", "int32"), ALIASES)] | None = None
+    """The type of rope's positions, or of kv_cache's slot_mapping."""
+    scaling: Annotated[str, choice("scaling", ("block", "tensor"))] | None = None
+    """For quantize."""
+
+    @property
+    def options(self) -> dict[str, Any]:
+        keys = {"head_dim", "rotary_dim", "pairs", "plus_one", "index", "scaling"}
+        return self.model_dump(include=keys, exclude_none=True)
 
     @model_validator(mode="after")
     def _one_meaning(self) -> "StepEntry":
@@ -275,7 +272,7 @@ class StepEntry(Section):
 
 
 Steps = Annotated[
-    list[Annotated[StepEntry, short_form(lambda text: {"step": text}, *any_of(STEPS))]],
+    list[Annotated[StepEntry, short_form(lambda text: {"step": text}, *any_of(_STEP_NAMES))]],
     Field(max_length=64),
     Listed,
 ]
@@ -339,6 +336,8 @@ class SpecFile(Group):
     epilogues: Epilogues
     """Names, each with the steps that run on the product."""
     groups: Annotated[list[Group], Listed] = []
+    helpers: dict[Name, HelperEntry] = {}
+    """Kernels for what lies between the GEMMs, each under the end of its C name."""
     kernels: Annotated[list[KernelEntry], Listed] = []
     """Triton kernels of your own. A build runs their Python files."""
     tuning: str | None = None

@@ -61,7 +61,7 @@ static aotgemm_status aot_check_layout(aot_call *call, int slot) {
     const aot_operand *operand = &call->op->operands[slot];
     aot_value *value = &call->values[slot];
     bool has_rows = operand->rows.dim != AOT_DIM_ONE || operand->by_row_stride;
-    bool has_cols = operand->cols.dim != AOT_DIM_ONE;
+    bool has_cols = operand->cols.dim != AOT_DIM_ONE || operand->cols.times > 1;
     if (value->data % (unsigned)operand->size)
         return AOT_INVALID(call, "%s.data is not aligned to its %d-byte elements", operand->name,
                            operand->size);
@@ -82,7 +82,40 @@ static aotgemm_status aot_check_layout(aot_call *call, int slot) {
     return AOTGEMM_OK;
 }
 
-/* `field` is null when a query has no params yet. */
+/* Here and below, `field` is null when a query has no params yet. */
+static aotgemm_status aot_check_integer(aot_call *call, int slot, const void *field) {
+    aot_value *value = &call->values[slot];
+    *value = (aot_value){0};
+    if (field) memcpy(&value->integer, field, sizeof value->integer);
+    if (value->integer >= 0 && value->integer <= AOT_MAX_SIZE) return AOTGEMM_OK;
+    return AOT_INVALID(call, "%s can be 0 to %d", call->op->operands[slot].name, AOT_MAX_SIZE);
+}
+
+static aotgemm_status aot_check_heads(const aot_call *call, bool query) {
+    const aot_value *counts = &call->values[call->op->head_counts];
+    int64_t dim = call->op->head_dim, q = counts[0].integer, kv = counts[1].integer;
+    if (call->n % dim) return AOT_INVALID(call, "n is no multiple of the head_dim of %d", (int)dim);
+    if (call->n == (q + kv) * dim || call->n == (q + 2 * kv) * dim || (query && !q && !kv))
+        return AOTGEMM_OK;
+    return AOT_INVALID(call, "n has %lld heads, and not q_heads + 2 * kv_heads, or without v q_heads + kv_heads",
+                       (long long)(call->n / dim));
+}
+
+/* Which of its bytes a call writes is known only on the device, so it has no `bytes` to overlap. */
+static aotgemm_status aot_check_cache(aot_call *call, int slot, const void *field, bool query) {
+    const aot_operand *operand = &call->op->operands[slot];
+    aotgemm_cache given = {0};
+    if (field) memcpy(&given, field, sizeof given);
+    if (!given.data && !query) return AOT_INVALID(call, "%s.data is null", operand->name);
+    if (given.token_stride < 0 || given.head_stride < 0 || given.block_stride < 0)
+        return AOT_INVALID(call, "%s has a negative stride", operand->name);
+    if ((uintptr_t)given.data % 16 || (given.token_stride | given.head_stride | given.block_stride) % (16 / operand->size))
+        return AOT_INVALID(call, "%s's data and strides have to be multiples of 16 bytes", operand->name);
+    call->values[slot] = (aot_value){.data = (uintptr_t)given.data, .row_stride = given.token_stride,
+                                     .col_stride = given.head_stride, .batch_stride = given.block_stride};
+    return AOTGEMM_OK;
+}
+
 static aotgemm_status aot_check_operand(aot_call *call, int slot, const void *field, bool query) {
     const aot_operand *operand = &call->op->operands[slot];
     aot_value *value = &call->values[slot];
@@ -91,12 +124,17 @@ static aotgemm_status aot_check_operand(aot_call *call, int slot, const void *fi
         if (field) memcpy(&value->scalar, field, sizeof value->scalar);
         return AOTGEMM_OK;
     }
-    if (operand->passed_as == AOT_AS_INTEGER) {
-        memcpy(&value->integer, field, sizeof value->integer);
-        return AOTGEMM_OK;
-    }
+    if (operand->passed_as == AOT_AS_CACHE) return aot_check_cache(call, slot, field, query);
     value->rows = aot_length(call, operand->rows), value->cols = aot_length(call, operand->cols);
+    if (operand->row_count) {
+        int64_t count = call->values[operand->row_count].integer;
+        if (!count && !query) return AOT_INVALID(call, "%s is 0", call->op->operands[operand->row_count].name);
+        if (count) value->rows = count;
+    }
     if (value->cols == 0) return AOTGEMM_OK;
+    if (operand->passed_as == AOT_AS_ADDRESS && operand->cols.times > 1 && value->cols > AOT_MAX_SIZE)
+        return AOT_FAIL(AOTGEMM_NOT_SUPPORTED, call->op->name, "%s can have at most %d elements",
+                        operand->name, AOT_MAX_SIZE);
     if (operand->unread_if_zero && call->values[operand->unread_if_zero].scalar == 0)
         return AOTGEMM_OK;
 
@@ -136,8 +174,11 @@ static aotgemm_status aot_check_operands(aot_call *call, const void *const *fiel
         || call->batch > AOT_MAX_SIZE)
         return AOT_FAIL(AOTGEMM_NOT_SUPPORTED, op->name, "m, n, k and batch can be at most %d",
                         AOT_MAX_SIZE);
+    for (int slot = 0; slot < op->operand_count; slot++) /* first, as some count others' rows */
+        if (op->operands[slot].passed_as == AOT_AS_INTEGER) AOT_TRY(aot_check_integer(call, slot, fields[slot]));
+    if (op->head_dim) AOT_TRY(aot_check_heads(call, query));
     for (int slot = 0; slot < op->operand_count; slot++)
-        AOT_TRY(aot_check_operand(call, slot, fields[slot], query));
+        if (op->operands[slot].passed_as != AOT_AS_INTEGER) AOT_TRY(aot_check_operand(call, slot, fields[slot], query));
     for (int slot = 0; slot < op->operand_count; slot++)
         if (op->operands[slot].output && call->values[slot].bytes) AOT_TRY(aot_check_output(call, slot));
     return AOTGEMM_OK;

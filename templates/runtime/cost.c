@@ -278,6 +278,7 @@ static float aot_epilogue(const aot_work *w) {
               / (w->sub_cols * 16 * (w->pingpong ? 4 : w->warps));
     float time = each * w->m * out_n / w->split_k;
     if (w->converts) return time * aot_rates.convert_store + aot_convert_exchange(w);
+    if (w->split_async) return time + aot_convert_exchange(w);
     if (w->split_k > 1 && w->split_in_cluster) time += aot_rates.split + aot_rates.split_sum * w->m * w->n;
     return w->pingpong ? time * aot_rates.pingpong_tail : time;
 }

@@ -1,7 +1,8 @@
 /* Whether a variant can take a call, and why not. */
 
 static int64_t aot_parts_m(const aot_call *call, const aot_grid *grid) {
-    if (call->op->batching != AOT_GROUPED) return aot_ceil_div(call->m, grid->m) * call->batch;
+    if (call->op->batching != AOT_GROUPED)
+        return aot_ceil_div(call->m, grid->m) * (grid->over_batch ? call->batch : 1);
     int64_t groups = call->batch < call->m ? call->batch : call->m; /* each may have a lone row */
     return groups + (call->m - groups) / grid->m;
 }
@@ -50,12 +51,13 @@ static bool aot_grids_fit(const aot_call *call, const aot_variant *variant) {
     return true;
 }
 
-static bool aot_takes_k(const aot_call *call, const aot_variant *variant) {
-    return !variant->needs.most_k || call->k <= variant->needs.most_k;
+static bool aot_takes_sizes(const aot_call *call, const aot_variant *variant) {
+    const aot_needs *needs = &variant->needs;
+    return (!needs->most_k || call->k <= needs->most_k) && (!needs->most_m || call->m <= needs->most_m);
 }
 
 static bool aot_fits(const aot_call *call, const aot_variant *variant, aot_misfits misfits) {
-    return !aot_refused_slots(&variant->needs, misfits) && aot_takes_k(call, variant)
+    return !aot_refused_slots(&variant->needs, misfits) && aot_takes_sizes(call, variant)
         && aot_grids_fit(call, variant);
 }
 
@@ -64,8 +66,8 @@ static aotgemm_status aot_fail_fit(const aot_call *call, const aot_variant *vari
     const aot_op *op = call->op;
     const char *algo = op->algo_names[variant->algo];
     uint32_t slots = aot_refused_slots(&variant->needs, misfits);
-    if (!aot_takes_k(call, variant))
-        return AOT_FAIL(AOTGEMM_NOT_SUPPORTED, op->name, "k is too long for %s", algo);
+    if (!aot_takes_sizes(call, variant))
+        return AOT_FAIL(AOTGEMM_NOT_SUPPORTED, op->name, "m or k is too large for %s", algo);
     if (!slots)
         return AOT_FAIL(AOTGEMM_NOT_SUPPORTED, op->name, "m by n is too many tiles for %s", algo);
     int slot = __builtin_ctz(slots);

@@ -76,14 +76,15 @@ static bool aot_touches(const aot_call *call, int slot, aot_bytes others) {
     return aot_meet(aot_bytes_of(call, slot, levels), others, &tries);
 }
 
-/* Whether an output is exactly one of the epilogue's inputs, apart from its type. The kernels read
+/* Whether an output is exactly one of the inputs with its axes, apart from its type. The kernels read
  * each such element before they write it. */
 static bool aot_is_in_place(const aot_call *call, int output, int input) {
     const aot_operand *operands = call->op->operands;
     const aot_value *x = &call->values[output], *y = &call->values[input];
-    return !operands[input].output && operands[input].rows.dim == operands[output].rows.dim
-        && operands[input].cols.dim == operands[output].cols.dim
-        && operands[input].cols.dim != AOT_DIM_K && x->data == y->data
+    const aot_operand *to = &operands[output], *from = &operands[input];
+    return !from->output && !to->index && !from->index && from->passed_as == AOT_AS_STRIDED
+        && !memcmp(&from->rows, &to->rows, sizeof to->rows)
+        && !memcmp(&from->cols, &to->cols, sizeof to->cols) && x->data == y->data
         && (x->rows == 1 || x->row_stride == y->row_stride) && x->col_stride == y->col_stride
         && x->batch_stride == y->batch_stride;
 }

@@ -10,7 +10,9 @@ typedef enum { AOT_NONE, AOT_STRIDED, AOT_GROUPED } aot_batching;
 typedef enum { AOT_DIM_M, AOT_DIM_N, AOT_DIM_K, AOT_DIM_BATCH, AOT_DIM_ONE } aot_dim;
 typedef struct { aot_dim dim; int per, times, plus; } aot_axis;
 
-typedef enum { AOT_AS_FLOAT, AOT_AS_INTEGER, AOT_AS_ADDRESS, AOT_AS_STRIDED, AOT_AS_PACKED } aot_passing;
+typedef enum {
+    AOT_AS_FLOAT, AOT_AS_INTEGER, AOT_AS_ADDRESS, AOT_AS_STRIDED, AOT_AS_PACKED, AOT_AS_CACHE
+} aot_passing;
 
 /* Here and below, a field that names a slot is 0 for none. */
 typedef struct {
@@ -20,7 +22,7 @@ typedef struct {
     aot_passing passed_as;
     bool output, optional, by_row_stride;
     bool batched; /* each matrix of a batch, or each group, has its own */
-    int unread_if_zero;
+    int unread_if_zero, index, row_count;
     size_t offset; /* in the problem, or from AOT_FIRST_FIELD on in the params */
 } aot_operand;
 
@@ -46,7 +48,7 @@ typedef struct {
     aot_loaded *loaded;
 } aot_kernel;
 
-typedef struct { int m, n, ctas; bool persistent, across_k; } aot_grid;
+typedef struct { int m, n, ctas; bool persistent, across_k, over_batch; } aot_grid;
 
 typedef struct {
     const aot_kernel *kernel;
@@ -60,7 +62,7 @@ typedef struct {
 
 typedef struct { int width, piece_bytes, only_with; } aot_region;
 
-typedef struct { uint32_t aligned, whole, transposed /* sets of slots */, most_k; } aot_needs;
+typedef struct { uint32_t aligned, whole, transposed /* sets of slots */, most_k, most_m; } aot_needs;
 
 typedef enum {
     AOT_GRID_NUMBER, AOT_GRID_PARAMETER, AOT_GRID_SELECT, AOT_GRID_ADD, AOT_GRID_SUB, AOT_GRID_MUL,
@@ -96,6 +98,7 @@ typedef struct {
     const char *name;
     int operand_count, kernel_count, variant_count, algo_count, tuned_count, parameter_count;
     aot_batching batching;
+    int head_dim, head_counts; /* `Heads` in aotgemm/ir/program.py; 0 for none */
     const aot_operand *operands;
     const aot_kernel *kernels;
     const aot_variant *variants;

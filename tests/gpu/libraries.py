@@ -10,8 +10,19 @@ ROOT = HERE.parent.parent
 FOLDER = ROOT / "build" / "gpu"
 SHIPPED = tuple(sorted(path.stem for path in ROOT.glob("specs/*.yaml")))
 NAMES = (
-    *("families", "cases", "wrong", "steps", "hopper", "portable", "ptx", "narrow", "formats"),
-    *("custom", "own", "linked", "examples", *SHIPPED),
+    *(
+        "families",
+        "cases",
+        "wrong",
+        "steps",
+        "hopper",
+        "portable",
+        "ptx",
+        "narrow",
+        "formats",
+        "layer",
+    ),
+    *("custom", "own", "linked", "examples", "generating", *SHIPPED),
 )
 
 STAGED = (
@@ -41,6 +52,7 @@ def steps_groups():
 
 
 def spec_of(name):
+    import layer_steps
     from combinations import cute_groups, narrow_groups, triton_groups
     from stored_formats import identity_groups
 
@@ -49,7 +61,9 @@ def spec_of(name):
     if (HERE / f"{name}.yaml").exists():
         return HERE / f"{name}.yaml"
     makers = {"steps": steps_groups, "hopper": cute_groups, "narrow": narrow_groups}
-    first, *others = (makers | {"formats": identity_groups}).get(name, triton_groups)()
+    first, *others = (makers | {"formats": identity_groups, "layer_steps": layer_steps.groups}).get(
+        name, triton_groups
+    )()
     targets = {"archs": [80], "ptx": True} if name == "ptx" else {"archs": [90]}
     path = FOLDER / f"{name}.yaml"
     FOLDER.mkdir(parents=True, exist_ok=True)
@@ -60,14 +74,16 @@ def spec_of(name):
         **first,
         "groups": others,
     }
-    path.write_text(json.dumps(keys))
+    path.write_text(
+        json.dumps(keys | ({"helpers": layer_steps.HELPERS} if name == "layer_steps" else {}))
+    )
     return path
 
 
 def build(name):
     from aotgemm.builder import library as builder
 
-    if name in ("linked", "examples"):
+    if name in ("linked", "examples", "generating"):
         importlib.import_module(name).prepare(FOLDER / name)
     else:
         builder.build(spec_of(name), FOLDER / name)

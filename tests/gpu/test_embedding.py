@@ -38,7 +38,7 @@ class RandomCase(Case):
         unit, step = (1, rng.randint(1, 3)) if loose else (16 // operand.size, 1)
         pitch = (-(-size[not turned] * step // unit) + rng.randint(0, 3)) * unit
         strides = (step, pitch) if turned else (pitch, step)
-        count = len(self.rows) if self._steps(slot) else 1
+        count = len(self.rows) if self._is_batched(slot) else 1
         gap = rng.randint(0, 2) * unit
         return Matrix(size, operand.dtype, strides, rng.randint(0, 5) * unit, count, gap)
 

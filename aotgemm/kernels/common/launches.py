@@ -1,6 +1,7 @@
 """The parts of a launch description that every kernel of ours has in the same form."""
 
 from aotgemm.formats.launch import Arg, Grid, Launch, Region
+from aotgemm.ir.dtypes import Dtype, bytes_of
 from aotgemm.ir.operand import Operand
 from aotgemm.ir.program import OFFSETS, Program
 from aotgemm.kernels.job import Job
@@ -21,7 +22,7 @@ def args_of(operand: Operand, slot: int, batched: bool = False) -> tuple[Arg, ..
     if operand.passed_as == "address":
         return (Arg("pointer", slot),)
     matrix = Arg("pointer", slot), Arg("row_stride", slot), Arg("col_stride", slot)
-    return (*matrix, Arg("batch_stride", slot)) if batched else matrix
+    return (*matrix, Arg("batch_stride", slot)) if batched or operand.kind == "cache" else matrix
 
 
 def operand_args(program: Program, slot: int) -> tuple[Arg, ...]:
@@ -30,6 +31,11 @@ def operand_args(program: Program, slot: int) -> tuple[Arg, ...]:
         region = list(program.reductions).index(slot)
         return Arg("region", region), Arg("pieces", region)
     return args_of(program.operands[slot], slot, program.is_batched(slot))
+
+
+def piece_type(reduction: str) -> Dtype:
+    """An argmax's piece is a key, with the value above the column."""
+    return "int64" if reduction == "reduce_argmax" else "fp32"
 
 
 def finish_reductions(
@@ -50,6 +56,6 @@ def finish_reductions(
             *SCRATCH,
         )
         job = Job("triton", _REDUCTIONS, "finish_rows", arch, args, (kind, rows, pieces))
-        regions.append(Region(width, 4, only_with=slot))
+        regions.append(Region(width, bytes_of(piece_type(kind)), only_with=slot))
         launches.append((job, launch_of(job, Grid(rows, 0), only_with=slot)))
     return regions, launches

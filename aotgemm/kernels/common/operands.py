@@ -19,6 +19,9 @@ class OperandFacts(NamedTuple):
     transposed: bool = False  # that axis runs down its columns
     batched: bool = False
     reduced: bool = False
+    width: int = 1  # the columns of D or A that one of its columns stands for
+    index_slot: int = 0  # `Operand`'s index and row_count, or 0 for none
+    count_slot: int = 0
 
 
 @triton.jit
@@ -70,3 +73,18 @@ def in_batch(operands, batch, m, OP: tl.constexpr):
 def read_offset(offsets, group, groups, m):
     """Groups past the last are empty, and no offset leads outside the rows."""
     return tl.minimum(tl.maximum(tl.load(offsets + tl.minimum(group, groups)), 0), m)
+
+
+@triton.jit
+def read_index(index, rows, end):
+    """-1 past the end."""
+    return tl.load(index[0] + rows, rows < end, -1).to(tl.int64)
+
+
+@triton.jit
+def source_rows(operands, FACTS: tl.constexpr, rows, end):
+    """An input's rows for these of D. No index leads outside it."""
+    if FACTS.index_slot:
+        given = read_index(operands[FACTS.index_slot], rows, end)
+        rows = tl.minimum(tl.maximum(given, 0), operands[FACTS.count_slot][0] - 1)
+    return rows

@@ -5,10 +5,13 @@ import triton.language as tl
 
 from aotgemm.formats.launch import Arg
 from aotgemm.ir.program import OFFSETS
+from aotgemm.kernels.common.launches import piece_type
 from aotgemm.kernels.common.operands import read_offset
 from aotgemm.kernels.common.ordering import follow_predecessor
 from aotgemm.kernels.common.triton_compiler import KernelCall
 from aotgemm.kernels.job import Compiled, Job
+
+NO_KEY = tl.constexpr(-(2**63))
 
 
 @triton.jit
@@ -17,11 +20,36 @@ def maximum_with_nan(x, y):
 
 
 @triton.jit
+def order_of(values):
+    """Integers in the order of the values, with a NaN above all. None is the least int32."""
+    bits = tl.where(values == 0, 0, values.to(tl.int32, bitcast=True))
+    return tl.where(values != values, 2**31 - 1, tl.where(bits < 0, bits ^ (2**31 - 1), bits))
+
+
+@triton.jit
+def key_of(values, indexes):
+    """The largest key has the largest value, and of equal ones the lowest index."""
+    return order_of(values).to(tl.int64) << 32 | (2**31 - 1 - indexes)
+
+
+@triton.jit
+def index_of(key):
+    return 2**31 - 1 - key.to(tl.int32)
+
+
+@triton.constexpr_function
+def neutral(kind):
+    return {"reduce_sum": 0.0, "reduce_argmax": NO_KEY.value}.get(kind, float("-inf"))
+
+
+@triton.jit
 def reduce_rows(KIND: tl.constexpr, values):
     if KIND == "reduce_sum":
         return tl.sum(values, 1)
     elif KIND == "reduce_max":
         return tl.reduce(values, 1, maximum_with_nan)
+    elif KIND == "reduce_argmax":
+        return tl.max(values, 1)
     else:
         largest = tl.max(values, 1)
         shift = tl.where(tl.abs(largest) < float("inf"), largest, 0.0)  # inf - inf is NaN
@@ -47,8 +75,8 @@ def finish_rows(
         batch, index = (index // tl.cdiv(m, ROWS)).to(tl.int64), index % tl.cdiv(m, ROWS)
         out, workspace = out + batch * batching[0], workspace + batch * m * pieces
     rows = index.to(tl.int64) * ROWS + tl.arange(0, ROWS)
-    NEUTRAL: tl.constexpr = 0.0 if KIND == "reduce_sum" else float("-inf")
-    total, exists = tl.full((ROWS,), NEUTRAL, tl.float32), rows < m
+    NEUTRAL: tl.constexpr = neutral(KIND)
+    total, exists = tl.full((ROWS,), NEUTRAL, workspace.dtype.element_ty), rows < m
     follow_predecessor(PDL)
     if len(batching) == 2:
         offsets, groups = batching
@@ -59,6 +87,8 @@ def finish_rows(
         inside = exists[:, None] & (piece < pieces)[None, :]
         values = tl.load(workspace + rows[:, None] * pieces + piece[None, :], inside, NEUTRAL)
         total = reduce_rows(KIND, tl.join(total, reduce_rows(KIND, values)))
+    if KIND == "reduce_argmax":
+        total = index_of(total)
     tl.store(out + rows * out_stride, total, exists)
 
 
@@ -68,7 +98,8 @@ def kernel_call(job: Job) -> KernelCall:
     arguments = dict(zip(names, args, strict=False), batching=tuple(args[len(names) :]))
     constants = dict(zip(("KIND", "ROWS", "PIECES"), job.details, strict=True))
     call = KernelCall(finish_rows, job.arch, arguments, constants, warps=1)
-    call.elements = {args[0]: "fp32", args[2]: "fp32"}
+    pieces = piece_type(constants["KIND"])
+    call.elements = {args[0]: "int32" if pieces == "int64" else "fp32", args[2]: pieces}
     if Arg("batch") in args:
         call.elements[Arg("pointer", OFFSETS)] = "int32"
     return call

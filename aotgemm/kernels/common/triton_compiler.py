@@ -14,7 +14,7 @@ from aotgemm.ir.archs import has_fp8
 from aotgemm.ir.dtypes import FP8, Dtype
 from aotgemm.kernels.job import Compiled
 
-_TYPES = {"int8": "i8", "int32": "i32", "e4m3": "fp8e4nv", "e5m2": "fp8e5"}
+_TYPES = {"int8": "i8", "int32": "i32", "int64": "i64", "e4m3": "fp8e4nv", "e5m2": "fp8e5"}
 _NEWER_PTXAS = triton.knobs.nvidia.ptxas_blackwell
 
 

@@ -7,6 +7,7 @@ from aotgemm.ir.program import Program, W
 # Instruction slots for one element; the special-function unit runs at an eighth of the rate.
 _OPERATIONS = {"product": 0, "up": 0, "const": 0, "k": 0, "tanh": 20, "erf": 24, "log": 24}
 _OPERATIONS |= dict.fromkeys(("exp2", "rcp", "rsqrt", "sqrt", "div"), 6) | {"reduce_lse": 10}
+_OPERATIONS |= {"reduce_argmax": 6, "partner": 6, "store_cache": 4}
 
 
 def work_of(tile: Tile, program: Program, band_rows: int, **of_family: int) -> Work:

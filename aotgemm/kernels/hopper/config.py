@@ -4,7 +4,7 @@ from functools import cached_property
 
 from aotgemm.formats.tile import Tile
 from aotgemm.ir.program import Program
-from aotgemm.kernels.hopper.geometry import Geometry
+from aotgemm.kernels.hopper.geometry import GATHER_WARPS, Geometry
 from aotgemm.kernels.hopper.registers import Registers
 from aotgemm.kernels.hopper.smem import SmemLayout, budget
 
@@ -40,7 +40,8 @@ class Config:
         own_cols = self.geometry.own_cols
         if self.tile.direct:
             return 16 if own_cols % 16 == 0 else 8
-        return next((cols for cols in (64, 32) if own_cols % cols == 0 and self._fits(cols)), 16)
+        sizes = (cols for cols in (64, 32) if cols <= self.geometry.most_sub_cols)
+        return next((cols for cols in sizes if own_cols % cols == 0 and self._fits(cols)), 16)
 
     def _input_buffers(self, sub_cols: int) -> int:
         """With more of them, more of a matrix operand has arrived when the main loop ends."""
@@ -69,7 +70,7 @@ class Config:
             warps.append("prefetch")
         if self.geometry.block_scales:
             warps.append("scales")
-        return warps
+        return warps + ["gather"] * GATHER_WARPS * self.program.gathers
 
     @property
     def threads(self) -> int:

@@ -11,9 +11,10 @@ from typing import NamedTuple
 from aotgemm.formats.tile import Tile
 from aotgemm.ir.operand import SCALE_BLOCK, Kind
 from aotgemm.ir.packing import CHUNK_K, PANEL_ROWS
-from aotgemm.ir.program import A, Program
+from aotgemm.ir.program import ACROSS, A, Program
 
 SLAB_BYTES = 128
+GATHER_WARPS = 2  # that copy A, where an index picks its rows
 _MOST_ASYNC_EXCHANGE = 16 << 10  # more would cost the ring too many stages
 
 
@@ -22,6 +23,11 @@ class Box(NamedTuple):
 
     rows: int
     cols: int
+
+
+def epilogue_indexes(program: Program) -> list[int]:
+    """The slots of the lists that the epilogue reads, which are all but the gather's."""
+    return [slot for slot in program.slots("list") if slot != program.operands[A].index]
 
 
 class Geometry:
@@ -62,18 +68,35 @@ class Geometry:
         self.block_scales = self.a_scales + self.w_scales + self.w_scales % 2
 
         along_cols: Kind = "per_row" if tile.swap_ab else "per_col"
-        self.col_vectors = program.slots(along_cols, output=False)
+        along_m = program.slots("k_parts") + epilogue_indexes(program) if tile.swap_ab else []
+        self.col_vectors = program.slots(along_cols, output=False) + along_m
         self.staged = [] if tile.direct else program.slots("matrix")  # these go through TMA
 
     @property
     def owners(self) -> int:
         """With split-K, the CTAs of a cluster that each finish a share of the columns."""
-        shares = self.out_cols // self.least_sub_cols
+        whole = 1 if self.tile.swap_ab else self.program.span
+        shares = self.out_cols // max(self.least_sub_cols, whole)
         return max(count for count in range(1, self.tile.split_k + 1) if shares % count == 0)
 
     @property
     def own_cols(self) -> int:
         return self.out_cols // self.owners
+
+    @property
+    def most_sub_cols(self) -> int:
+        """A sub-tile lies inside one head, and inside one part of a row."""
+        heads = self.program.heads
+        return 64 if self.tile.swap_ab or not heads else min(64, heads.dim)
+
+    @property
+    def crossing_words(self) -> int:
+        """Swapped, a head lies across warps. For each column of a sub-tile, shared memory then
+        takes every value to its RoPE partner, or only each warp's sum to the others."""
+        ops = {node.op for node in self.program.nodes} if self.tile.swap_ab else set()
+        if "partner" in ops:
+            return self.out_n + 4  # so that a warp's lanes meet different banks
+        return self.out_n // 16 if ops.intersection(ACROSS) else 0
 
     @property
     def reduction_width(self) -> int:
@@ -94,7 +117,8 @@ class Geometry:
     def exchanges_async(self) -> bool:
         """Whether they have room of their own, which spares two barriers of the whole cluster."""
         small = self.exchange_bytes <= _MOST_ASYNC_EXCHANGE
-        return self.converts and self.tile.split_k > 1 and small
+        brief = self.converts or self.program.span > 1  # for the others, a stage is worth more
+        return brief and self.tile.split_k > 1 and small
 
     def factor_box(self, slot: int) -> Box:
         """The CTAs that share A or a weight each copy one box of it, for all of them."""

@@ -32,7 +32,8 @@ def recipe(tile: Tile, program: Program, arch: int) -> Recipe:
     config = Config(tile, program)
     geometry = config.geometry
     factors = [A] if program.packing else program.slots("activation", "weight")
-    mapped = sorted(factors + geometry.staged)
+    gathered = [A] if program.gathers else []
+    mapped = sorted({*factors, *geometry.staged}.difference(gathered))
     details = replace(tile, swizzle=0), program
     job = Job("cute", _CODE, "gemm", arch, _args(config, mapped), details)
     along_m, along_n = tile.cluster
@@ -42,16 +43,23 @@ def recipe(tile: Tile, program: Program, arch: int) -> Recipe:
     launches = ((job, launch_of(job, grid, size)), *finishes)
     # A TMA store writes whole 16-byte chunks, also past the end of a row.
     stored = tuple(slot for slot in mapped if program.operands[slot].output)
-    needs = Needs(tuple(mapped), stored, transposed=tuple(filter(program.transposed, mapped)))
+    in_pairs = [] if tile.swap_ab else program.slots("per_head", "table")
+    needs = Needs(
+        (*gathered, *mapped, *in_pairs),
+        stored,
+        transposed=tuple(filter(program.transposed, mapped)),
+    )
     return Recipe(launches, tuple(regions), needs, _work(config), _sum_order(geometry))
 
 
 def _sum_order(geometry: Geometry) -> str:
     """Without split-K, every tile adds a row's products in the order of K, and rounds its epilogue
-    alike. A row reduction's order depends on the tile's width."""
+    alike. A row reduction's order depends on the tile's width, and a head's sum's on the swap."""
     if geometry.shares_of_k > 1 or geometry.program.reductions:
         return ""
-    return "mma.sync" if geometry.uses_mma_sync else "wgmma"
+    order = "mma.sync" if geometry.uses_mma_sync else "wgmma"
+    sums_columns = any(node.op == "sum_across" for node in geometry.program.nodes)
+    return f"{order} swapped" if sums_columns and geometry.tile.swap_ab else order
 
 
 def _args(config: Config, mapped: list[int]) -> tuple[Arg, ...]:

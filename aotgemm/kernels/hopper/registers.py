@@ -3,7 +3,7 @@
 from aotgemm.formats.tile import TileError
 from aotgemm.ir.dtypes import BITS
 from aotgemm.ir.program import W
-from aotgemm.kernels.hopper.geometry import Geometry
+from aotgemm.kernels.hopper.geometry import GATHER_WARPS, Geometry
 
 _PER_LANE = 512  # in each quarter of an SM, which runs a quarter of its warps
 _OTHERS = 48  # that a thread needs for addresses, counters and the epilogue
@@ -80,6 +80,7 @@ class Registers:
         """Whether that many CTAs fit on one SM."""
         geometry = self.geometry
         warps = geometry.tile.warps + 1 + bool(geometry.block_scales) + geometry.converts
+        warps += GATHER_WARPS * geometry.program.gathers
         return -(-ctas * warps // 4) * (self.held + _OTHERS) <= _PER_LANE
 
     @property

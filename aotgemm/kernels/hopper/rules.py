@@ -76,11 +76,24 @@ def _check_shape(config: Config) -> None:
     if tile.k % geometry.slab_k or geometry.slabs > 4:
         raise TileError(f"k must be a multiple of {geometry.slab_k}, up to {4 * geometry.slab_k}")
     config.registers.check()
+    _check_steps(geometry)
     for slot, key in ((A, "m"), (W, "n")):
         if geometry.program.transposed(slot) and geometry.factor_box(slot).cols < 16:
             raise TileError(
                 f"in {geometry.program.layout}, {key} must be a multiple of 16 a matrix"
             )
+
+
+def _check_steps(geometry: Geometry) -> None:
+    tile, program = geometry.tile, geometry.program
+    if geometry.out_n % program.span:
+        raise TileError(
+            f"its steps need an n that is a multiple of {program.span * geometry.products}"
+        )
+    if program.gathers and tile.cluster[1] > 1:
+        raise TileError("the CTAs of a cluster cannot share gathered rows")
+    if program.scatters and not tile.direct:
+        raise TileError("scatter needs a direct tile")
 
 
 def _check_cluster(geometry: Geometry) -> None:
@@ -126,5 +139,5 @@ def complete(request: TileRequest, program: Program, archs: Sequence[int]) -> Ti
     m, swapped = request.m, request.swap_ab
     warps = default_warps(m, request.n, swapped, request.pingpong, program.gated)
     slab_k = SLAB_BYTES // program.operands[A].size
-    tile = request.tile("cute", slab_k, 2, warps, direct=swapped and m <= 32)
+    tile = request.tile("cute", slab_k, 2, warps, direct=(swapped and m <= 32) or program.scatters)
     return tile if request.stages else with_most_stages(tile, program, resident=2 if m <= 32 else 1)

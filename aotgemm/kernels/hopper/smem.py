@@ -27,6 +27,7 @@ class SmemLayout:
         self.ring_bytes = tile.stages * (self.a_stage_bytes + self.w_stage_bytes)
         self.warpgroup_buffer_bytes = self._bytes_of(geometry.staged)
         self.warpgroup_vector_bytes = len(geometry.col_vectors) * geometry.own_cols * 4
+        self.crossing_bytes = geometry.crossing_words * sub_cols * 4
         per_stage = {
             "a": self.a_stage_bytes,
             "w": self.w_stage_bytes,
@@ -40,6 +41,7 @@ class SmemLayout:
             "buffers": warpgroups * self.warpgroup_buffer_bytes,
             "exchange": geometry.exchange_bytes if geometry.exchanges_async else 0,
             "vectors": warpgroups * self.warpgroup_vector_bytes,
+            "crossing": self.crossing_bytes * (2 if tile.pingpong else 1),
             "scales": tile.stages * per_stage["scales"],
             "ring_barriers": tile.stages * per_stage["barriers"],
             "start_barrier": 8,

@@ -51,7 +51,7 @@ def space(program: Program, arch: int, ranking: Ranking) -> list[Tile]:
     kinds: tuple[Callable[[Program], Iterator[Draft]], ...] = (_prefill, _middle, _decode)
     if program.narrow_weights:
         kinds = (_narrow_prefill, _narrow_decode)
-    for draft, resident in (each for kind in kinds for each in kind(program)):
+    for draft, resident in (each for kind in (*kinds, _for_steps) for each in kind(program)):
         with suppress(TileError):
             tiles.append(_fit(draft, program, resident))
     return list(dict.fromkeys(tiles))
@@ -65,6 +65,8 @@ def _cute(m: int, n: int, cluster: tuple[int, int] = (1, 1), split_k: int = 1) -
 def _fit(draft: Tile, program: Program, resident: int) -> Tile:
     warps = rules.default_warps(draft.m, draft.n, draft.swap_ab, draft.pingpong, program.gated)
     k = draft.k * SLAB_BYTES // program.operands[A].size
+    if program.scatters and draft.m * draft.n <= 128 * 128:  # larger ones would spill
+        draft = replace(draft, direct=True)
     tile = rules.with_most_stages(
         replace(draft, k=k, warps=draft.warps or warps), program, resident
     )
@@ -89,7 +91,8 @@ def _swaps(program: Program) -> bool:
 def _prefill(program: Program) -> Iterator[Draft]:
     sizes = _PROMOTED if program.promotes else _COOPERATIVE + _PINGPONG
     swizzles = (0,) if program.batching != "none" else (0, _SWIZZLE)
-    for (rows, cols), cluster, swizzle in product(sizes, _PAIRS, swizzles):
+    clusters = ((1, 1), (2, 1)) if program.gathers else _PAIRS
+    for (rows, cols), cluster, swizzle in product(sizes, clusters, swizzles):
         pingpong = (rows, cols) in _PINGPONG and not program.promotes
         tile = replace(_cute(rows, cols, cluster), pingpong=pingpong, swizzle=swizzle)
         yield tile, 1
@@ -127,11 +130,22 @@ def _middle(program: Program) -> Iterator[Draft]:
 
 def _decode(program: Program) -> Iterator[Draft]:
     """Weights fill wgmma's rows. Half an SM leaves the next kernel room to start early."""
-    n = 64 * len(program.weights)
+    n = max(64, program.span) * len(program.weights)
+    least_split = 2 if program.span == 1 else 4  # with fewer, such tiles were a fifth slower
     for m, split, resident in product((8, 16, 32, 64), (1, 2, 3, 4), (1, 2)):
-        if resident == 1 or (m <= 16 and split > 1):
+        if resident == 1 or (m <= 16 and split >= least_split):
             tile = replace(_cute(m, n, split_k=split), swap_ab=True, direct=True)
-            yield replace(tile, k=1) if program.gated and resident > 1 else tile, resident
+            yield replace(tile, k=1) if n > 64 and resident > 1 else tile, resident
+
+
+def _for_steps(program: Program) -> Iterator[Draft]:
+    """The narrowest tiles that hold whole heads or blocks, where the usual ones do not."""
+    n = program.span * len(program.weights)
+    for m, split in product((64, 128), (1, 2, 4)) if n >= 128 else ():
+        tile = _swapped(m, n, split) if program.narrow_weights else _cute(m, n, split_k=split)
+        yield tile, 1
+        if (m, split) == (64, 1):
+            yield replace(tile, direct=True), 1
 
 
 def _narrow_decode(program: Program) -> Iterator[Draft]:
@@ -140,7 +154,7 @@ def _narrow_decode(program: Program) -> Iterator[Draft]:
         (8, 16, 32, 64), ((8, 1), (4, 1), (8, 2)), (1, 2, 4), (1, 2)
     ):
         if split < 4 or (panels == 1 and (resident == 2 or m == 64)):
-            n = 64 * panels * len(program.weights)
+            n = max(64, program.span) * panels * len(program.weights)
             tile = replace(_swapped(m, n, split), k=4, warps=warps, direct=True)
             yield tile, resident
             if resident == 2 and (m > 16 or not program.packing or program.packing.bits == 8):

@@ -51,8 +51,12 @@ def shared_bytes(tile: Tile, program: Program, arch: int) -> int:
     return max(as_loaded, converted)
 
 
+def narrowest(program: Program) -> int:
+    return max(16, program.span) * len(program.weights)
+
+
 def check(tile: Tile, program: Program, arch: int) -> None:
-    least_n, least_k = 16 * len(program.weights), max(16, 32 // factor_size(program, arch))
+    least_n, least_k = narrowest(program), max(16, 32 // factor_size(program, arch))
     for key, size, least in (("m", tile.m, 16), ("n", tile.n, least_n), ("k", tile.k, least_k)):
         if size < least or size > 512 or size.bit_count() != 1:
             raise TileError(f"a Triton tile's {key} must be a power of two from {least} to 512")
@@ -62,7 +66,7 @@ def check(tile: Tile, program: Program, arch: int) -> None:
         raise TileError("cluster, pingpong and swap_ab need 'backend: cute'")
     if not 1 <= tile.stages <= MAX_STAGES or not 1 <= tile.split_k <= MAX_SPLIT:
         raise TileError(f"stages can be at most {MAX_STAGES}, and split_k at most {MAX_SPLIT}")
-    if program.slots("w_blocks") and tile.n > SCALE_BLOCK * len(program.weights):
+    if program.slots("w_blocks") and tile.n > max(SCALE_BLOCK * len(program.weights), least_n):
         raise TileError(f"with block scales for W, n can be at most {SCALE_BLOCK} a matrix")
     need, limit = shared_bytes(tile, program, arch), ARCHS[arch].shared_bytes
     if need > limit:
@@ -81,7 +85,7 @@ def sums_in_thread(program: Program, arch: int) -> int:
         promotes(program, arch),
         not usual or turned,
         program.multiplied_as == "fp32" and program.product.precision != "tf32",
-        program.reductions or matrix_bytes > 4 or len(program.nodes) > 24,
+        program.span > 1 or program.reductions or matrix_bytes > 4 or len(program.nodes) > 24,
         len(program.slots("per_col")) >= 2,
         len(program.slots("per_col")) >= 4,
     )
@@ -112,5 +116,6 @@ def complete(request: TileRequest, program: Program, archs: Sequence[int]) -> Ti
 def fallback(program: Program) -> Tile:
     """The same for every architecture, so that it is one algo."""
     fp32, small = program.multiplied_as == "fp32", sums_in_thread(program, 80) < 128
-    m = 32 if small else 64
-    return Tile("triton", m, 64, 16 if fp32 else 32, 2, warps=4, direct=True, fallback=True)
+    n = max(64, narrowest(program))
+    m, warps = (32 if small else 64, 4) if n == 64 else (16, 8)
+    return Tile("triton", m, n, 16 if fp32 else 32, 2, warps, direct=True, fallback=True)

@@ -38,12 +38,24 @@ def default_tiles(program: Program, arch: int) -> list[Tile]:
     """A tile shrinks until this program's registers and shared memory fit."""
     tiles = []
     for m, n, k_bytes, stages, split_k in _DEFAULTS.get(arch, _SMALL_SHARED):
-        while min(m, n) >= 16:
+        for smaller in _ever_smaller(m, n, k_bytes, stages, program):
             with suppress(TileError):
-                tiles.append(_tile(program, arch, m, n, k_bytes, stages, split_k))
+                tiles.append(_tile(program, arch, *smaller, split_k))
                 break
-            m, n = (m // 2, n) if m > n else (m, n // 2)
     return list(dict.fromkeys(tiles))
+
+
+def _ever_smaller(
+    m: int, n: int, k_bytes: int, stages: int, program: Program
+) -> Iterator[tuple[int, int, int, int]]:
+    """A tile that has to hold whole heads stays wide, and gives up depth instead."""
+    narrowest = rules.narrowest(program) if program.span > 1 else 0
+    n = max(n, narrowest)
+    while min(m, n) >= 16:
+        yield m, n, k_bytes, stages
+        if n == narrowest:
+            yield from ((m, n, less, 3) for less in (128, 64) if less <= k_bytes)
+        m, n = (m // 2, n) if m > n or n == narrowest else (m, n // 2)
 
 
 def space(program: Program, arch: int, ranking: Ranking) -> list[Tile]:

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from functools import reduce
 
 import cutlass.cute as cute
-from cutlass import Float32
+from cutlass import Boolean, Float32, Int32, Int64
 
 from aotgemm.kernels.hopper.code import ptx
+from aotgemm.kernels.hopper.code.elements import to_bits
 from aotgemm.kernels.hopper.code.flow import select
 
 # An explicit rounding keeps ptxas from fusing, which it would do differently from tile to tile.
@@ -20,6 +21,7 @@ _INSTRUCTIONS = {
     "min": "min.NaN",
     "max": "max.NaN",
     "abs": "abs",
+    "neg": "neg",
     "exp2": "ex2.approx.ftz",
     "rcp": "rcp.approx.ftz",
     "sqrt": "sqrt.approx",
@@ -55,6 +57,9 @@ class Reduction:
             return self.value
         return _finite(self.value) + cute.math.log(self.scaled_sum, fastmath=True)
 
+    def store(self, address: Int64, condition: Boolean) -> None:
+        ptx.store_bits(address, to_bits(self.result(), "fp32"), 4, condition)
+
     def _merge(self, values: Sequence[Float32], weight: Float32 | None) -> None:
         op = "add" if self.kind == "reduce_sum" else "max"
         merged = reduce(lambda x, y: primitive(op, x, y), values, self.value)
@@ -74,3 +79,32 @@ def _finite(value: Float32) -> Float32:
 
 def _exp(value: Float32) -> Float32:
     return primitive("exp2", value * math.log2(math.e))
+
+
+class Argmax:
+    """A running maximum, as an integer in the order of the values, and its lowest column."""
+
+    def __init__(self) -> None:
+        self.order, self.column = Int32(-(2**31)), Int32(0)
+
+    def add(self, value: Float32, column: Int32, exists: Boolean) -> None:
+        """Call it with ascending columns. A NaN is the largest, and -0 is 0."""
+        bits = to_bits(primitive("add", value, Float32(0)), "fp32")  # any NaN becomes 0x7fffffff
+        order = bits ^ ((bits >> 31) & (2**31 - 1))
+        self._take(exists & (order > self.order), order, column)
+
+    def add_lanes(self, distances: Sequence[int]) -> None:
+        for lanes in distances:
+            order, column = ptx.shuffle_xor(self.order, lanes), ptx.shuffle_xor(self.column, lanes)
+            self._take(
+                (order > self.order) | ((order == self.order) & (column < self.column)),
+                order,
+                column,
+            )
+
+    def _take(self, wins: Boolean, order: Int32, column: Int32) -> None:
+        self.order, self.column = select(wins, order, self.order), select(wins, column, self.column)
+
+    def store(self, address: Int64, condition: Boolean) -> None:
+        """As `key_of` in common/reductions.py has it."""
+        ptx.store_words(address, [(2**31 - 1) - self.column, self.order], condition)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import cutlass
 import cutlass.cute as cute
 from cutlass import Boolean, Int8, Int32, Int64, Numeric
 
@@ -56,6 +57,21 @@ class Cta:
         if col is not None:
             offset += Int64(col) * self.arg("col_stride", slot)
         return self.arg("pointer", slot) + offset * self.program.operands[slot].size
+
+    def integer(self, slot: int) -> Int32:
+        return Int32(self.arg("integer", slot))
+
+    def read_index(self, slot: int, row: Int32, exists: Boolean) -> Int32:
+        size = self.program.operands[slot].size
+        return ptx.load_index(self.arg("pointer", slot) + Int64(row) * size, size, exists)
+
+    def source_row(self, slot: int, row: Int32, exists: Boolean) -> Int32:
+        """An input's row for this one of D. No index leads outside it."""
+        operand = self.program.operands[slot]
+        if not (operand.index and operand.row_count):
+            return row
+        given = self.read_index(operand.index, row, exists)
+        return cutlass.min(cutlass.max(given, 0), self.integer(operand.row_count) - 1)
 
     def batch_coordinate(self, slot: int, batch: Int32) -> list[Int32]:
         """A map's third coordinate, if it has one. A broadcast operand's map has one matrix."""

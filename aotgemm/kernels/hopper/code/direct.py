@@ -5,13 +5,14 @@ from cutlass import Boolean, Float32, Int32, Int64
 from aotgemm.kernels.hopper.code import ptx
 from aotgemm.kernels.hopper.code.elements import from_bits, to_bits
 from aotgemm.kernels.hopper.code.fragment import Element, Fragment, SubTile
+from aotgemm.kernels.hopper.code.vectors import Vectors
 
 _EARLY_REGISTERS = 16  # what inputs may hold during the main loop
 
 
 class DirectMatrices:
-    def __init__(self, fragment: Fragment, sub_tiles: list[SubTile]) -> None:
-        self.fragment, self.cta = fragment, fragment.cta
+    def __init__(self, fragment: Fragment, sub_tiles: list[SubTile], vectors: Vectors) -> None:
+        self.fragment, self.cta, self.vectors = fragment, fragment.cta, vectors
         inputs = self.cta.program.slots("matrix", output=False)
         wanted = [(slot, at) for slot in inputs for sub in sub_tiles for at in sub.elements]
         self.early = {}
@@ -30,12 +31,22 @@ class DirectMatrices:
         ]
         return [from_bits(word, self.cta.program.operands[slot].dtype) for word in bits]
 
-    def write(self, sub: SubTile, outputs: dict[int, list[Float32]]) -> None:
+    def release(self, sub: SubTile) -> None:
+        pass
+
+    def write(self, sub: SubTile, outputs: dict[int, list[Float32]], releases: bool) -> None:
+        cta, fragment = self.cta, self.fragment
         for slot, values in outputs.items():
-            operand = self.cta.program.operands[slot]
-            for at, value in zip(sub.elements, values, strict=True):
+            operand = cta.program.operands[slot]
+            rows = self.vectors.indexes(operand.index, sub.elements) if operand.index else []
+            for i, (at, value) in enumerate(zip(sub.elements, values, strict=True)):
                 bits = to_bits(value, operand.dtype)
-                ptx.store_bits(self._address(slot, at), bits, operand.size, self._exists(slot, at))
+                if rows:
+                    address = cta.address(slot, fragment.work.batch, rows[i], fragment.place(at)[1])
+                    exists = self._exists(slot, at) & (rows[i] >= 0) & (rows[i] < cta.m)
+                else:
+                    address, exists = self._address(slot, at), self._exists(slot, at)
+                ptx.store_bits(address, bits, operand.size, exists)
 
     def _request(self, slot: int, at: Element) -> Int32:
         size = self.cta.program.operands[slot].size
@@ -49,5 +60,4 @@ class DirectMatrices:
         return first + offset * cta.program.operands[slot].size
 
     def _exists(self, slot: int, at: Element) -> Boolean:
-        fragment = self.fragment
-        return fragment.has_row(at.row) & fragment.has_col(at.col) & self.cta.present(slot)
+        return self.fragment.has(at) & self.cta.present(slot)

@@ -1,10 +1,12 @@
 """Where in D a thread's accumulators belong."""
 
 from dataclasses import dataclass
+from itertools import product
 from typing import NamedTuple, TypeVar
 
 from cutlass import Boolean, Int32, Int64
 
+from aotgemm.ir.program import ACROSS
 from aotgemm.kernels.hopper.code.cta import Cta
 from aotgemm.kernels.hopper.code.scheduler import Assignment
 
@@ -39,17 +41,19 @@ class SubTile:
         ]
 
 
-def sub_tiles(cta: Cta) -> list[SubTile]:
-    geometry = cta.geometry
-    places = [
-        (atom, col)
-        for atom in range(geometry.out_atoms)
-        for col in range(0, geometry.own_cols, cta.smem.sub_cols)
-    ]
-    return [
-        SubTile(number, atom, atom * 64 * geometry.cooperating, col, cta.smem.sub_cols)
+def spans(cta: Cta) -> list[list[SubTile]]:
+    """The sub-tiles in their order, with those together that share a head or a part of a row."""
+    geometry, cols = cta.geometry, cta.smem.sub_cols
+    atoms, firsts = range(geometry.out_atoms), range(0, geometry.own_cols, cols)
+    places, count = list(product(atoms, firsts)), 1
+    if any(node.op in ACROSS for node in cta.program.nodes):
+        count = len(atoms) if cta.tile.swap_ab else cta.program.span // cols
+        places.sort(key=lambda place: place[::-1] if cta.tile.swap_ab else place)
+    subs = [
+        SubTile(number, atom, atom * 64 * geometry.cooperating, col, cols)
         for number, (atom, col) in enumerate(places)
     ]
+    return [subs[first : first + count] for first in range(0, len(subs), count)]
 
 
 class Fragment:
@@ -78,3 +82,10 @@ class Fragment:
 
     def has_col(self, col: int) -> Boolean:
         return self.col_end - self.col > col
+
+    def has(self, at: Element) -> Boolean:
+        return self.has_row(at.row) & self.has_col(at.col)
+
+    def place(self, at: Element) -> tuple[Int32, Int32]:
+        """Its m and n."""
+        return self.swapped(self.row + at.row, self.col + at.col)

@@ -10,6 +10,7 @@ from aotgemm.kernels.hopper.code import ptx
 from aotgemm.kernels.hopper.code.cta import Cta
 from aotgemm.kernels.hopper.code.epilogue import Epilogue
 from aotgemm.kernels.hopper.code.flow import when
+from aotgemm.kernels.hopper.code.gather import gather
 from aotgemm.kernels.hopper.code.mainloop import MainLoop
 from aotgemm.kernels.hopper.code.pipeline import Pipeline
 from aotgemm.kernels.hopper.code.producer import prefetch_while_waiting, produce, watch
@@ -22,6 +23,7 @@ _PRODUCER_WARPS = {
     "prefetch": prefetch_while_waiting,
     "watch": watch,
     "scales": feed_scales,
+    "gather": gather,
 }
 
 
@@ -47,8 +49,10 @@ def gemm(cta: Cta) -> None:
     with when(cta.warpgroup == geometry.warpgroups):
         if cta.config.moves_registers:
             cute.arch.setmaxregister_decrease(for_producer)
-        for warp, role in reversed(list(enumerate(cta.config.producer_warps))):
-            with when((cta.warp & 3) == warp):
+        roles = cta.config.producer_warps
+        for role in reversed(dict.fromkeys(roles)):
+            warp, first, count = cta.warp & 3, roles.index(role), roles.count(role)
+            with when(warp == first if count == 1 else (warp >= first) & (warp < first + count)):
                 _PRODUCER_WARPS[role](scheduler, pipeline)
 
 

@@ -8,6 +8,7 @@ from cutlass import Boolean, Int32
 from aotgemm.kernels.hopper.code import ptx
 from aotgemm.kernels.hopper.code.cta import Cta
 from aotgemm.kernels.hopper.code.flow import divide
+from aotgemm.kernels.hopper.geometry import GATHER_WARPS
 
 
 class Pipeline:
@@ -23,6 +24,7 @@ class Pipeline:
         readers = self.geometry.cooperating * self.geometry.sharing_k * self.geometry.multicast
         readers *= 4 if self.by_warp else 1
         writers = 1 + 32 if self.geometry.block_scales else 1  # each lane that copies scales too
+        writers += GATHER_WARPS * 32 * self.cta.program.gathers
         for stage in range(self.stages):
             ptx.mbarrier_init(self.full(stage), writers)
             ptx.mbarrier_init(self._empty(stage), readers)
@@ -43,6 +45,8 @@ class Pipeline:
     def wait_until_full(self, position: Int32) -> None:
         phase, stage = divide(position, self.stages)
         ptx.mbarrier_wait(self.full(stage), phase & 1)
+        if self.cta.program.gathers:  # wgmma reads as TMA does, and these copies are not TMA's
+            ptx.fence_for_tma()
 
     def release(self, position: Int32, condition: Boolean | bool = True) -> None:
         cta, peers = self.cta, self.geometry.multicast

@@ -1,5 +1,8 @@
 """The one thread that fills the ring with TMA copies of A and the weights."""
 
+from functools import reduce
+from operator import add
+
 import cutlass
 import cutlass.cute as cute
 from cutlass import Boolean, Int32, Int64
@@ -23,9 +26,9 @@ class Feeds:
         self.pipeline, self.first_k_tile = pipeline, scheduler.first_k_tile
         cta, normal = scheduler.cta, Int64(ptx.EVICT_NORMAL)
         streamed = select(work.clusters_m == 1, Int64(ptx.EVICT_FIRST), normal)
-        self.activations = feed(cta, A, work, normal)
+        self.activations = [] if cta.program.gathers else [feed(cta, A, work, normal)]
         self.weights = [feed(cta, slot, work, streamed) for slot in cta.program.weights]
-        slab = sum((weights.slab_bytes for weights in self.weights), self.activations.slab_bytes)
+        slab = reduce(add, (each.slab_bytes for each in self.activations + self.weights))
         self.bytes = slab * cta.geometry.slabs
 
     def copy_weights(self, k_tile: Int32, stage: Int32) -> None:
@@ -38,7 +41,8 @@ class Feeds:
             weights.prefetch(self.first_k_tile + k_tile)
 
     def copy_activations(self, k_tile: Int32, stage: Int32) -> None:
-        self.activations.copy(self.first_k_tile + k_tile, stage, self.pipeline.full(stage))
+        for activations in self.activations:
+            activations.copy(self.first_k_tile + k_tile, stage, self.pipeline.full(stage))
 
 
 def produce(scheduler: Scheduler, pipeline: Pipeline) -> None:

@@ -253,12 +253,16 @@ def add_in_order(total: Float32, value: Float32, factor: Float32 | None) -> Floa
     return asm("fma.rn.f32 $0, $1, $2, $3;", value, factor, total, out=[Float32])
 
 
+def shuffle(value: Int32, lane: Int32) -> Int32:
+    return asm("shfl.sync.idx.b32 $0, $1, $2, 31, 0xffffffff;", value, lane, out=[Int32])
+
+
 def shuffle_up(value: Int32, lanes: int) -> Int32:
     return asm(f"shfl.sync.up.b32 $0, $1, {lanes}, 0, 0xffffffff;", value, out=[Int32])
 
 
-def shuffle_xor(value: Float32, lanes: int) -> Float32:
-    return asm(f"shfl.sync.bfly.b32 $0, $1, {lanes}, 31, 0xffffffff;", value, out=[Float32])
+def shuffle_xor(value: Numeric, lanes: int) -> Numeric:
+    return asm(f"shfl.sync.bfly.b32 $0, $1, {lanes}, 31, 0xffffffff;", value, out=[type(value)])
 
 
 def mma(
@@ -268,3 +272,29 @@ def mma(
     operands = ", ".join(_vector(*each) for each in ((0, 4), (4, 4), (8, 2), (10, 4)))
     text = f"mma.sync.aligned.m16n8k16.row.col.f32.{dtype}.{dtype}.f32 {operands};"
     return list(asm(text, *a, *b, *sums, out=[Float32] * 4))
+
+
+def load_index(address: Int64, size: int, condition: Boolean) -> Int32:
+    """Or -1. An int64 that no int32 holds saturates."""
+    text = "{ .reg .b64 wide; mov.b64 wide, -1;\n"
+    text += f"@$2 ld.global.s{size * 8} wide, [$1]; cvt.sat.s32.s64 $0, wide; }}"
+    return asm(text, address, condition, out=[Int32])
+
+
+def load_words(address: Int64) -> list[Int32]:
+    return list(asm("ld.global.v2.u32 {$0, $1}, [$2];", address, out=[Int32] * 2))
+
+
+def copy_from_row(target: Int32, first: Int64, row: Int32, pitch: Int64, size: Int32) -> None:
+    """Copies `size` bytes and fills up to 16 with zeros, unless `row` is negative. The address is
+    worked out in here, as LLVM would keep each row's in two registers."""
+    asm(
+        "{ .reg .b64 at; .reg .pred exists; setp.ge.s32 exists, $2, 0; cvt.u64.u32 at, $2;\n"
+        "mad.lo.u64 at, at, $3, $1; @exists cp.async.cg.shared.global [$0], [at], 16, $4; }",
+        *(target, first, row, pitch, size),
+    )
+
+
+def store_words(address: Int64, words: Sequence[Int32], condition: Boolean) -> None:
+    text = f"@$1 st.global.v{len(words)}.u32 [$0], {_vector(2, len(words))};"
+    asm(text, address, condition, *words)

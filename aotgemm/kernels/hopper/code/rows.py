@@ -1,10 +1,12 @@
 """Row reductions: each tile leaves its piece of a row in the workspace for a second launch."""
 
+from typing import Any
+
 from cutlass import Boolean, Float32, Int32, Int64
 
-from aotgemm.kernels.hopper.code import ptx
-from aotgemm.kernels.hopper.code.arithmetic import Reduction
-from aotgemm.kernels.hopper.code.elements import to_bits
+from aotgemm.ir.dtypes import bytes_of
+from aotgemm.kernels.common.launches import piece_type
+from aotgemm.kernels.hopper.code.arithmetic import Argmax, Reduction
 from aotgemm.kernels.hopper.code.flow import divide, select
 from aotgemm.kernels.hopper.code.fragment import Fragment, SubTile
 
@@ -12,7 +14,8 @@ from aotgemm.kernels.hopper.code.fragment import Fragment, SubTile
 class RowPieces:
     def __init__(self, fragment: Fragment, kind: str, region: int) -> None:
         self.fragment, self.cta, self.kind, self.region = fragment, fragment.cta, kind, region
-        self.running: dict[int, Reduction] = {}
+        self.running: dict[int, Any] = {}  # a Reduction or an Argmax, by its distance along M
+        self.size = bytes_of(piece_type(kind))
 
     def add(self, sub: SubTile, values: list[Float32]) -> None:
         """Takes a sub-tile's values, and writes the pieces that it completes."""
@@ -20,9 +23,12 @@ class RowPieces:
         by_m: dict[int, list[Float32]] = {}
         for at, value in zip(sub.elements, values, strict=True):
             along_m = fragment.swapped(*at)[0]
-            reduction = self.running.setdefault(along_m, Reduction(self.kind))
             inside = fragment.has_row(at.row) if swapped else fragment.has_col(at.col)
-            by_m.setdefault(along_m, []).append(select(inside, value, reduction.neutral))
+            if self.kind == "reduce_argmax":
+                self.running.setdefault(along_m, Argmax()).add(value, fragment.place(at)[1], inside)
+            else:
+                neutral = self.running.setdefault(along_m, Reduction(self.kind)).neutral
+                by_m.setdefault(along_m, []).append(select(inside, value, neutral))
         for along_m, row_values in by_m.items():
             self.running[along_m].add(row_values)
         lane = self.cta.lane
@@ -38,12 +44,10 @@ class RowPieces:
         piece = divide(n, cta.geometry.reduction_width)[0]
         writes &= (base != 0) & (n < cta.n)
         if cta.program.batching == "strided":
-            base += Int64(work.batch) * Int64(cta.m) * Int64(pieces) * 4
+            base += Int64(work.batch) * Int64(cta.m) * Int64(pieces) * self.size
         for along_m, reduction in self.running.items():
             reduction.add_lanes(lanes)
             m = first_m + along_m
-            address = base + (Int64(m) * Int64(pieces) + Int64(piece)) * 4
-            ptx.store_bits(
-                address, to_bits(reduction.result(), "fp32"), 4, writes & (m < work.m_end)
-            )
+            address = base + (Int64(m) * Int64(pieces) + Int64(piece)) * self.size
+            reduction.store(address, writes & (m < work.m_end))
         self.running.clear()

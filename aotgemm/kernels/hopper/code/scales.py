@@ -36,7 +36,7 @@ def feed_scales(scheduler: Scheduler, pipeline: Pipeline) -> None:
     cta = scheduler.cta
     cute.arch.griddepcontrol_wait()
     with scheduler.each_tile() as work:
-        sources = [_of_a(cta, work)] if cta.geometry.a_scales else []
+        sources = _of_a(cta, work) if cta.geometry.a_scales else []
         sources += [_of_weights(cta, work)] if cta.geometry.w_scales else []
         _feed_tile(scheduler, pipeline, work, sources)
     ptx.wait_for_copies()
@@ -78,15 +78,18 @@ def _feed_tile(
     )
 
 
-def _of_a(cta: Cta, work: Assignment) -> _Source:
+def _of_a(cta: Cta, work: Assignment) -> list[_Source]:
     (slot,), rows = cta.program.slots("a_blocks"), cutlass.min(work.m_end - work.m, cta.tile.m)
-    return _Source(
-        cta.address(slot, work.batch, work.m + cta.lane, None),
-        cta.arg("col_stride", slot) * 4,
-        cta.arg("row_stride", slot) * (32 * 4),
-        [cta.lane < rows - first for first in range(0, cta.tile.m, 32)],
-        place=0,
-    )
+    exists = {first: cta.lane < rows - first for first in range(0, cta.tile.m, 32)}
+
+    def source(place: int, own: list[Boolean]) -> _Source:
+        row = cta.source_row(slot, work.m + cta.lane + place, own[0])
+        first, along_k = cta.address(slot, work.batch, row, None), cta.arg("col_stride", slot) * 4
+        return _Source(first, along_k, cta.arg("row_stride", slot) * (32 * 4), own, place)
+
+    if cta.program.gathers:  # its rows lie anywhere
+        return [source(place, [own]) for place, own in exists.items()]
+    return [source(0, list(exists.values()))]
 
 
 def _of_weights(cta: Cta, work: Assignment) -> _Source:

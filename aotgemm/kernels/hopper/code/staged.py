@@ -48,7 +48,15 @@ class StagedMatrices:
             for high in (False, True)
         ]
 
-    def write(self, sub: SubTile, outputs: dict[int, list[Float32]]) -> None:
+    def release(self, sub: SubTile) -> None:
+        """Lets a later sub-tile's inputs take this one's buffers, which `write` can do too."""
+        if self.inputs and sub.number + self.depth < len(self.sub_tiles):
+            ptx.fence_for_tma()
+            self.cta.sync_warpgroup()
+            with when(self.cta.leads_warpgroup()):
+                self._request(self.sub_tiles[sub.number + self.depth])
+
+    def write(self, sub: SubTile, outputs: dict[int, list[Float32]], releases: bool) -> None:
         cta = self.cta
         # After an odd number of sub-tiles, the next tile starts in the buffer that was used last.
         reused_at_once = sub.number == 0 and len(self.sub_tiles) % OUTPUT_BUFFERS != 0
@@ -65,7 +73,7 @@ class StagedMatrices:
                     for address, at in self._boxes(slot, sub):
                         self._store(slot, at, address)
             ptx.tma_commit_stores()
-            if self.inputs and sub.number + self.depth < len(self.sub_tiles):
+            if releases and self.inputs and sub.number + self.depth < len(self.sub_tiles):
                 self._request(self.sub_tiles[sub.number + self.depth])
 
     def _store(self, slot: int, at: list[Int32], source: Int32) -> None:

@@ -5,18 +5,20 @@ from dataclasses import replace
 from aotgemm.formats.launch import Arg
 from aotgemm.formats.tile import Tile
 from aotgemm.ir.archs import has_fp8
-from aotgemm.ir.program import Node, Program
-from aotgemm.kernels.common.launches import operand_args
+from aotgemm.ir.program import ACROSS, REDUCTIONS, Node, Program
+from aotgemm.kernels.common.launches import operand_args, piece_type
 from aotgemm.kernels.common.operands import OperandFacts
 from aotgemm.kernels.common.packed import packed_facts
 from aotgemm.kernels.common.triton_compiler import KernelCall
 from aotgemm.kernels.job import Compiled, Job
 from aotgemm.kernels.portable.code import kernels
-from aotgemm.kernels.portable.code.facts import OpFacts, TileFacts
+from aotgemm.kernels.portable.code.facts import HeadFacts, NodeFacts, OpFacts, TileFacts
 from aotgemm.kernels.portable.launches import SUM_ROWS, aligned_slots, split_region
 from aotgemm.kernels.portable.rules import promotes
 
 _MOST_REGISTERS = 255
+_ON_COLUMNS = (*ACROSS, "by_head", "if_turned", "store_parts", "store_cache")
+_KINDS = dict.fromkeys(REDUCTIONS, "reduction") | dict.fromkeys(_ON_COLUMNS, "columns")
 
 
 def compile_job(job: Job) -> Compiled:
@@ -47,6 +49,8 @@ def kernel_call(job: Job) -> KernelCall:
         for slot, each in enumerate(program.operands)
     }
     call.elements |= {arg: "fp32" for arg in job.args if arg.kind == "region"}
+    for region, kind in enumerate(program.reductions.values()):
+        call.elements[Arg("region", region)] = piece_type(kind)
     if program.product.acc == "int32" and not program.block_scales:
         call.elements |= dict.fromkeys(partials, "int32")
     call.aligned = [*(Arg("pointer", slot) for slot in aligned_slots(tile, program)), *partials]
@@ -64,6 +68,9 @@ def _operand_facts(tile: Tile, program: Program) -> tuple[OperandFacts, ...]:
             transposed=program.transposed(slot),
             batched=program.is_batched(slot),
             reduced=slot in program.reductions,
+            width=operand.axes[1].per,
+            index_slot=operand.index or 0,
+            count_slot=operand.row_count or 0,
         )
         for slot, operand in enumerate(program.operands)
     )
@@ -73,7 +80,8 @@ def _op_facts(program: Program, operands: tuple[OperandFacts, ...], arch: int) -
     blocks = [each.scales if each.scales in program.block_scales else 0 for each in program.factors]
     return OpFacts(
         operands,
-        tuple((node.op, node.inputs, node.slot, node.number) for node in _loads_first(program)),
+        tuple(NodeFacts(_KINDS.get(each.op, ""), **vars(each)) for each in _loads_first(program)),
+        HeadFacts(**vars(program.heads)) if program.heads else HeadFacts(),
         program.batching,
         "fp8" if program.fp8 and has_fp8(arch) else program.multiplied_as,
         program.product.acc,

@@ -4,25 +4,83 @@ import triton
 import triton.language as tl
 
 from aotgemm.kernels.common.elements import narrow, widen
-from aotgemm.kernels.common.operands import addresses, present, whole
-from aotgemm.kernels.common.reductions import maximum_with_nan, reduce_rows
+from aotgemm.kernels.common.operands import addresses, present, read_index, source_rows, whole
+from aotgemm.kernels.common.reductions import key_of, maximum_with_nan, neutral, reduce_rows
+from aotgemm.kernels.portable.code import columns
 
 
 @triton.jit
-def _elements(operand, FACTS: tl.constexpr, rows, cols, m, n):
+def _elements(operands, SLOT: tl.constexpr, place, OP: tl.constexpr):
     """Pointers and their mask, shaped to broadcast over the tile."""
+    rows, cols, _, all_m, m, n, _ = place
+    operand = operands[SLOT]
+    FACTS: tl.constexpr = OP.operands[SLOT]
     if FACTS.nullable:  # a null operand has no elements
         m, n = tl.where(present(operand), m, 0), tl.where(present(operand), n, 0)
     if FACTS.kind == "matrix":
+        if FACTS.index_slot:
+            rows = read_index(operands[FACTS.index_slot], rows, m)
+            rows, m = tl.where(rows < 0, all_m, rows), all_m
         pointers, _ = addresses(operand, FACTS, rows[:, None], cols[None, :])
         inside = (rows < m)[:, None] & (cols < whole(n, FACTS.vector))[None, :]
     elif FACTS.kind == "per_row":
-        pointers, inside = operand[0] + rows.to(tl.int64)[:, None] * operand[1], (rows < m)[:, None]
-    elif FACTS.kind == "per_col":
-        pointers, inside = operand[0] + cols.to(tl.int64)[None, :] * operand[2], (cols < n)[None, :]
+        own = source_rows(operands, FACTS, rows, m).to(tl.int64)
+        pointers, inside = operand[0] + own[:, None] * operand[1], (rows < m)[:, None]
+    elif FACTS.kind == "per_col" or FACTS.kind == "per_head":
+        own = cols if FACTS.kind == "per_col" else cols % OP.heads.dim
+        pointers, inside = operand[0] + own.to(tl.int64)[None, :] * operand[2], (cols < n)[None, :]
     else:
         pointers, inside = operand[0], m > 0
     return pointers, inside
+
+
+@triton.jit
+def _load(operands, SLOT: tl.constexpr, place, TYPE: tl.constexpr, OP: tl.constexpr):
+    rows, cols, _, _, m, _, k = place
+    FACTS: tl.constexpr = OP.operands[SLOT]
+    if FACTS.kind == "scalar":
+        return tl.full((1, 1), operands[SLOT][0], TYPE)
+    elif FACTS.kind == "table":
+        return columns.read_table(operands, SLOT, rows[:, None], cols[None, :], m, FACTS, OP.heads)
+    elif FACTS.kind == "k_parts":
+        m = tl.where(present(operands[SLOT]), m, 0)
+        return columns.sum_parts(operands[SLOT], rows[:, None], m, tl.cdiv(k, FACTS.width))
+    else:
+        pointers, inside = _elements(operands, SLOT, place, OP)
+        return widen(tl.load(pointers, inside, 0.0), FACTS.element).to(TYPE)
+
+
+@triton.jit
+def _reduce(operand, x, place, KIND: tl.constexpr):
+    rows, cols, tile_n, _, m, n, _ = place
+    if KIND == "reduce_argmax":
+        x = key_of(x, cols[None, :])
+    kept = tl.where((rows < m)[:, None] & (cols < n)[None, :], x, neutral(KIND))
+    pointers = operand[0] + rows.to(tl.int64) * operand[1] + tile_n
+    tl.store(pointers, reduce_rows(KIND, kept), rows < tl.where(present(operand), m, 0))
+
+
+@triton.jit
+def _on_columns(operands, values, place, OP: tl.constexpr, NODE: tl.constexpr):
+    rows, cols, m, n = place[0][:, None], place[1][None, :], place[4], place[5]
+    x, inside = values[NODE.inputs[0]], (rows < m) & (cols < n)
+    FACTS: tl.constexpr = OP.operands[NODE.slot]
+    if NODE.op == "by_head":
+        x = columns.by_head(
+            operands, cols, x, values[NODE.inputs[1]], values[NODE.inputs[2]], OP.heads
+        )
+    elif NODE.op == "partner":
+        x = columns.partner(x, inside.shape, OP.heads)
+    elif NODE.op == "if_turned":
+        x = tl.where(columns.is_turned(cols, OP.heads), x, values[NODE.inputs[1]])
+    elif NODE.op == "store_cache":
+        columns.store_cache(operands, NODE.slot, x, rows, cols, m, n, FACTS.element, OP.heads)
+    elif NODE.op == "store_parts":
+        own = operands[NODE.slot]
+        columns.store_parts(own, x, rows, cols, inside & present(own), FACTS.width)
+    else:
+        x = columns.across(NODE.op, x, inside, NODE.width)
+    return x
 
 
 @triton.jit
@@ -71,55 +129,47 @@ def _binary(OP: tl.constexpr, x, y):
 
 
 @triton.jit
-def _run_node(operands, values, product, up, place, FACTS: tl.constexpr, NODE: tl.constexpr):
-    rows, cols, tile_n, m, n, k = place
-    OP: tl.constexpr = NODE[0]
-    INPUTS: tl.constexpr = NODE[1]
-    SLOT: tl.constexpr = NODE[2]
-    operand = operands[SLOT]
+def _run_node(operands, values, product, up, place, OP: tl.constexpr, NODE: tl.constexpr):
+    INPUTS: tl.constexpr = NODE.inputs
     value = product  # also stands in for the nodes that have no value
-    if OP == "up":
+    if NODE.op == "up":
         value = up
-    elif OP == "const":
-        value = tl.full((1, 1), NODE[3], product.dtype)
-    elif OP == "k":
-        value = tl.full((1, 1), k.to(tl.float32), tl.float32)
-    elif OP == "load":
-        if FACTS[SLOT].kind == "scalar":
-            value = tl.full((1, 1), operand[0], product.dtype)
-        else:
-            pointers, inside = _elements(operand, FACTS[SLOT], rows, cols, m, n)
-            value = widen(tl.load(pointers, inside, 0.0), FACTS[SLOT].element).to(product.dtype)
-    elif OP == "barrier":
+    elif NODE.op == "const":
+        value = tl.full((1, 1), NODE.number, product.dtype)
+    elif NODE.op == "k":
+        value = tl.full((1, 1), place[6].to(tl.float32), tl.float32)
+    elif NODE.op == "load":
+        value = _load(operands, NODE.slot, place, product.dtype, OP)
+    elif NODE.op == "barrier":
         tl.debug_barrier()
-    elif OP == "if_present":
-        value = tl.where(present(operand), values[INPUTS[0]], values[INPUTS[1]])
-    elif OP == "store":
-        pointers, inside = _elements(operand, FACTS[SLOT], rows, cols, m, n)
-        tl.store(pointers, narrow(values[INPUTS[0]], pointers, FACTS[SLOT].element), inside)
-    elif OP == "reduce_sum" or OP == "reduce_max" or OP == "reduce_lse":
-        NEUTRAL: tl.constexpr = 0.0 if OP == "reduce_sum" else float("-inf")
-        kept = tl.where((rows < m)[:, None] & (cols < n)[None, :], values[INPUTS[0]], NEUTRAL)
-        pointers = operand[0] + rows.to(tl.int64) * operand[1] + tile_n
-        tl.store(pointers, reduce_rows(OP, kept), rows < tl.where(present(operand), m, 0))
+    elif NODE.op == "if_present":
+        value = tl.where(present(operands[NODE.slot]), values[INPUTS[0]], values[INPUTS[1]])
+    elif NODE.op == "store":
+        pointers, inside = _elements(operands, NODE.slot, place, OP)
+        stored = narrow(values[INPUTS[0]], pointers, OP.operands[NODE.slot].element)
+        tl.store(pointers, stored, inside)
+    elif NODE.kind == "reduction":
+        _reduce(operands[NODE.slot], values[INPUTS[0]], place, NODE.op)
+    elif NODE.kind == "columns":
+        value = _on_columns(operands, values, place, OP, NODE)
     elif len(INPUTS) == 1:
-        value = _unary(OP, values[INPUTS[0]])
+        value = _unary(NODE.op, values[INPUTS[0]])
     elif len(INPUTS) == 2:
-        value = _binary(OP, values[INPUTS[0]], values[INPUTS[1]])
-    elif OP == "fma":
+        value = _binary(NODE.op, values[INPUTS[0]], values[INPUTS[1]])
+    elif NODE.op == "fma":
         value = tl.fma(values[INPUTS[0]], values[INPUTS[1]], values[INPUTS[2]])
     return value
 
 
 @triton.jit
-def run_program(operands, product, up, rows, tile_n, m, n, k, OP: tl.constexpr):
+def run_program(operands, product, up, rows, tile_n, m, end, n, k, OP: tl.constexpr):
+    """`end` is where the rows of this matrix or group end."""
     if OP.in_fp64:
         product, up = product.to(tl.float64), up.to(tl.float64)
     elif not OP.exact:
         product, up = product.to(tl.float32), up.to(tl.float32)
     cols = tile_n * product.shape[1] + tl.arange(0, product.shape[1])
-    place = (rows, cols, tile_n, m, n, k)
+    place = (rows, cols, tile_n, m, end, n, k)
     values = ()
     for i in tl.static_range(len(OP.nodes)):
-        value = _run_node(operands, values, product, up, place, OP.operands, OP.nodes[i])
-        values += (value,)  # type: ignore[assignment]
+        values += (_run_node(operands, values, product, up, place, OP, OP.nodes[i]),)  # type: ignore[assignment]

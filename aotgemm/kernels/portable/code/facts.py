@@ -6,9 +6,28 @@ from aotgemm.kernels.common.operands import OperandFacts
 from aotgemm.kernels.common.packed import PackedFacts
 
 
+class NodeFacts(NamedTuple):
+    """`Node`, with the group of functions that runs it: "reduction", "columns" or neither."""
+
+    kind: str
+    op: str
+    inputs: tuple[int, ...]
+    slot: int
+    number: float
+    width: int
+
+
+class HeadFacts(NamedTuple):
+    dim: int = 0
+    counts: int = 0
+    rotary_dim: int = 0
+    interleaved: bool = False
+
+
 class OpFacts(NamedTuple):
     operands: tuple[OperandFacts, ...]
-    nodes: tuple[tuple[str, tuple[int, ...], int, float], ...]  # op, inputs, slot, number
+    nodes: tuple[NodeFacts, ...]
+    heads: HeadFacts
     batching: str
     factor: str  # the dtype that A and W are multiplied as, or "fp8" for their own
     acc: str

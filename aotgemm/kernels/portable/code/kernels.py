@@ -42,7 +42,7 @@ def gemm(
     operands, rows = in_batch(operands, own, m, OP), first + tl.arange(0, TILE.m)
     product, up = multiply(operands, rows, tile_n, end, n, k, split, OP, TILE)
     if TILE.split == 1:
-        run_program(operands, product, up, rows, tile_n, end, n, k, OP)
+        run_program(operands, product, up, rows, tile_n, m, end, n, k, OP)
     else:
         sums = _partial_sums(partials[0], own, rows, tile_n, m, n, OP, TILE)
         tl.store(sums + split * TILE.n, product, (rows < end)[:, None])
@@ -74,4 +74,4 @@ def sum_splits(
         product += tl.load(sums + split * TILE.n, (rows < end)[:, None], 0)
         if OP.up:
             up += tl.load(sums + (TILE.split + split) * TILE.n, (rows < end)[:, None], 0)
-    run_program(in_batch(operands, own, m, OP), product, up, rows, tile_n, end, n, k, OP)
+    run_program(in_batch(operands, own, m, OP), product, up, rows, tile_n, m, end, n, k, OP)

@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 
 from aotgemm.kernels.common.elements import widen
-from aotgemm.kernels.common.operands import SCALE_BLOCK, addresses, whole
+from aotgemm.kernels.common.operands import SCALE_BLOCK, addresses, source_rows, whole
 from aotgemm.kernels.portable.code import unpack
 
 
@@ -111,14 +111,24 @@ def _k_tile(product, up, place, k_tile, OP: tl.constexpr, TILE: tl.constexpr, MA
 def multiply(operands, rows, tile_n, end, n, k, split, OP: tl.constexpr, TILE: tl.constexpr):
     depth = tl.arange(0, SCALE_BLOCK if OP.promotes and TILE.k > SCALE_BLOCK else TILE.k)
     UP: tl.constexpr = OP.up if OP.up else 1
+    if OP.operands[0].index_slot:
+        a_rows = source_rows(operands, OP.operands[0], rows, end)[:, None]
+        a_factor = addresses(operands[0], OP.operands[0], a_rows, depth[None, :])
+    else:
+        a_rows = (rows % end)[:, None]
+        a_factor = _factor(operands[0], OP.operands[0], rows[:, None], end, depth[None, :])
+    if TILE.n > SCALE_BLOCK:
+        scale_cols = tl.minimum(_columns(tile_n, TILE), n - 1) // SCALE_BLOCK
+    else:
+        scale_cols = tile_n * TILE.n // SCALE_BLOCK
     place = (
         operands,
-        _factor(operands[0], OP.operands[0], rows[:, None], end, depth[None, :]),
+        a_factor,
         _weight_factor(operands[1], OP.operands[1], tile_n, n, depth, OP, TILE),
         _weight_factor(operands[UP], OP.operands[UP], tile_n, n, depth, OP, TILE),
         depth,
-        (rows % end)[:, None],
-        tile_n * TILE.n // SCALE_BLOCK,
+        a_rows,
+        scale_cols,
         n,
         k,
     )

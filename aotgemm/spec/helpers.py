@@ -1,0 +1,92 @@
+"""The helpers that a spec can ask for, each with its keys."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
+
+from aotgemm.ir.dtypes import ALIASES, FLOATS, LARGEST, Dtype
+from aotgemm.ir.program import Scaling
+from aotgemm.spec.forms import any_of, choice, short_form
+from aotgemm.spec.section import BadKeyError, Section
+
+Float = Annotated[Dtype, choice("dtype", FLOATS, ALIASES)]
+Quantized = Annotated[Dtype, choice("type to quantize to", LARGEST, ALIASES)]
+TopK = Annotated[int, Field(ge=1, le=32)]
+
+
+class _Entry(Section):
+    """The keys after `helper` are the arguments of `define`, in that helper's file."""
+
+    helper: str
+    dtype: Float = "bf16"
+
+    @property
+    def options(self) -> tuple[Any, ...]:
+        return tuple(self.model_dump(exclude={"helper"}).values())
+
+
+class QuantizeEntry(_Entry):
+    to: Quantized = "e4m3"
+    scaling: Annotated[Scaling, choice("scaling", ("tensor", "row", "block"))] = "tensor"
+    """`tensor` reads a static scale, and the others write theirs."""
+
+
+class NormEntry(_Entry):
+    to: Quantized = "e4m3"
+    scaling: Annotated[Scaling, choice("scaling", ("none", "tensor", "row", "block"))] = "none"
+    """With any but `none`, the result is quantized."""
+    plus_one: bool = False
+    """Multiply by 1 + weight."""
+
+    @model_validator(mode="after")
+    def _makes_sense(self) -> "NormEntry":
+        if "to" in self.model_fields_set and self.scaling == "none":
+            raise BadKeyError("to", "'to' needs a scaling of tensor, row or block")
+        return self
+
+
+class RouteEntry(_Entry):
+    experts: Annotated[int, Field(ge=1, le=1024)]
+    top_k: TopK
+    score: Annotated[Literal["softmax", "sigmoid"], choice("score", ("softmax", "sigmoid"))] = (
+        "softmax"
+    )
+    renormalize: bool = True
+    n_group: Annotated[int, Field(ge=1, le=64)] = 1
+    """Equal sets of experts, of which a token may use only the `topk_group` best."""
+    topk_group: Annotated[int, Field(ge=1)] = 1
+
+    @model_validator(mode="after")
+    def _makes_sense(self) -> "RouteEntry":
+        size = self.experts // self.n_group
+        if self.experts % self.n_group or (self.n_group > 1 and size < 2):
+            raise BadKeyError("n_group", "n_group has to divide experts, into sets of at least 2")
+        if self.topk_group > self.n_group:
+            raise BadKeyError("topk_group", f"topk_group can be at most n_group, {self.n_group}")
+        if self.top_k > size * self.topk_group:
+            raise BadKeyError("top_k", f"top_k can be at most {size * self.topk_group}")
+        return self
+
+
+class CombineEntry(_Entry):
+    top_k: TopK
+
+
+KINDS = ("rms_norm", "quantize", "route", "combine")
+
+
+def _with_kind(entry: Any) -> dict[str, Any]:
+    if not isinstance(entry, dict) or "helper" not in entry:
+        raise ValueError(f"a helper is a mapping with the key 'helper': one of {', '.join(KINDS)}")
+    return entry | {"helper": choice("helper", KINDS).convert(entry["helper"])}
+
+
+HelperEntry = Annotated[
+    Annotated[NormEntry, Tag("rms_norm")]
+    | Annotated[QuantizeEntry, Tag("quantize")]
+    | Annotated[RouteEntry, Tag("route")]
+    | Annotated[CombineEntry, Tag("combine")],
+    Discriminator(lambda entry: entry["helper"]),
+    BeforeValidator(_with_kind),
+    short_form(lambda text: {"helper": text}, *any_of(KINDS)),
+]
