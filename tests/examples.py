@@ -66,24 +66,24 @@ def build_example(language, library, toolkit, folder):
     if language == "c":
         run("make", **options)
         return folder / "build" / "residual"
-    if language == "cpp":
+    if language in ("cpp", "generate"):
         run("cmake", "-B", "build", f"-DCMAKE_PREFIX_PATH={library}", **options)
         run("cmake", "--build", "build", **options)
-        return folder / "build" / "layer"
+        return folder / "build" / ("layer" if language == "cpp" else language)
     assert "warning" not in run(*cargo(), "build", **options).stderr
     return folder / "target" / "debug" / "swiglu"
 
 
-def save_first_layer(path):
-    """The model's own bytes, for layer 0 and the first embeddings only."""
+def save_tensors(path, prefixes, most_rows):
+    """The model's own bytes, for some of its tensors."""
     from huggingface_hub import hf_hub_download
 
     content = Path(hf_hub_download(MODEL, "model.safetensors")).read_bytes()
     (size,) = struct.unpack_from("<Q", content)
-    header, data = {}, b""
+    header, data = {"__metadata__": {"format": "pt"}}, b""
     for name, entry in json.loads(content[8 : 8 + size]).items():
-        if name.startswith(("model.layers.0.", "model.embed_tokens.")):
-            entry["shape"][0] = min(entry["shape"][0], 2048)
+        if name.startswith(prefixes):
+            entry["shape"][0] = min(entry["shape"][0], most_rows)
             start = 8 + size + entry["data_offsets"][0]
             own = content[start : start + 2 * entry["shape"][0] * [*entry["shape"], 1][1]]
             header[name] = entry | {"data_offsets": [len(data), len(data) + len(own)]}
@@ -99,7 +99,7 @@ def prepare(folder):
     shutil.rmtree(folder, ignore_errors=True)
     library = aotgemm.build(ROOT / "examples" / "decoder.yaml", folder)
     make_toolkit(folder / "cuda")
-    save_first_layer(folder / "layer0.safetensors")
+    save_tensors(folder / "layer0.safetensors", ("model.layers.0.", "model.embed_tokens."), 2048)
     for language in (language for language in TOOLS if not missing_tool(language)):
         with tempfile.TemporaryDirectory() as scratch:
             program = build_example(language, library, folder / "cuda", Path(scratch) / language)

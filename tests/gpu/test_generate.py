@@ -1,0 +1,130 @@
+"""examples/generate against transformers, which runs the same weights in fp32 on the CPU."""
+
+import json
+import os
+
+import ml_dtypes
+import numpy as np
+import pytest
+from support import run
+
+pytestmark = pytest.mark.gpu
+
+PROMPT, COUNT = [1, 300, 17, 511, 42, 7, 99, 260], 70
+SMALL = {"vocab_size": 520, "hidden_size": 256, "intermediate_size": 384, "num_hidden_layers": 2}
+SMALL |= {"num_attention_heads": 4, "num_key_value_heads": 2, "initializer_range": 0.05}
+LLAMA_3 = {"rope_type": "llama3", "rope_theta": 5e5, "factor": 8.0, "low_freq_factor": 1.0}
+LLAMA_3 |= {"high_freq_factor": 4.0, "original_max_position_embeddings": 64}
+EXPERTS = {"num_experts": 128, "num_experts_per_tok": 8, "moe_intermediate_size": 128}
+MODELS = {
+    "llama": ("llama", {"head_dim": 64, "tie_word_embeddings": True}),
+    "llama 3": ("llama", {"head_dim": 128, "rope_parameters": LLAMA_3}),
+    "qwen3": ("qwen3", {"head_dim": 128}),
+    "qwen3_moe": ("qwen3_moe", {"head_dim": 128, "norm_topk_prob": True, **EXPERTS}),
+}
+
+
+@pytest.fixture
+def torch(prepared):
+    return pytest.importorskip("torch")
+
+
+@pytest.fixture
+def transformers(prepared):
+    return pytest.importorskip("transformers")
+
+
+def in_fp8(torch, name, weight):
+    blocks = weight.float().view(len(weight) // 128, 128, -1, 128)
+    scales = (blocks.abs().amax((1, 3), keepdim=True) / 440).bfloat16().float()
+    codes = (blocks / scales).to(torch.float8_e4m3fn)
+    stored = {name: codes.view(weight.shape), f"{name}_scale_inv": scales[:, 0, :, 0].contiguous()}
+    return stored, (codes.float() * scales).view(weight.shape)
+
+
+def in_int4(torch, name, weight):
+    """As GPTQ stores symmetric weights."""
+    groups, module = weight.float().view(len(weight), -1, 128), name.removesuffix("weight")
+    scales = (groups.abs().amax(2, keepdim=True) / 7).bfloat16().half()
+    codes = (groups / scales).round()
+    words = ((codes + 8).long().view(len(weight), -1, 8) << torch.arange(0, 32, 4)).sum(2)
+    stored = {"qweight": words.int().T, "scales": scales[:, :, 0].T}
+    stored["qzeros"] = torch.full((groups.shape[1], len(weight) // 8), 0x77777777).int()
+    return {module + key: own.contiguous() for key, own in stored.items()}, (
+        codes * scales
+    ).flatten(1)
+
+
+def quantize(torch, source, target, method):
+    """Writes a quantized copy, and gives the source the weights that the copy stands for."""
+    from safetensors.torch import load_file, save_file
+
+    plain, stored = load_file(source / "model.safetensors"), {}
+    for name, weight in plain.items():
+        if name.endswith("_proj.weight"):
+            own, values = (in_fp8 if method == "fp8" else in_int4)(torch, name, weight)
+            stored, plain[name] = stored | own, values.bfloat16()
+        else:
+            stored[name] = weight
+    target.mkdir()
+    save_file(stored, target / "model.safetensors")
+    save_file(
+        {name: own.clone() for name, own in plain.items()}, target / "plain", {"format": "pt"}
+    )
+    (target / "plain").replace(source / "model.safetensors")
+    config = json.loads((source / "config.json").read_text())
+    config["quantization_config"] = {"quant_method": method, "bits": 4}
+    (target / "config.json").write_text(json.dumps(config))
+
+
+def compare(torch, transformers, program, checkpoint, reference, scratch):
+    """bf16's error is what transformers' own logits change by in that type."""
+    done = run(program, checkpoint, COUNT, *PROMPT, env=os.environ | {"LOGITS": str(scratch)})
+    assert "tokens a second" in done.stderr
+    tokens = np.array(done.stdout.split(), int)
+    given = torch.tensor([[*PROMPT, *tokens[:-1]]])
+    with torch.no_grad():
+        exact, rough = (
+            transformers.AutoModelForCausalLM.from_pretrained(reference, dtype=dtype)(given)
+            .logits[0]
+            .float()
+            .numpy()
+            for dtype in (torch.float32, torch.bfloat16)
+        )
+    logits = np.fromfile(scratch, ml_dtypes.bfloat16).astype(np.float32).reshape(exact.shape)
+    ours, theirs = (np.abs(each - exact) for each in (logits, rough))
+    print(
+        "mean and largest error:", ours.mean(), ours.max(), "bf16's:", theirs.mean(), theirs.max()
+    )
+    assert theirs.mean() < exact.std() / 20
+    assert ours.mean() < 1.2 * theirs.mean()
+    assert ours.max() < 2 * theirs.max()
+    exact, logits = (each[len(PROMPT) - 1 :] for each in (exact, logits))
+    assert np.array_equal(logits.max(1), logits[np.arange(COUNT), tokens])
+    second, best = np.sort(exact)[:, -2:].T
+    clear = best - second > 2 * theirs.max()  # both may be off, in opposite directions
+    assert clear.any()
+    assert np.array_equal(tokens[clear], exact.argmax(1)[clear])
+
+
+@pytest.mark.parametrize("method", ["bf16", "fp8", "gptq"])
+@pytest.mark.parametrize("name", MODELS)
+def test_a_random_model(prepared, torch, transformers, tmp_path, name, method):
+    torch.manual_seed(0)
+    family, keys = MODELS[name]
+    config = transformers.AutoConfig.for_model(family, **SMALL, **keys)
+    model = transformers.AutoModelForCausalLM.from_config(config)
+    for key, parameter in model.named_parameters():
+        if "norm" in key:
+            parameter.data.uniform_(0.5, 1.5)
+    model.bfloat16().save_pretrained(checkpoint := tmp_path / "plain")
+    if method != "bf16":
+        quantize(torch, tmp_path / "plain", checkpoint := tmp_path / method, method)
+    program = prepared("generating") / "generate"
+    compare(torch, transformers, program, checkpoint, tmp_path / "plain", tmp_path / "logits")
+
+
+def test_real_weights(prepared, torch, transformers, tmp_path):
+    folder = prepared("generating")
+    small = folder / "smollm2"
+    compare(torch, transformers, folder / "generate", small, small, tmp_path / "logits")
