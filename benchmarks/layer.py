@@ -1,15 +1,16 @@
-"""A whole Llama-3-8B layer, attention included: on cuBLASLt in bf16, and on one of our libraries.
+"""A whole Llama-3-8B layer, attention included: on cuBLASLt in bf16, and on our libraries.
 
-    python benchmarks/layer.py build/llm bf16
-    python benchmarks/layer.py build/w4 int4 [TOKENS ...]
+    python benchmarks/layer.py bf16 build/llm build/layer
+    python benchmarks/layer.py int4 build/w4 -m 1 -m 16
 
 Both sides use the same fused Triton kernels for what is no GEMM, as a good runtime would. Up to 128
-tokens are a decode batch, each with 1024 tokens in its cache. More are one prompt.
+tokens are a decode batch, each with 1024 tokens in its cache. More are one prompt. Each way to run
+the layer is timed if a library has its ops.
 """
 
-import sys
 from functools import partial
 
+import click
 import torch
 import triton
 import triton.language as tl
@@ -22,6 +23,7 @@ from aotgemm.measure.cublaslt import cublaslt
 
 HIDDEN, INNER, QKV, LAYERS, PAST = 4096, 14336, 6144, 6, 1024
 TOKENS = (1, 16, 64, 128, 512, 2048, 8192)
+WAYS = {"plain": "linear", "swiglu": "swiglu", "swiglu and norm": "norm_swiglu", "all fused": "qkv"}
 
 
 @triton.jit
@@ -65,9 +67,9 @@ def weights_of_a_layer(library, dtype):
 
 
 class Stack:
-    def __init__(self, library, dtype, weights, m):
+    def __init__(self, ops, weights, m):
         self.m, self.decodes, self.weights = m, m <= 128, weights
-        self.op = lambda name: partial(getattr(library, f"{name}_{dtype}"), static_weights=True)
+        self.op = lambda name: partial(ops[name], static_weights=True)
         self.start, self.angles = torch.randn(m, HIDDEN, dtype=BF16), torch.rand(m, 128)
         self.hidden, self.x, self.y = torch.zeros(3, m, HIDDEN, dtype=BF16)
         self.qkv, self.wide, self.mid = (
@@ -77,6 +79,10 @@ class Stack:
         self.workspace = torch.zeros(1 << 24, dtype=torch.uint8)
         sequences = (m, PAST) if self.decodes else (1, m)
         self.caches = torch.randn(LAYERS, 2, *sequences, 8, 128, dtype=BF16)
+        self.ways = [way for way, op in WAYS.items() if op in ops]
+        self.parts, self.positions = torch.zeros(m, HIDDEN // 64), torch.arange(m)
+        self.first_parts = self.start.float().square().view(m, -1, 64).sum(2)
+        self.slots = self.positions * (PAST if self.decodes else 1)
         plain = compose([], "bf16", "bf16", "bf16")
         self.matmuls = {s: cublaslt().suggest(Shape(m, *s), plain, 0)[0] for s in LLAMA_SHAPES}
 
@@ -86,9 +92,10 @@ class Stack:
     def norm(self):
         add_norm[self.m,](self.y, self.hidden, self.gamma, self.x, HIDDEN, num_warps=8)
 
-    def attend(self, keys, values):
-        stride = 1024 * (PAST if self.decodes else 1)
-        rope_and_cache[self.m, 6](self.qkv, self.angles, keys, values, stride)
+    def attend(self, keys, values, with_rope=True):
+        if with_rope:
+            stride = 1024 * (PAST if self.decodes else 1)
+            rope_and_cache[self.m, 6](self.qkv, self.angles, keys, values, stride)
         q = self.qkv[:, :HIDDEN].unflatten(1, (32, 128))
         q = q[:, :, None] if self.decodes else q.transpose(0, 1)[None]
         result = torch.nn.functional.scaled_dot_product_attention(
@@ -101,17 +108,39 @@ class Stack:
         return result.transpose(1, 2).reshape(self.m, HIDDEN)
 
     def run(self, way):
-        ours = way != "cuBLASLt"
-        gemm = self.op("linear") if ours else self.theirs
         self.hidden.copy_(self.start)
         self.y.zero_()
+        if way == "all fused":
+            self.run_fused()
+            return
+        ours = way != "cuBLASLt"
+        gemm = self.op("linear") if ours else self.theirs
         for weights, cache in zip(self.weights, self.caches, strict=True):
             w_qkv, w_out, w_in, w_down = weights[ours]
             self.norm()
             gemm(self.x, w_qkv, self.qkv)
             self.to_mid(way, gemm, self.attend(*cache), w_out, w_in)
             gemm(self.mid, w_down, self.y)
-        return self.y
+
+    def run_fused(self):
+        """The first layer's A and sums are what a layer before it would have left."""
+        x, normed = self.start, {"parts": self.first_parts, "eps": 1e-5}
+        adds = {"residual": self.hidden, "aux": self.hidden, "col_scale": self.gamma}
+        adds["part_sumsq"] = self.parts
+        cos, sin = self.angles.chunk(2, 1)
+        heads = {"q_heads": 32, "kv_heads": 8, "cos": cos, "sin": sin}
+        heads |= {"positions": self.positions, "slot_mapping": self.slots}
+        for (_, (w_qkv, w_out, w_in, w_down)), cache in zip(self.weights, self.caches, strict=True):
+            (gate, up), (keys, values) = w_in.chunk(2), cache.flatten(1, 2)
+            self.op("qkv")(x, w_qkv, self.qkv, k_cache=keys, v_cache=values, **heads, **normed)
+            x, normed["parts"] = self.x, self.parts
+            self.op("out")(self.attend(*cache, with_rope=False), w_out, x, **adds)
+            self.op("gate_up")(x, gate, self.mid, up=up, **normed)
+            self.op("out")(self.mid, w_down, x, **adds)
+
+    def result(self, way):
+        self.run(way)
+        return self.hidden.float() + self.y
 
     def to_mid(self, way, gemm, attended, w_out, w_in):
         gate, up = w_in.chunk(2)
@@ -131,8 +160,8 @@ class Stack:
 
 
 def measure(stack):
-    ways = ("cuBLASLt", "plain", "swiglu", "swiglu and norm")
-    expected, *results = (stack.run(way).float() for way in ways)
+    ways = ("cuBLASLt", *stack.ways)
+    expected, *results = map(stack.result, ways)
     for way, result in zip(ways[1:], results, strict=True):
         assert (result - expected).norm() < 0.05 * expected.norm(), way
     calls = {way: partial(stack.run, way) for way in ways}
@@ -146,13 +175,22 @@ def measure(stack):
     )
 
 
-def main(build, dtype, *tokens):
-    library = aotgemm.load(build)
-    weights = [weights_of_a_layer(library, dtype) for _ in range(LAYERS)]
-    for m in map(int, tokens or TOKENS):
-        measure(Stack(library, dtype, weights, m))
+@click.command()
+@click.argument("dtype")
+@click.argument("builds", nargs=-1, required=True)
+@click.option("--tokens", "-m", type=int, multiple=True, default=TOKENS)
+def main(dtype, builds, tokens):
+    libraries = [aotgemm.load(build) for build in builds]
+    ops = {
+        name.removeprefix(f"{library.name}_").removesuffix(f"_{dtype}"): function
+        for library in libraries
+        for name, function in library.functions.items()
+    }
+    with on_our_stream(), torch.device("cuda"):
+        weights = [weights_of_a_layer(libraries[0], dtype) for _ in range(LAYERS)]
+        for m in tokens:
+            measure(Stack(ops, weights, m))
 
 
 if __name__ == "__main__":
-    with on_our_stream(), torch.device("cuda"):
-        main(*sys.argv[1:])
+    main()

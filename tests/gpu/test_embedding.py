@@ -28,6 +28,8 @@ class RandomCase(Case):
         super().__init__(op, shape, "padded", given, layout, broadcast=rng.sample(shared, 1))
 
     def _allocate(self, slot, operand):
+        if operand.packing:
+            return super()._allocate(slot, operand)
         rng, size = self.rng, operand.extent(*self.shape)
         loose = rng.random() < self.awkward or operand.kind not in (
             "activation",
