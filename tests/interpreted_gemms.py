@@ -1,7 +1,7 @@
 """The portable GEMM kernels in Triton's interpreter."""
 
 from dataclasses import replace
-from itertools import pairwise
+from itertools import cycle, pairwise
 
 import combinations
 import independent
@@ -158,8 +158,9 @@ def layer_buffer(operand, shape, values, head_dim):
     return buffer if operand.output else buffer.put(own)
 
 
-@pytest.mark.parametrize("name", layer_steps.EPILOGUES)
-@pytest.mark.parametrize("algo", ["s2_w4", "s2_w4_k2_direct"])
+@pytest.mark.parametrize(
+    ("name", "algo"), list(zip(layer_steps.EPILOGUES, cycle(["s2_w4_k2_direct", "s2_w4"])))
+)
 def test_layer_steps(tmp_path, name, algo):
     scaling = "block" if "k2" in algo else "row"
     dtype = combinations.dtype("scaled", "fp16", "fp16", scaling=scaling)

@@ -132,7 +132,8 @@ def packed_from(part, program, cut):
     return packed
 
 
-@pytest.mark.parametrize("case", stored_formats.CASES, ids=stored_formats.IDS)
+# One case for each format. The GPU tests take them all.
+@pytest.mark.parametrize("case", {case[2]: case for case in stored_formats.CASES}.values())
 def test_a_checkpoints_weights_come_through_packing_and_the_product(tmp_path, case):
     sample, dtype, format, fields = case
     n, k = stored_formats.N, stored_formats.K

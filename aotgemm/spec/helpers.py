@@ -26,12 +26,14 @@ class _Entry(Section):
 
 
 class QuantizeEntry(_Entry):
+    helper: Annotated[str, choice("helper", ["quantize"])]
     to: Quantized = "e4m3"
     scaling: Annotated[Scaling, choice("scaling", ("tensor", "row", "block"))] = "tensor"
     """`tensor` reads a static scale, and the others write theirs."""
 
 
 class NormEntry(_Entry):
+    helper: Annotated[str, choice("helper", ["rms_norm"])]
     to: Quantized = "e4m3"
     scaling: Annotated[Scaling, choice("scaling", ("none", "tensor", "row", "block"))] = "none"
     """With any but `none`, the result is quantized."""
@@ -46,6 +48,7 @@ class NormEntry(_Entry):
 
 
 class RouteEntry(_Entry):
+    helper: Annotated[str, choice("helper", ["route"])]
     experts: Annotated[int, Field(ge=1, le=1024)]
     top_k: TopK
     score: Annotated[Literal["softmax", "sigmoid"], choice("score", ("softmax", "sigmoid"))] = (
@@ -69,6 +72,7 @@ class RouteEntry(_Entry):
 
 
 class CombineEntry(_Entry):
+    helper: Annotated[str, choice("helper", ["combine"])]
     top_k: TopK
 
 
