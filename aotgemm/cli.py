@@ -13,6 +13,7 @@ import click
 
 from aotgemm.errors import AotgemmError, AotgemmWarning, InputError
 from aotgemm.ir.archs import parse_arch, spell_arch
+from aotgemm.ir.dtypes import ALIASES, FLOATS
 from aotgemm.system.outputs import write_together
 from aotgemm.version import __version__
 
@@ -79,10 +80,22 @@ def _archs(context: click.Context, option: click.Parameter, values: tuple[str, .
     return [parse_arch(name) for name in dict.fromkeys(names)]
 
 
+def _float(context: click.Context, option: click.Parameter, value: str | None) -> str | None:
+    name = value and ALIASES.get(value.lower(), value.lower())
+    if name is not None and name not in FLOATS:
+        raise click.BadParameter(f"choose from: {', '.join(FLOATS)}")
+    return name
+
+
 @main.command()
 @click.argument("model")
 @click.option("-o", "--output", type=_FILE, help="Write the spec here, instead of printing it.")
 @click.option("--tp", type=click.IntRange(1, 1024), default=1, help="GPUs that share each matrix.")
+@click.option(
+    "--ep", type=click.IntRange(1, 1024), default=1, help="Sets to split the experts into."
+)
+@click.option("--fuse", is_flag=True, help="Fuse the whole layer, and add its helpers.")
+@click.option("--dtype", callback=_float, help="Of the activations.  [default: the model's]")
 @click.option(
     "--arch",
     "archs",
@@ -92,13 +105,12 @@ def _archs(context: click.Context, option: click.Parameter, values: tuple[str, .
 )
 @click.option("--name", help="The library's name.  [default: the model's type]")
 @click.option("--force", is_flag=True, help="Replace the output file, if there is one.")
-def init(
-    model: str, output: Path | None, tp: int, archs: list[int], name: str | None, force: bool
-) -> None:
-    """Write a spec for MODEL: a config.json, its folder, or a name on Hugging Face."""
+def init(model: str, output: Path | None, tp: int, ep: int, force: bool, **choices: Any) -> None:
+    """Write a spec for MODEL: a checkpoint's folder, its config.json, a safetensors or GGUF file,
+    or a name on Hugging Face."""
     from aotgemm.starter.spec import starter_spec
 
-    text = starter_spec(model, tp, archs, name)
+    text = starter_spec(model, tp, expert_sets=ep, **choices)
     if output is None:
         click.echo(text, nl=False)
     elif output.is_file() and not force and output.read_bytes() not in (b"", text.encode()):

@@ -45,11 +45,11 @@ def test_a_pages_specs_build_and_its_c_compiles_against_them(page, tmp_path):
     """Each is planned as it stands, and built with one small tile."""
     shutil.copy(ROOT / "tests" / "user_kernels.py", tmp_path)
     (tmp_path / "config.json").write_text(json.dumps(LLAMA))
-    specs = blocks("yaml", [page]) or [starter_spec(str(tmp_path), 1, [], None)]
+    specs = blocks("yaml", [page]) or [starter_spec(str(tmp_path), 1, [], "smol")]
     for index, text in enumerate(specs):
         (tmp_path / "spec.yaml").write_text(text)
         assert plan(read_spec(tmp_path / "spec.yaml"))
-        small = {"tiles": ["16x128x32"], "fallback": False, "archs": [90]}
+        small = {"tiles": ["16x128x32"], "fallback": False, "archs": [90], "ptx": False}
         (tmp_path / "spec.yaml").write_text(json.dumps(YAML(typ="safe").load(text) | small))
         build(tmp_path / "spec.yaml", tmp_path / str(index))
     includes = [f"-I{folder}" for folder in tmp_path.glob("*/include")]

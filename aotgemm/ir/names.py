@@ -34,7 +34,8 @@ _SYSTEM_HEADERS = """assert complex ctype cuda dlfcn errno features fenv inttype
     poll pthread sched setjmp signal stdalign stdarg stdatomic stdbool stddef stdint stdio stdlib
     string strings threads time uchar unistd wchar wctype alloca endian"""
 _ALWAYS_LINKED = ("c", "gcc", "gcc_s", "gcc_eh", "dl")
-COMMON_LIBRARIES = ("m", "rt", "util", "z", "cudart", "cublas")  # only some programs link these
+_COMMON_LIBRARIES = ("m", "rt", "util", "z", "cudart", "cublas")  # only some programs link these
+_RUNTIMES = {"llama": "llama.cpp", "ggml": "ggml", "whisper": "whisper.cpp", "gemma": "gemma.cpp"}
 
 
 def check_name(name: str, longest: int = MAX_LENGTH) -> str:
@@ -63,6 +64,13 @@ def unusable_for_library(name: str) -> str | None:
     if name in _SYSTEM_HEADERS.split():
         return f"{name}.h would hide the system's header of that name"
     return reserved(name)
+
+
+def collision(name: str) -> str | None:
+    """What a library of this name would hide from some programs, if anything."""
+    if name in _RUNTIMES:
+        return f"lib{name}.so and {name}.h will collide with {_RUNTIMES[name]}'s"
+    return f"lib{name}.so will hide a library of that name" if name in _COMMON_LIBRARIES else None
 
 
 def parameter_names(names: Sequence[str]) -> list[str]:

@@ -14,7 +14,7 @@ from aotgemm.ir.archs import PTX, parse_arch
 from aotgemm.ir.compose import StepError, compose
 from aotgemm.ir.layer_steps import LAYER_STEPS
 from aotgemm.ir.names import (
-    COMMON_LIBRARIES,
+    collision,
     kernel_symbols,
     library_symbols,
     op_symbols,
@@ -54,8 +54,8 @@ def read_spec(path: Path) -> Spec:
         raise _explain(document, error.errors()[0]) from None
     if reason := unusable_for_library(file.name):
         raise document.error(["name"], reason)
-    if file.name in COMMON_LIBRARIES:
-        warn(f"{document.where(['name'])}: lib{file.name}.so will hide a library of that name")
+    if reason := collision(file.name):
+        warn(f"{document.where(['name'])}: {reason}")
     tuned = _read_tuned(document, file)
     groups = [_Group(document, file, None)]
     groups += [_Group(document, file, index) for index in range(len(file.groups))]

@@ -1,1 +1,1 @@
-"""`aotgemm init`: from a model's config.json to a spec."""
+"""`aotgemm init`: from a model's config and its tensors' headers to a spec."""

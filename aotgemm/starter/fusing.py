@@ -1,0 +1,130 @@
+"""Each projection's steps, and the helpers that go with them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import zip_longest
+
+from aotgemm.ir.dtypes import Dtype
+from aotgemm.starter.model.families import Family, Stack
+from aotgemm.starter.model.layer import Layer
+from aotgemm.starter.model.projection import Projection
+from aotgemm.starter.sharding import Split
+from aotgemm.starter.source.config import Config
+from aotgemm.starter.weights.formats import Format
+
+Steps = tuple[str, ...]
+
+_FOLDABLE = {"qkv", "attn_out", "gate_up", "down", "head"}
+
+
+def plain_steps(projection: Projection, split: Split) -> Steps:
+    """The GPUs' results are added up, so only one may add the bias, and none the residual."""
+    summed = split.sums_across(projection.parts[0])
+    bias = "{step: bias, optional: true}" if summed else "bias"
+    has_bias = any(part.bias for part in projection.parts)
+    residual = projection.residual and not summed
+    return (*[bias] * has_bias, *projection.steps, *["residual"] * residual)
+
+
+@dataclass(frozen=True)
+class Fuser:
+    """What --fuse makes of a known family's projections, which are in the model's order."""
+
+    projections: Sequence[Projection]
+    family: Family
+    config: Config
+    split: Split
+    dtype: Dtype
+    fp8_cache: bool
+
+    @property
+    def folds_norms(self) -> bool:
+        """Whether each RMSNorm can lie in the GEMMs on either side of it. The GEMM before it then
+        writes the next one's A, which it cannot do for row scales or for static ones."""
+        scalings = {each.format.a_scaling for each in self.projections if each.name != "head"}
+        return (
+            self.family.norm == "rms"
+            and not self.family.norm_after
+            and self.split.tp == 1
+            and {each.name for each in self.projections} <= _FOLDABLE
+            and scalings in ({"none"}, {"block"})
+        )
+
+    def steps(self) -> Iterator[Steps]:
+        folds = self.folds_norms
+        quantized = next(
+            (own.format for own in self.projections if own.format.a_scaling != "none"), None
+        )
+        for each, after in zip_longest(self.projections, self.projections[1:]):
+            first: list[str] = []
+            last = list(map(self._head_step, each.head_steps))
+            if folds and each.normed and not (quantized and each.name == "head"):
+                # The first layer's input comes from the norm helper, and has no parts.
+                first.append(
+                    "{step: rms_parts, optional: true}" if each.name == "qkv" else "rms_parts"
+                )
+            if folds and each.residual:
+                last += ["store", "part_sumsq", "col_scale", *_quantize(quantized)]
+            if each.parts[0].experts and each.normed:
+                first += ["gather", *["row_scale"] * self.family.weighs_inputs]
+            if each.feeds and after:
+                last += _quantize(after.format)
+            if each.name == "head" and self.split.tp == 1:
+                last.append("{step: row_argmax, optional: true}")
+            yield (*first, *plain_steps(each, self.split), *last)
+
+    def _head_step(self, step: str) -> str:
+        cache = ", dtype: e4m3" * (self.fp8_cache and step.startswith("kv_cache"))
+        return f"{{step: {step}{cache}}}"
+
+    def helpers(self, names: dict[Format, str]) -> dict[str, str]:
+        """Each with its keys. `names` has the dtypes' names."""
+        helpers = {}
+        if self.family.norm == "rms":
+            norm = "rms_norm" + ", plus_one: true" * self.family.plus_one
+            helpers["norm"] = norm
+            for own in (each.format for each in self.projections if each.normed):
+                if own.a_scaling != "none":
+                    helpers[f"norm_{names[own]}"] = f"{norm}, scaling: {own.a_scaling}, to: {own.w}"
+        for each in (each for each in self.projections if each.parts[0].experts):
+            helpers["route"] = self._route(each.parts[0].experts, each.active)
+            helpers["combine"] = f"combine, top_k: {each.active}"
+        return helpers
+
+    def _route(self, experts: int, top_k: int) -> str:
+        config, family = self.config, self.family
+        config.one_of("topk_method", ("noaux_tc", "greedy"), "greedy")
+        score = config.one_of("scoring_func", ("softmax", "sigmoid"), family.score)
+        keys = f"route, experts: {experts}, top_k: {top_k}, score: {score}"
+        if not Layer(config, family, Stack(), None).has(family.renormalize):
+            keys += ", renormalize: false"
+        if family.score == "sigmoid" and (groups := config.size("n_group", 1)) > 1:
+            keys += f", n_group: {groups}, topk_group: {config.size('topk_group')}"
+        return keys
+
+    def notes(self) -> Iterator[str]:
+        family = self.family
+        if self.folds_norms:
+            yield "Each RMSNorm lies in the ops before and after it, except the first layer's."
+            if family.plus_one:
+                yield "Their col_scale is 1 + the norm's weight."
+            if any(each.format.a_scaling != "none" for each in self.projections):
+                yield "The head's input is the norm helper's result, from the last layer's aux."
+        elif family.norm == "rms":
+            yield "The RMSNorms are the norm helper's, as no GEMM of this model can hold them all."
+        else:
+            yield "The LayerNorms are not fused."
+        if family.weighs_inputs:
+            yield "Routing weights multiply the experts' inputs, as row_scale. Give combine ones."
+        if family.weighs_inputs and self.config.flag("use_qk_norm"):
+            yield "q_norm and k_norm are ones."
+        if "router.proj" in family.modules.values():
+            yield "The router's per_expert_scale is not fused: multiply the weights by it."
+        yield from dict.fromkeys(f"{each.unfused}." for each in self.projections if each.unfused)
+
+
+def _quantize(reader: Format | None) -> list[str]:
+    """The step that makes the A of the op that reads this one's result, if a step can."""
+    if not reader or reader.a_scaling not in ("block", "tensor"):
+        return []
+    return [f"{{step: quantize, scaling: {reader.a_scaling}, dtype: {reader.w}}}"]
