@@ -30,7 +30,7 @@ _ROLES = re.compile(
 )
 _CODES = ("weight", "qweight", "weight_packed", "blocks", "B")
 _TOKEN_TABLES = re.compile(
-    r"embed(_tokens|_in|dings?)?|(word|tok|token)_emb(d|ed|eddings?)?|wte|shared"
+    r"embed(_tokens\w*|_in|dings?)?|(word|tok|token)_emb(d|ed|eddings?)?|wte|shared"
 )
 _OTHER_TABLES = re.compile(r"wpe|(.*_)?(pos|positions?|positional|types?|segment|bias)(_.*)?")
 _EXPERT = re.compile(r"(.*experts)\.\d+(\..*)")
