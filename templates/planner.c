@@ -17,7 +17,7 @@ typedef struct { int64_t rows, cols, size, transposed; } packed_operand;
 void fit_table(int variant_count, int shape_count, int slot_count, const aot_needs *needs,
                const packed_operand *operands, bool *table) {
     for (int s = 0; s < shape_count; s++) {
-        aot_misfits misfits = {{0, 0}, {0, 0}};
+        aot_misfits misfits = {{0, 0}, {0, 0}, 0};
         for (int slot = 0; slot < slot_count; slot++, operands++) {
             aot_value value = aot_packed(operands->rows, operands->cols, operands->transposed);
             aot_add_misfits(&misfits, slot, &value, (int)operands->size);

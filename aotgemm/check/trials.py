@@ -28,6 +28,7 @@ RAGGED: tuple[tuple[Shape, Placement], ...] = (
     (Shape(129, 1001, 1000, 7), "padded"),
     (Shape(70, 333, 256, 2), "packed"),
     (Shape(67, 131, 99, 4), "unaligned"),
+    (Shape(150, 272, 1001, 2), "packed"),
     (Shape(33, 200, 72, 3), "transposed"),
 )
 

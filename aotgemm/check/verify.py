@@ -21,12 +21,26 @@ from aotgemm.check.selection import Selection
 from aotgemm.check.trials import RAGGED, trials
 from aotgemm.errors import AotgemmError
 from aotgemm.formats.manifest import matching
+from aotgemm.formats.tile import FLEX_SPAN, parse_name
 
 _LONG_ROWS = (3008, 5008)  # a quantizer picks its algo by K
 
 
 def awkward_cases(op: Op) -> Iterator[Case]:
     return (Case(op, **vars(trial)) for trial in trials(op.program, op.layouts))
+
+
+def flex_faults(op: Op) -> Iterator[str]:
+    """A flex algo has a main loop for each count of rows. A call takes the fewest that need no
+    second wave, so an N that nearly fills the GPU leads to the loop for M."""
+    for algo in op.algos_for(gpu().arch):
+        if not (tile := parse_name(algo.name)).flex:
+            continue
+        clusters = gpu().sms * 2 // 3 // (tile.cluster[0] * tile.split_k)
+        n = tile.n // len(op.program.weights) * clusters
+        for rows in range(tile.m, max(0, tile.m - FLEX_SPAN), -8):
+            case = Case(op, (rows * tile.cluster[0] - 3, n, 272), "padded", layout=op.layouts[0])
+            yield from (f"{case} {algo.name}: {fault}" for fault in case.check(algo.id) or [])
 
 
 def _algos(op: Op) -> dict[int, str]:
@@ -112,7 +126,9 @@ def _verify_op(op: Op, selection: Selection, report: _Report) -> None:
     checked: Counter[str] = Counter()
     cases = chain(awkward_cases(op), selection.cases(op), selection.cases(op, "exact"))
     sizes = dict.fromkeys((shape.n, shape.k) for shape in selection.shapes(op))
-    wrong = report.add_wrong(chain(faults(cases, checked), invariance_faults(op, sizes)))
+    wrong = report.add_wrong(
+        chain(faults(cases, checked), flex_faults(op), invariance_faults(op, sizes))
+    )
     for name in (name for name, count in checked.items() if not count):
         report.add_unchecked(f"{op.name} {name}: it takes none of the cases on this GPU")
     algos = len((+checked).keys() - {"AUTO"})

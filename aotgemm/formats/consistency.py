@@ -89,11 +89,16 @@ def program_problems(program: Program) -> Iterator[str]:
 
 def _variant_problems(variant: VariantRecord, function: FunctionRecord) -> Iterator[str]:
     count, needs = len(function.operands), variant.needs
-    if max((*needs.aligned, *needs.whole, *needs.transposed), default=0) >= count:
+    if (
+        max((*needs.aligned, *needs.whole, *needs.transposed, *needs.contiguous), default=0)
+        >= count
+    ):
         yield "needs: there is no such slot"
     divisors = (getattr(variant.work, name, 0) for name in _COST_DIVISORS)
     if isinstance(function, OpRecord) and not all(divisors):
         yield f"work: none of {', '.join(_COST_DIVISORS)} can be 0"
+    if (work := variant.work) and work.least_m and not (work.m_step and work.least_m <= work.m):
+        yield "work: least_m needs an m_step, and cannot be more than m"
     if any(not region.width or (region.only_with or 0) >= count for region in variant.regions):
         yield "regions: one has no width, or names a slot that is not there"
     if not variant.launches:

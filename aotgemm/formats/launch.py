@@ -13,6 +13,7 @@ ArgKind = Literal[
     "batch",
     "flags",
     "band",
+    "tile_m",  # the rows that this call's tiles have, in a flex variant
     "null",
     "float",  # from here to "ragged", these read the operand in slot `value`
     "integer",
@@ -31,7 +32,7 @@ ArgKind = Literal[
 
 MAX_ARGS, MAX_MAPS = 160, 35  # of one launch, as the runtime has room for them
 MAP_KINDS = ("map", "body", "edge", "columns", "ragged")
-_NARROW_KINDS = ("m", "n", "k", "batch", "flags", "band", "float", "pieces")
+_NARROW_KINDS = ("m", "n", "k", "batch", "flags", "band", "tile_m", "float", "pieces")
 
 # Size and alignment in the kernel's parameter block.
 ARG_LAYOUTS: dict[ArgKind, tuple[int, int]] = {
@@ -51,7 +52,8 @@ class Arg:
 class Grid:
     """`ctas` CTAs for each `m` by `n` part of D; an `n` of 0 is all of N.
 
-    A grouped op gets as many parts as the worst offsets could make.
+    A grouped op gets as many parts as the worst offsets could make. In a flex variant, `m` is the
+    least, and grows with the rows that a call picks.
     """
 
     m: int
@@ -95,6 +97,7 @@ class Needs:
     transposed: tuple[int, ...] = ()  # for these, both conditions speak of columns
     most_k: int = 0  # the longest K that it takes; 0 for any
     most_m: int = 0  # likewise
+    contiguous: tuple[int, ...] = ()  # rows are contiguous, and may start anywhere
 
 
 def mask(slots: tuple[int, ...]) -> int:
@@ -139,3 +142,7 @@ class Work:
     grouped: int = 0
     matrix_bytes: int = 0  # read and written by the epilogue for each element of D
     operations: int = 0  # the epilogue's fp32 instructions for each element of D
+    least_m: int = 0  # a flex tile has from this many rows to `m`; 0 for any other
+    m_step: int = 0
+    realigns: int = 0  # warps copy the stages, and shift their rows into place
+    waiting_stores: int = 0  # the sub-tiles that have to wait for an earlier one's buffer

@@ -7,6 +7,7 @@ from typing import Literal
 Backend = Literal["triton", "cute"]
 
 MAX_SIZE = 1024  # of any number in a tile
+FLEX_SPAN = 64  # a flex tile has more rows than its `m` less this
 
 
 class TileError(Exception):
@@ -30,6 +31,8 @@ class Tile:
     swap_ab: bool = False
     direct: bool = False  # D and matrix operands may have any stride and alignment
     fallback: bool = False  # and so may A and the weights
+    flex: bool = False  # `m` is the most; each call picks how many rows its tiles have
+    unaligned: bool = False  # the rows of A and of the weights may start anywhere
 
     @property
     def name(self) -> str:
@@ -44,6 +47,8 @@ class Tile:
             "swap": self.swap_ab,
             "direct": self.direct and not self.fallback,
             "fallback": self.fallback,
+            "flex": self.flex,
+            "unaligned": self.unaligned,
         }
         return "_".join(parts + [part for part, shown in optional.items() if shown])
 
@@ -63,6 +68,8 @@ class TileRequest:
     pingpong: bool
     swap_ab: bool
     direct: bool | None
+    flex: bool = False
+    unaligned: bool = False
 
     def tile(self, backend: Backend, k: int, stages: int, warps: int, direct: bool) -> Tile:
         """With these values for what is None."""
@@ -70,12 +77,14 @@ class TileRequest:
             *(backend, self.m, self.n, self.k or k, self.stages or stages, self.warps or warps),
             *(self.split_k, self.cluster, self.swizzle or 0, self.pingpong, self.swap_ab),
             direct=direct if self.direct is None else self.direct,
+            flex=self.flex,
+            unaligned=self.unaligned,
         )
 
 
 _NAME = re.compile(
     r"(triton|cute)_(\d+)x(\d+)x(\d+)_s(\d+)(?:_c(\d)x(\d))?(?:_w(\d+))?(?:_k(\d+))?(?:_z(\d+))?"
-    r"(_pingpong)?(_swap)?(_direct)?(_fallback)?",
+    r"(_pingpong)?(_swap)?(_direct)?(_fallback)?(_flex)?(_unaligned)?",
     re.ASCII,
 )
 
@@ -84,7 +93,7 @@ def parse_name(name: str) -> Tile:
     match = _NAME.fullmatch(name) if len(name) < 100 else None
     if match:
         backend, m, n, k, stages, along_m, along_n, warps, split, swizzle = match.groups()[:10]
-        pingpong, swap, direct, fallback = map(bool, match.groups()[10:])
+        pingpong, swap, direct, fallback, flex, unaligned = map(bool, match.groups()[10:])
         tile = Tile(
             "cute" if backend == "cute" else "triton",
             *(int(m), int(n), int(k), int(stages), int(warps or 8), int(split or 1)),
@@ -94,6 +103,8 @@ def parse_name(name: str) -> Tile:
             swap_ab=swap,
             direct=direct or fallback,
             fallback=fallback,
+            flex=flex,
+            unaligned=unaligned,
         )
         sizes = (tile.m, tile.n, tile.k, tile.stages, tile.warps, tile.split_k, *tile.cluster)
         if tile.name == name and min(sizes) > 0 and max(*sizes, tile.swizzle) <= MAX_SIZE:

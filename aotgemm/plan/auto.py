@@ -25,6 +25,9 @@ _OTHER_SHAPES = [
     )
     for i in range(500)
 ] + [Shape(m, 32001, 2048) for m in (4, 60, 1000)]
+_OTHER_SHAPES += [  # whose packed rows are not aligned
+    Shape(m, n, k) for m in (4, 48, 400, 3000) for n, k in ((1152, 588), (4096, 1001), (5120, 4100))
+]
 
 
 def _other_shapes(program: Program) -> list[Shape]:

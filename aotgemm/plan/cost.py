@@ -48,7 +48,10 @@ def costs(
 def fits(needs: Sequence[Needs], program: Program, shapes: Sequence[Shape]) -> NDArray[np.bool_]:
     """By variant and shape: whether packed operands in the program's layout meet those needs."""
     table = np.empty((len(needs), len(shapes)), np.bool_)
-    masks = [(*map(mask, (n.aligned, n.whole, n.transposed)), n.most_k, n.most_m) for n in needs]
+    masks = [
+        (*map(mask, (n.aligned, n.whole, n.transposed, n.contiguous)), n.most_k, n.most_m)
+        for n in needs
+    ]
     operands = [
         (*operand.extent(*shape), operand.size, program.transposed(slot))
         for shape in shapes

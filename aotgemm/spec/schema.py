@@ -204,6 +204,8 @@ class TileEntry(Section):
     pingpong: bool = False
     swap_ab: bool = False
     direct: bool | None = None
+    flex: bool = False
+    unaligned: bool = False
 
 
 def _spell_tile(text: str) -> dict[str, Any]:

@@ -132,6 +132,7 @@ AOT_RATES_LINKAGE struct {
 };
 
 enum { AOT_SLAB_BYTES = 128, AOT_FALLBACK_FACTOR = 6 };
+enum { AOT_IDLE_ROWS = 32 }; /* a wave takes as long as if its tiles had that many more */
 
 /* For values below 2^31, where 32-bit division is the faster. */
 static int64_t aot_ceil_div(int64_t value, int64_t by) {
@@ -297,7 +298,34 @@ static float aot_start(const aot_work *w, const aot_shape_facts *s, float ctas, 
     return s->static_weights ? time - aot_rates.prefetch * spare * ctas * ring_kb : time;
 }
 
-static float aot_cost(const aot_work *w, const aot_machine *gpu, const aot_shape_facts *whole) {
+/* The SMs that a variant's clusters can fill. One of over two CTAs stays inside a GPC of 16 SMs,
+ * and 1 SM in 11 is in none. */
+static int aot_usable_sms(const aot_work *w, const aot_machine *gpu) {
+    int cluster = w->cluster_m * w->cluster_n * w->split_k, sms = gpu->sms;
+    if (w->split_in_cluster && cluster > 2) {
+        int in_gpcs = gpu->sms * 10 / 11;
+        sms = (in_gpcs / 16 * (16 / cluster) + in_gpcs % 16 / cluster) * cluster;
+    }
+    return sms < cluster ? cluster : sms;
+}
+
+/* The rows of a call's tiles. A flex variant takes those whose waves end first. */
+static int aot_tile_m(const aot_work *w, const aot_machine *gpu, int64_t m, int64_t n) {
+    if (!w->least_m) return w->m;
+    int room = aot_usable_sms(w, gpu) / (w->cluster_m * w->cluster_n * w->split_k) * w->resident;
+    int64_t clusters_n = aot_ceil_div(n, w->n / w->products * w->cluster_n), least = INT64_MAX;
+    int best = w->m;
+    for (int rows = w->least_m; rows <= w->m; rows += w->m_step) {
+        int64_t waves = aot_ceil_div(aot_ceil_div(m, rows * w->cluster_m) * clusters_n, room);
+        int64_t time = waves * (rows + AOT_IDLE_ROWS);
+        if (time < least) least = time, best = rows;
+    }
+    return best;
+}
+
+static float aot_cost(const aot_work *given, const aot_machine *gpu, const aot_shape_facts *whole) {
+    aot_work sized = *given, *w = &sized;
+    w->m = aot_tile_m(given, gpu, whole->m, whole->n);
     aot_shape_facts one = *whole, *s = &one;
     float matrices = s->batch, clusters_m = aot_ceil_div(s->m, w->m * w->cluster_m);
     if (w->grouped && s->batch > 1) {
@@ -311,12 +339,7 @@ static float aot_cost(const aot_work *w, const aot_machine *gpu, const aot_shape
     }
     float clusters_n = aot_ceil_div(s->n, w->n / w->products * w->cluster_n);
     int cluster = w->cluster_m * w->cluster_n * w->split_k;
-    float ctas = matrices * clusters_m * clusters_n * cluster, sms = gpu->sms;
-    if (w->split_in_cluster && cluster > 2) { /* it stays inside a GPC of 16 SMs, and 1 SM in 11 is in none */
-        int in_gpcs = gpu->sms * 10 / 11;
-        sms = (in_gpcs / 16 * (16 / cluster) + in_gpcs % 16 / cluster) * cluster;
-    }
-    if (sms < cluster) sms = cluster;
+    float ctas = matrices * clusters_m * clusters_n * cluster, sms = aot_usable_sms(w, gpu);
     float room = sms * w->resident, waves = aot_ceil(ctas / room);
 
     aot_demand demand = aot_main_loop(w, gpu, s, clusters_m, clusters_n);
@@ -335,5 +358,6 @@ static float aot_cost(const aot_work *w, const aot_machine *gpu, const aot_shape
     }
     float spare = waves > 1 ? 1 - 1.0f / w->resident : aot_min(1, (room - ctas) / ctas);
     float time = aot_start(w, s, aot_min(ctas, sms), spare) + (waves - 1) * earlier + last + epilogue;
+    if (w->realigns) time *= 1.7f;
     return time * (w->fallback ? AOT_FALLBACK_FACTOR : 1) / 1000;
 }

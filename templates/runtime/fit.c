@@ -31,7 +31,7 @@ static size_t aot_workspace(const aot_call *call, const aot_variant *variant) {
 }
 
 static aot_misfits aot_find_misfits(const aot_call *call) {
-    aot_misfits misfits = {{0, 0}, {0, 0}};
+    aot_misfits misfits = {{0, 0}, {0, 0}, 0};
     for (int slot = 0; slot < call->op->operand_count; slot++)
         if (call->values[slot].data)
             aot_add_misfits(&misfits, slot, &call->values[slot], call->op->operands[slot].size);
@@ -71,6 +71,9 @@ static aotgemm_status aot_fail_fit(const aot_call *call, const aot_variant *vari
     if (!slots)
         return AOT_FAIL(AOTGEMM_NOT_SUPPORTED, op->name, "m by n is too many tiles for %s", algo);
     int slot = __builtin_ctz(slots);
+    if (variant->needs.contiguous >> slot & 1)
+        return AOT_FAIL(AOTGEMM_NOT_SUPPORTED, op->name,
+                        "%s does not fit %s, which needs a col_stride of 1", op->operands[slot].name, algo);
     static const char *const needs[2][2] = {
         {"rows whose length is a multiple of 16 bytes",
          "a col_stride of 1, and data, row_stride and batch_stride aligned to 16 bytes"},

@@ -8,7 +8,8 @@ static uintptr_t aot_region_address(const aot_call *call, const aot_variant *var
     return aot_region_bytes(call, &variant->regions[index]) ? address : 0;
 }
 
-static aot_word aot_argument(const aot_call *call, const aot_variant *variant, const aot_arg *arg) {
+static aot_word aot_argument(const aot_call *call, const aot_variant *variant, const aot_arg *arg,
+                             int tile_m) {
     const aot_value *value = &call->values[arg->value];
     switch (arg->kind) {
     case AOT_ARG_M: return (aot_word){.i32 = (int32_t)call->m};
@@ -17,6 +18,7 @@ static aot_word aot_argument(const aot_call *call, const aot_variant *variant, c
     case AOT_ARG_BATCH: return (aot_word){.i32 = (int32_t)call->batch};
     case AOT_ARG_FLAGS: return (aot_word){.i32 = (int32_t)call->flags};
     case AOT_ARG_BAND: return (aot_word){.i32 = variant->work.band};
+    case AOT_ARG_TILE_M: return (aot_word){.i32 = tile_m};
     case AOT_ARG_FLOAT: return (aot_word){.f32 = value->scalar};
     case AOT_ARG_INTEGER: return (aot_word){.i64 = value->integer};
     case AOT_ARG_POINTER: return (aot_word){.pointer = value->data};
@@ -47,19 +49,25 @@ static aotgemm_status aot_enqueue(const aot_call *call, const aot_context *conte
     aot_tensor_map maps[AOT_MAX_OPERANDS + 3], *map = maps; /* A, W and up have two each */
     aot_word words[AOT_MAX_ARGS];
     void *args[AOT_MAX_ARGS];
+    const aot_work *work = &variant->work;
+    bool flexes = work->least_m && launch == variant->launches;
+    int tile_m = aot_tile_m(work, &context->machine, call->m, call->n);
+    aot_grid grid = launch->grid;
+    if (flexes) grid.m = tile_m * work->cluster_m;
     for (int i = 0; i < launch->arg_count; i++) {
-        const aot_arg *arg = &launch->args[i];
-        if (aot_is_map(arg->kind)) {
+        aot_arg arg = launch->args[i];
+        if (aot_is_map(arg.kind)) {
+            if (flexes && arg.value == 0) arg.box_rows = (uint32_t)(tile_m / work->cluster_n);
             args[i] = map;
-            AOT_TRY(aot_encode_map(call, arg, map++));
+            AOT_TRY(aot_encode_map(call, &arg, map++));
         } else {
             args[i] = &words[i];
-            words[i] = aot_argument(call, variant, arg);
+            words[i] = aot_argument(call, variant, &arg, tile_m);
         }
     }
     const aot_kernel *kernel = launch->kernel;
     aot_launch_attribute attributes[2];
-    aot_launch_config config = {{aot_ctas(call, &launch->grid, context->machine.sms), 1, 1},
+    aot_launch_config config = {{aot_ctas(call, &grid, context->machine.sms), 1, 1},
                                 {(unsigned)kernel->threads, 1, 1},
                                 (unsigned)kernel->shared_bytes, stream, attributes, 0};
     if (launch->overlaps && !(call->flags & AOTGEMM_NO_OVERLAP)

@@ -16,7 +16,7 @@ static uint64_t aot_choice_key(const aot_call *call, const aot_context *context,
         (uint64_t)call->k << 32 | call->flags,
         (uint64_t)misfits.unaligned[0] << 32 | misfits.ragged[0],
         (uint64_t)misfits.unaligned[1] << 32 | misfits.ragged[1],
-        (uint64_t)call->batch,
+        (uint64_t)call->batch << 32 | misfits.scattered,
         present << 32 | (uint64_t)context->machine.sms << 8 | (uint64_t)context->device->ordinal,
         call->workspace_bytes,
     };

@@ -27,10 +27,10 @@ typedef struct {
 } aot_operand;
 
 typedef enum {
-    AOT_ARG_M, AOT_ARG_N, AOT_ARG_K, AOT_ARG_BATCH, AOT_ARG_FLAGS, AOT_ARG_BAND, AOT_ARG_NULL,
-    AOT_ARG_FLOAT, AOT_ARG_INTEGER, AOT_ARG_POINTER, AOT_ARG_ROW_STRIDE, AOT_ARG_COL_STRIDE,
-    AOT_ARG_BATCH_STRIDE, AOT_ARG_MAP, AOT_ARG_BODY, AOT_ARG_EDGE, AOT_ARG_COLUMNS, AOT_ARG_RAGGED,
-    AOT_ARG_REGION, AOT_ARG_PIECES
+    AOT_ARG_M, AOT_ARG_N, AOT_ARG_K, AOT_ARG_BATCH, AOT_ARG_FLAGS, AOT_ARG_BAND, AOT_ARG_TILE_M,
+    AOT_ARG_NULL, AOT_ARG_FLOAT, AOT_ARG_INTEGER, AOT_ARG_POINTER, AOT_ARG_ROW_STRIDE,
+    AOT_ARG_COL_STRIDE, AOT_ARG_BATCH_STRIDE, AOT_ARG_MAP, AOT_ARG_BODY, AOT_ARG_EDGE,
+    AOT_ARG_COLUMNS, AOT_ARG_RAGGED, AOT_ARG_REGION, AOT_ARG_PIECES
 } aot_arg_kind;
 
 typedef struct { aot_arg_kind kind; uint32_t value, box_rows, box_cols; } aot_arg;
@@ -62,7 +62,10 @@ typedef struct {
 
 typedef struct { int width, piece_bytes, only_with; } aot_region;
 
-typedef struct { uint32_t aligned, whole, transposed /* sets of slots */, most_k, most_m; } aot_needs;
+typedef struct {
+    uint32_t aligned, whole, transposed, contiguous; /* sets of slots */
+    uint32_t most_k, most_m;
+} aot_needs;
 
 typedef enum {
     AOT_GRID_NUMBER, AOT_GRID_PARAMETER, AOT_GRID_SELECT, AOT_GRID_ADD, AOT_GRID_SUB, AOT_GRID_MUL,

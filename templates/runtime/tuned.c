@@ -23,7 +23,7 @@ static int aot_first_tuned(const aot_call *call) {
  * more variants fit, such as one whose rows are padded. */
 static bool aot_had_all_rivals(const aot_tuned *tuned, const aot_call *call, aot_misfits misfits) {
     const aot_op *op = call->op;
-    aot_misfits timed = {{0, 0}, {0, 0}};
+    aot_misfits timed = {{0, 0}, {0, 0}, 0};
     for (int slot = 0; slot < op->operand_count; slot++) {
         const aot_value *value = &call->values[slot];
         bool transposed = tuned->variant->needs.transposed >> slot & 1;

@@ -34,8 +34,8 @@ static aot_value aot_packed(int64_t rows, int64_t cols, bool transposed) {
     return value;
 }
 
-/* The slots that fail each of a variant's two conditions: taken by rows, and by columns. */
-typedef struct { uint32_t unaligned[2], ragged[2]; } aot_misfits;
+/* The slots that fail each of a variant's conditions. Two are taken by rows, and by columns. */
+typedef struct { uint32_t unaligned[2], ragged[2], scattered; } aot_misfits;
 
 static bool aot_is_aligned_stride(int64_t stride, int size) {
     return stride < INT64_C(1) << 36 && stride * size % 16 == 0;
@@ -51,6 +51,7 @@ static void aot_add_misfits(aot_misfits *misfits, int slot, const aot_value *v, 
     misfits->unaligned[1] |= (uint32_t)!(starts && columns) << slot;
     misfits->ragged[0] |= (uint32_t)(v->cols * size % 16 != 0) << slot;
     misfits->ragged[1] |= (uint32_t)(v->rows * size % 16 != 0) << slot;
+    misfits->scattered |= (uint32_t)(v->col_stride != 1) << slot;
 }
 
 static uint32_t aot_in_layout(const aot_needs *needs, const uint32_t slots[2]) {
@@ -59,5 +60,6 @@ static uint32_t aot_in_layout(const aot_needs *needs, const uint32_t slots[2]) {
 
 static uint32_t aot_refused_slots(const aot_needs *needs, aot_misfits misfits) {
     return (needs->aligned & aot_in_layout(needs, misfits.unaligned))
-         | (needs->whole & aot_in_layout(needs, misfits.ragged));
+         | (needs->whole & aot_in_layout(needs, misfits.ragged))
+         | (needs->contiguous & misfits.scattered);
 }

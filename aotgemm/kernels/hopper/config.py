@@ -4,11 +4,11 @@ from functools import cached_property
 
 from aotgemm.formats.tile import Tile
 from aotgemm.ir.program import Program
-from aotgemm.kernels.hopper.geometry import GATHER_WARPS, Geometry
+from aotgemm.kernels.hopper.geometry import COPY_WARPS, GATHER_WARPS, Geometry
 from aotgemm.kernels.hopper.registers import Registers
-from aotgemm.kernels.hopper.smem import SmemLayout, budget
+from aotgemm.kernels.hopper.smem import Extras, SmemLayout, budget
 
-_LEAST_INPUT_BUFFERS, _MOST_INPUT_BUFFERS = 2, 4
+_MOST_INPUT_BUFFERS = 4
 
 
 class Config:
@@ -19,7 +19,7 @@ class Config:
 
     @cached_property
     def least_smem(self) -> SmemLayout:
-        return SmemLayout(self.geometry, 16, _LEAST_INPUT_BUFFERS)
+        return SmemLayout(self.geometry, Extras())
 
     @cached_property
     def resident(self) -> int:
@@ -29,28 +29,39 @@ class Config:
 
     @cached_property
     def smem(self) -> SmemLayout:
-        """The epilogue's buffers grow into room that costs no stage and no resident CTA."""
-        sub_cols = self._sub_cols()
-        return SmemLayout(self.geometry, sub_cols, self._input_buffers(sub_cols))
+        """The extras grow into room that costs no stage and no resident CTA."""
+        extras = Extras()
+        for options in (self._sub_cols, self._hand_over, self._input_buffers, self._output_buffers):
+            extras = next(filter(self._fits, options(extras)), extras)
+        return SmemLayout(self.geometry, extras)
 
-    def _fits(self, sub_cols: int, input_buffers: int = _LEAST_INPUT_BUFFERS) -> bool:
-        return SmemLayout(self.geometry, sub_cols, input_buffers).bytes <= budget(self.resident)
+    def _fits(self, extras: Extras) -> bool:
+        fits = SmemLayout(self.geometry, extras).bytes <= budget(self.resident)
+        return fits or (self.tile.direct and not extras.hands_over)
 
-    def _sub_cols(self) -> int:
+    def _sub_cols(self, extras: Extras) -> list[Extras]:
         own_cols = self.geometry.own_cols
         if self.tile.direct:
-            return 16 if own_cols % 16 == 0 else 8
+            return [extras._replace(sub_cols=16 if own_cols % 16 == 0 else 8)]
         sizes = (cols for cols in (64, 32) if cols <= self.geometry.most_sub_cols)
-        return next((cols for cols in sizes if own_cols % cols == 0 and self._fits(cols)), 16)
+        return [extras._replace(sub_cols=cols) for cols in sizes if own_cols % cols == 0]
 
-    def _input_buffers(self, sub_cols: int) -> int:
+    def _hand_over(self, extras: Extras) -> list[Extras]:
+        """Finding a tile's group takes a microsecond, which only pingpong would hide."""
+        helps = self.program.grouped and self.persistent and not self.tile.pingpong
+        return [extras._replace(hands_over=helps)]
+
+    def _input_buffers(self, extras: Extras) -> list[Extras]:
         """With more of them, more of a matrix operand has arrived when the main loop ends."""
-        geometry = self.geometry
-        if not set(geometry.staged) & set(self.program.slots("matrix", output=False)):
-            return 0
-        sub_tiles = geometry.out_atoms * geometry.own_cols // sub_cols
-        counts = range(min(sub_tiles, _MOST_INPUT_BUFFERS), _LEAST_INPUT_BUFFERS, -1)
-        return next((n for n in counts if self._fits(sub_cols, n)), _LEAST_INPUT_BUFFERS)
+        if not set(self.geometry.staged) & set(self.program.slots("matrix", output=False)):
+            return [extras._replace(input_buffers=0)]
+        most = min(SmemLayout(self.geometry, extras).sub_tiles, _MOST_INPUT_BUFFERS)
+        return [extras._replace(input_buffers=count) for count in range(most, 2, -1)]
+
+    def _output_buffers(self, extras: Extras) -> list[Extras]:
+        """What they hold of D leaves for L2 while the next tile's main loop runs."""
+        most = SmemLayout(self.geometry, extras).sub_tiles
+        return [extras._replace(output_buffers=count) for count in range(most, 2, -1)]
 
     @property
     def moves_registers(self) -> bool:
@@ -60,6 +71,8 @@ class Config:
     @property
     def producer_warps(self) -> list[str]:
         """What each warp does that does not multiply."""
+        if self.tile.unaligned:
+            return ["copy"] * COPY_WARPS
         warps = ["produce"]
         fetches_early = not self.program.grouped
         if fetches_early and self.geometry.converts:

@@ -8,13 +8,14 @@ of K that one swizzled row of shared memory holds.
 from math import gcd
 from typing import NamedTuple
 
-from aotgemm.formats.tile import Tile
+from aotgemm.formats.tile import FLEX_SPAN, Tile
 from aotgemm.ir.operand import SCALE_BLOCK, Kind
 from aotgemm.ir.packing import CHUNK_K, PANEL_ROWS
 from aotgemm.ir.program import ACROSS, A, Program
 
 SLAB_BYTES = 128
 GATHER_WARPS = 2  # that copy A, where an index picks its rows
+COPY_WARPS = 4  # that copy A and the weights, where their rows may start anywhere
 _MOST_ASYNC_EXCHANGE = 16 << 10  # more would cost the ring too many stages
 
 
@@ -46,6 +47,8 @@ class Geometry:
         self.cluster_size = self.multicast * tile.split_k
         self.slab_k = SLAB_BYTES // program.operands[A].size
         self.slabs = tile.k // self.slab_k  # in a stage
+        self.integers = program.product.acc == "int32"
+        self.col_step = 16 if self.integers else 8  # between the widths that wgmma has
 
         # Narrow weights pass through registers, a chunk of a 64-row panel at a time. A wgmma from
         # registers takes about 14 issue cycles however few its columns, which mma.sync beats at 8.
@@ -71,6 +74,17 @@ class Geometry:
         along_m = program.slots("k_parts") + epilogue_indexes(program) if tile.swap_ab else []
         self.col_vectors = program.slots(along_cols, output=False) + along_m
         self.staged = [] if tile.direct else program.slots("matrix")  # these go through TMA
+
+    @property
+    def widths(self) -> range:
+        """The rows of A that a flex tile can have."""
+        least = max(0, self.tile.m - FLEX_SPAN) + self.col_step
+        return range(least, self.tile.m + 1, self.col_step)
+
+    @property
+    def ragged(self) -> bool:
+        """Whether a tile's rows of D can end before another tile's begin."""
+        return self.program.grouped or self.tile.flex
 
     @property
     def owners(self) -> int:
@@ -106,7 +120,8 @@ class Geometry:
     @property
     def skips_empty_rows(self) -> bool:
         """A group's last tile often has no rows for a warpgroup, which then does not multiply."""
-        return self.program.grouped and not self.tile.swap_ab and not self.tile.pingpong
+        tile = self.tile
+        return self.program.grouped and not (tile.swap_ab or tile.pingpong or tile.unaligned)
 
     @property
     def exchange_bytes(self) -> int:

@@ -32,13 +32,14 @@ def recipe(tile: Tile, program: Program, arch: int) -> Recipe:
     config = Config(tile, program)
     geometry = config.geometry
     factors = [A] if program.packing else program.slots("activation", "weight")
-    gathered = [A] if program.gathers else []
-    mapped = sorted({*factors, *geometry.staged}.difference(gathered))
+    gathered, copied = [A] if program.gathers else [], factors if tile.unaligned else []
+    mapped = sorted({*factors, *geometry.staged}.difference(gathered, copied))
     details = replace(tile, swizzle=0), program
     job = Job("cute", _CODE, "gemm", arch, _args(config, mapped), details)
     along_m, along_n = tile.cluster
     size = geometry.cluster_size
-    grid = Grid(tile.m * along_m, geometry.out_n * along_n, size, config.persistent)
+    least_m = geometry.widths[0] if tile.flex else tile.m
+    grid = Grid(least_m * along_m, geometry.out_n * along_n, size, config.persistent)
     regions, finishes = finish_reductions(program, geometry.reduction_width, arch)
     launches = ((job, launch_of(job, grid, size)), *finishes)
     # A TMA store writes whole 16-byte chunks, also past the end of a row.
@@ -48,6 +49,7 @@ def recipe(tile: Tile, program: Program, arch: int) -> Recipe:
         (*gathered, *mapped, *in_pairs),
         stored,
         transposed=tuple(filter(program.transposed, mapped)),
+        contiguous=tuple(copied),
     )
     return Recipe(launches, tuple(regions), needs, _work(config), _sum_order(geometry))
 
@@ -66,6 +68,7 @@ def _args(config: Config, mapped: list[int]) -> tuple[Arg, ...]:
     program, geometry = config.program, config.geometry
     args = [Arg(kind, s, config.smem.box(s)) for s in mapped for kind in _map_kinds(geometry, s)]
     args += [Arg("m"), Arg("n"), Arg("k"), Arg("flags"), Arg("band"), Arg("batch")]
+    args += [Arg("tile_m")] if config.tile.flex else []
     for slot, operand in enumerate(program.operands):
         if slot not in mapped:
             args += operand_args(program, slot)
@@ -83,12 +86,12 @@ def _map_kinds(geometry: Geometry, slot: int) -> tuple[ArgKind, ...]:
         return "body", "edge"
     if program.transposed(slot):
         return ("columns",)
-    return ("ragged",) if program.grouped and program.operands[slot].output else ("map",)
+    return ("ragged",) if geometry.ragged and program.operands[slot].output else ("map",)
 
 
 def _work(config: Config) -> Work:
     tile, program, geometry = config.tile, config.program, config.geometry
-    weights = program.operands[W]
+    weights, smem = program.operands[W], config.smem
     promotes = geometry.atoms * config.registers.parts if program.promotes else 0
     return work_of(
         tile,
@@ -99,7 +102,7 @@ def _work(config: Config) -> Work:
         split_async=geometry.exchanges_async,
         warps_share_k=geometry.sharing_k > 1,
         skips_empty_rows=geometry.skips_empty_rows,
-        sub_cols=0 if tile.direct else config.smem.sub_cols,
+        sub_cols=0 if tile.direct else smem.sub_cols,
         resident=config.resident,
         persistent=config.persistent,
         copy_bytes=geometry.factor_box(W).cols * weights.size,
@@ -109,4 +112,8 @@ def _work(config: Config) -> Work:
         converts=_CONVERTS[weights.dtype, bool(weights.packing)] if geometry.converts else 0,
         promotes=promotes,
         scales=promotes * config.registers.scales(config.registers.part_cols),
+        least_m=geometry.widths[0] if tile.flex else 0,
+        m_step=geometry.widths.step if tile.flex else 0,
+        realigns=tile.unaligned,
+        waiting_stores=smem.waiting_stores,
     )

@@ -3,7 +3,9 @@
 from aotgemm.formats.tile import TileError
 from aotgemm.ir.dtypes import BITS
 from aotgemm.ir.program import W
-from aotgemm.kernels.hopper.geometry import GATHER_WARPS, Geometry
+from aotgemm.kernels.hopper.geometry import COPY_WARPS, GATHER_WARPS, Geometry
+
+REALIGNED_AT_ONCE = 4  # pieces of 16 bytes, by one thread
 
 _PER_LANE = 512  # in each quarter of an SM, which runs a quarter of its warps
 _OTHERS = 48  # that a thread needs for addresses, counters and the epilogue
@@ -35,6 +37,8 @@ class Registers:
         self.held = self._held(self.part_cols, self.partials)
         if geometry.converts and not geometry.uses_mma_sync:
             self.held += 2 * self.batch * 4
+        if geometry.tile.unaligned:
+            self.held += REALIGNED_AT_ONCE * 8
 
     @property
     def batch(self) -> int:
@@ -81,12 +85,15 @@ class Registers:
         geometry = self.geometry
         warps = geometry.tile.warps + 1 + bool(geometry.block_scales) + geometry.converts
         warps += GATHER_WARPS * geometry.program.gathers
+        warps += (COPY_WARPS - 1) * geometry.tile.unaligned
         return -(-ctas * warps // 4) * (self.held + _OTHERS) <= _PER_LANE
 
     @property
     def shares(self) -> tuple[int, int]:
         """What `setmaxnreg` gives a thread of the producer warpgroup, and of a consumer."""
         program = self.geometry.program
+        if self.geometry.tile.unaligned:
+            return (56, 152) if self.geometry.warpgroups == 3 else (72, 216)
         if self.geometry.warpgroups == 3:
             return (40, 152) if program.grouped and not self.spills else (32, 160)
         busy_producer = program.grouped or program.block_scales

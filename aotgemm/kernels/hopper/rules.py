@@ -17,18 +17,21 @@ MAX_STAGES = 16
 
 def refusal(program: Program) -> str | None:
     """Why no tile at all can be built for a program, if so."""
-    a, w = program.operands[A].dtype, program.operands[W].dtype
-    if program.fp8:
-        return None if program.layout == "mk_nk" else "the cute back end takes fp8 only as mk_nk"
-    if program.narrow_weights:
-        if program.layout != "mk_nk":
-            return "the cute back end takes 4-bit and 8-bit weights only as mk_nk"
-    elif a != w or a not in HALVES:
+    a, w, product = program.operands[A].dtype, program.operands[W].dtype, program.product
+    integers = a == w == "int8" and product.acc == "int32" and not program.in_fp64
+    tf32 = a == w == "fp32" and product.precision == "tf32"
+    halves = a == w and a in HALVES
+    if not (halves or program.narrow_weights or program.fp8 or integers or tf32):
         return (
-            "the cute back end takes fp16 or bf16 by the same or narrower weights, and fp8 by fp8"
+            "the cute back end takes fp16 or bf16 by the same or narrower weights, fp8 by fp8, "
+            "tf32, and int8 by int8 with no int32 operand"
         )
-    if (program.block_scales and not program.narrow_weights) or program.product.acc != "fp32":
-        return "the cute back end takes block scaling only for 8-bit weights, and only 'acc: fp32'"
+    if not halves and program.layout != "mk_nk":
+        return "the cute back end takes other layouts than mk_nk only for fp16 and bf16"
+    if program.block_scales and not (program.narrow_weights or program.fp8):
+        return "the cute back end takes block scaling only for fp8 and for 8-bit weights"
+    if product.acc != "fp32" and not (integers or program.fp8):
+        return "the cute back end takes only 'acc: fp32' for floats"
     if program.grouped and program.transposed(A):
         return "the cute back end takes groups only as mk_nk or mk_kn"
     return None
@@ -73,10 +76,16 @@ def _check_shape(config: Config) -> None:
     col_unit = geometry.least_sub_cols * (1 if tile.swap_ab else geometry.products)
     if geometry.cols % col_unit or geometry.cols > 256:
         raise TileError(f"{cols} must be a multiple of {col_unit}, up to 256")
+    if geometry.cols > 32 and geometry.cols % geometry.col_step:
+        raise TileError(f"for int8, {cols} must be a multiple of {geometry.col_step} above 32")
     if tile.k % geometry.slab_k or geometry.slabs > 4:
         raise TileError(f"k must be a multiple of {geometry.slab_k}, up to {4 * geometry.slab_k}")
     config.registers.check()
     _check_steps(geometry)
+    if tile.flex:
+        _check_flex(geometry)
+    if tile.unaligned:
+        _check_unaligned(geometry)
     for slot, key in ((A, "m"), (W, "n")):
         if geometry.program.transposed(slot) and geometry.factor_box(slot).cols < 16:
             raise TileError(
@@ -94,6 +103,29 @@ def _check_steps(geometry: Geometry) -> None:
         raise TileError("the CTAs of a cluster cannot share gathered rows")
     if program.scatters and not tile.direct:
         raise TileError("scatter needs a direct tile")
+
+
+def _check_flex(geometry: Geometry) -> None:
+    tile, program = geometry.tile, geometry.program
+    if not tile.swap_ab or tile.unaligned or tile.m % 16 or tile.cluster[1].bit_count() != 1:
+        raise TileError(
+            "flex needs swap_ab, an m that is a multiple of 16, 1, 2, 4 or 8 CTAs along N, "
+            "and aligned rows"
+        )
+    if program.promotes or program.narrow_weights:
+        raise TileError("flex takes no narrow weights, and fp8 only with fast_accum")
+    if program.batching != "none" or program.transposed(A) or program.gathers:
+        raise TileError("flex takes no batches, no groups, and no transposed or gathered A")
+
+
+def _check_unaligned(geometry: Geometry) -> None:
+    tile, program = geometry.tile, geometry.program
+    if tile.pingpong or geometry.multicast > 1:
+        raise TileError("an unaligned tile has neither pingpong nor a cluster")
+    if program.layout != "mk_nk" or program.gathers:
+        raise TileError("an unaligned tile takes only mk_nk, and no gather")
+    if program.block_scales or program.narrow_weights:
+        raise TileError("an unaligned tile takes neither block scales nor narrow weights")
 
 
 def _check_cluster(geometry: Geometry) -> None:

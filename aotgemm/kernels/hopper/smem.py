@@ -1,8 +1,11 @@
 """The layout of shared memory, for the planner and for the kernel."""
 
+from typing import NamedTuple
+
 from aotgemm.kernels.hopper.geometry import SLAB_BYTES, Box, Geometry
 
-OUTPUT_BUFFERS = 2  # for each matrix that the epilogue stores with TMA
+HANDED_OVER_BYTES = 32  # of a tile's assignment
+SPILL_BYTES = 16  # of a row's slab that lie past its place, until it is realigned
 
 _PER_SM = 233472
 _RESERVED = 1024  # by the driver, for each CTA
@@ -13,12 +16,21 @@ def budget(resident: int) -> int:
     return _PER_SM // resident - _RESERVED
 
 
-class SmemLayout:
-    """The epilogue takes `sub_cols` columns at once, and has `input_buffers` for each matrix that
-    it loads. `offsets` says where each region starts."""
+class Extras(NamedTuple):
+    """What takes the room that the stages leave. The defaults are the least."""
 
-    def __init__(self, geometry: Geometry, sub_cols: int, input_buffers: int) -> None:
-        self.geometry, self.sub_cols, self.input_buffers = geometry, sub_cols, input_buffers
+    sub_cols: int = 16  # that the epilogue takes at once
+    input_buffers: int = 2  # for each matrix that it loads with TMA
+    output_buffers: int = 2  # and that it stores
+    hands_over: bool = False  # the producer tells the consumers each tile's place
+
+
+class SmemLayout:
+    """`offsets` says where each region starts."""
+
+    def __init__(self, geometry: Geometry, extras: Extras) -> None:
+        self.geometry = geometry
+        self.sub_cols, self.input_buffers, self.output_buffers, self.hands_over = extras
         tile, warpgroups = geometry.tile, geometry.warpgroups
         self.a_stage_bytes = tile.m * geometry.slabs * SLAB_BYTES
         self.w_stage_bytes = tile.n * geometry.slabs * SLAB_BYTES
@@ -27,11 +39,13 @@ class SmemLayout:
         self.ring_bytes = tile.stages * (self.a_stage_bytes + self.w_stage_bytes)
         self.warpgroup_buffer_bytes = self._bytes_of(geometry.staged)
         self.warpgroup_vector_bytes = len(geometry.col_vectors) * geometry.own_cols * 4
-        self.crossing_bytes = geometry.crossing_words * sub_cols * 4
+        self.crossing_bytes = geometry.crossing_words * self.sub_cols * 4
         per_stage = {
             "a": self.a_stage_bytes,
             "w": self.w_stage_bytes,
             "scales": geometry.blocks * geometry.block_scales * 4,
+            "spills": (tile.m + tile.n) * geometry.slabs * SPILL_BYTES * tile.unaligned,
+            "assignments": HANDED_OVER_BYTES * self.hands_over,
             "barriers": 2 * 8,
         }
         self.stage_bytes = sum(per_stage.values())
@@ -39,6 +53,8 @@ class SmemLayout:
             "a": tile.stages * per_stage["a"],
             "w": tile.stages * per_stage["w"],
             "buffers": warpgroups * self.warpgroup_buffer_bytes,
+            "spills": tile.stages * per_stage["spills"],
+            "assignments": tile.stages * per_stage["assignments"],
             "exchange": geometry.exchange_bytes if geometry.exchanges_async else 0,
             "vectors": warpgroups * self.warpgroup_vector_bytes,
             "crossing": self.crossing_bytes * (2 if tile.pingpong else 1),
@@ -46,7 +62,7 @@ class SmemLayout:
             "ring_barriers": tile.stages * per_stage["barriers"],
             "start_barrier": 8,
             "exchange_barrier": 8 if geometry.exchanges_async else 0,
-            "buffer_barriers": warpgroups * input_buffers * 8,
+            "buffer_barriers": warpgroups * self.input_buffers * 8,
         }
         self.offsets, self.bytes = {}, 0
         for region, size in sizes.items():
@@ -55,8 +71,19 @@ class SmemLayout:
             self.offsets[region] = self.bytes
             self.bytes += size
 
+    @property
+    def sub_tiles(self) -> int:
+        """Of a warpgroup."""
+        return self.geometry.out_atoms * self.geometry.own_cols // self.sub_cols
+
+    @property
+    def waiting_stores(self) -> int:
+        """The sub-tiles that have to wait for an earlier one's buffer."""
+        return max(0, self.sub_tiles - self.output_buffers) if self.geometry.staged else 0
+
     def buffers(self, slot: int) -> int:
-        return OUTPUT_BUFFERS if self.geometry.program.operands[slot].output else self.input_buffers
+        output = self.geometry.program.operands[slot].output
+        return self.output_buffers if output else self.input_buffers
 
     def buffer_bytes(self, slot: int) -> int:
         return 64 * self.sub_cols * self.geometry.program.operands[slot].size

@@ -26,6 +26,8 @@ _NARROW_SWAPPED = {64: (48, 80, 96, 112), 128: (80, 96, 112, 144, 176, 208)}
 
 # Small tiles are limited by L2, and these read less of it: m, n, cluster, split_k.
 _LARGE_CLUSTERS = (
+    (64, 32, (1, 4), 1),
+    (64, 64, (1, 4), 1),
     (64, 64, (2, 2), 1),
     (64, 64, (4, 2), 1),
     (64, 96, (4, 1), 1),
@@ -33,12 +35,23 @@ _LARGE_CLUSTERS = (
     (64, 128, (4, 1), 1),
     (64, 128, (4, 2), 1),
     (96, 64, (2, 4), 1),
+    (128, 64, (1, 4), 1),
+    (128, 64, (2, 2), 1),
     (112, 128, (2, 2), 2),
     (128, 96, (2, 2), 1),
     (128, 128, (2, 2), 2),
 )
 
 _PAIRS = ((2, 1), (1, 2))
+
+# Flex tiles, by n: their m, and their clusters with split_k.
+_ALONE, _SHARING = (((1, 1), 1),), tuple((pair, 1) for pair in _PAIRS)
+_FLEX = {
+    64: ((64, 128, 192), (*_ALONE, *_SHARING, ((1, 4), 1), ((1, 1), 2))),
+    128: ((64, 128, 192, 256), (*_ALONE, *_SHARING, ((1, 1), 2))),
+    192: ((64, 128, 192), (*_ALONE, *_SHARING)),
+    256: ((128, 192), _SHARING),
+}
 _SWIZZLE = 8
 
 # A draft lacks its stages and mostly its warps, and counts its k in slabs. It comes with the number
@@ -48,13 +61,30 @@ Draft = tuple[Tile, int]
 
 def space(program: Program, arch: int, ranking: Ranking) -> list[Tile]:
     tiles = []
-    kinds: tuple[Callable[[Program], Iterator[Draft]], ...] = (_prefill, _middle, _decode)
+    kinds: tuple[Callable[[Program], Iterator[Draft]], ...] = (
+        _prefill,
+        _middle,
+        _flex,
+        _decode,
+        _unaligned,
+    )
     if program.narrow_weights:
         kinds = (_narrow_prefill, _narrow_decode)
     for draft, resident in (each for kind in (*kinds, _for_steps) for each in kind(program)):
         with suppress(TileError):
             tiles.append(_fit(draft, program, resident))
-    return list(dict.fromkeys(tiles))
+    return list(dict.fromkeys([*tiles, *_roomier(tiles, program)]))
+
+
+def _roomier(tiles: list[Tile], program: Program) -> Iterator[Tile]:
+    """Where K is short, buffers for all of a large tile's D are worth more than a stage."""
+    for tile in tiles:
+        large = tile.m * tile.n >= 128 * 160 and not (tile.pingpong or tile.swizzle or tile.direct)
+        if large and tile.stages > 3 and tile.cluster != (1, 1) and not program.narrow_weights:
+            shallow = replace(tile, stages=tile.stages - 1)
+            now, then = (Config(each, program).smem.waiting_stores for each in (tile, shallow))
+            if now > 1 and not then and not (tile.swap_ab and not tile.flex):
+                yield shallow
 
 
 def _cute(m: int, n: int, cluster: tuple[int, int] = (1, 1), split_k: int = 1) -> Tile:
@@ -126,6 +156,25 @@ def _middle(program: Program) -> Iterator[Draft]:
     splits = (((1, 1), 2), ((1, 1), 3), ((1, 1), 4), ((2, 1), 2))
     for m, n, (cluster, split) in product((64, 128), (32, 64, 96, 128), splits):
         yield _cute(m, n, cluster, split), 1
+
+
+def _flex(program: Program) -> Iterator[Draft]:
+    for n, (heights, clusters) in _FLEX.items() if not program.reductions else ():
+        for m, (cluster, split) in product(heights, clusters):
+            yield replace(_cute(m, n, cluster, split), swap_ab=True, flex=True), 1
+    for cluster in _PAIRS if _swaps(program) else ():
+        yield replace(_cute(192, 128, cluster), swap_ab=True, flex=True, pingpong=True), 1
+
+
+def _unaligned(program: Program) -> Iterator[Draft]:
+    n = max(64, program.span) * len(program.weights)
+    for m, split in product((8, 16, 32, 64), (1, 2, 4)):
+        yield replace(_cute(m, n, split_k=split), swap_ab=True, direct=True, unaligned=True), 1
+    for m, n in product((64, 128), (32, 64, 128, 192, 256)):
+        yield replace(_cute(m, n), unaligned=True), 1
+    for m, n in product((64, 128), (64, 128)):
+        yield replace(_cute(m, n, split_k=2), unaligned=True), 1
+    yield replace(_cute(128, 128), swap_ab=_swaps(program), direct=True, unaligned=True), 1
 
 
 def _decode(program: Program) -> Iterator[Draft]:

@@ -64,6 +64,8 @@ def check(tile: Tile, program: Program, arch: int) -> None:
         raise TileError("warps must be 1, 2, 4, 8 or 16")
     if tile.cluster != (1, 1) or tile.pingpong or tile.swap_ab:
         raise TileError("cluster, pingpong and swap_ab need 'backend: cute'")
+    if tile.flex or tile.unaligned:
+        raise TileError("flex and unaligned need 'backend: cute'")
     if not 1 <= tile.stages <= MAX_STAGES or not 1 <= tile.split_k <= MAX_SPLIT:
         raise TileError(f"stages can be at most {MAX_STAGES}, and split_k at most {MAX_SPLIT}")
     if program.slots("w_blocks") and tile.n > max(SCALE_BLOCK * len(program.weights), least_n):

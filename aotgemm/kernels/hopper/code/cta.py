@@ -21,6 +21,7 @@ class Cta:
         for value in values:
             ptx.keep(value)
         self.m, self.n, self.k = self.arg("m"), self.arg("n"), self.arg("k")
+        self.tile_m = self.arg("tile_m") if self.tile.flex else self.tile.m
 
         self.thread = Int32(cute.arch.thread_idx()[0])
         self.warp = Int32(cute.arch.make_warp_uniform(self.thread >> 5))
@@ -81,6 +82,10 @@ class Cta:
 
     def sync_warpgroup(self) -> None:
         ptx.sync(1 + self.warpgroup, 128)
+
+    def sync_consumers(self) -> None:
+        """Not with pingpong, which has this barrier for its turns."""
+        ptx.sync(4, self.geometry.warpgroups * 128)
 
     def leads_warpgroup(self) -> Boolean:
         """True in one thread of each warpgroup."""

@@ -26,8 +26,10 @@ def from_bits(word: Int32, dtype: Dtype, high: bool = False) -> Float32:
     return asm(text, word, out=[Float32], pure=True)
 
 
-def to_bits(value: Float32, dtype: Dtype) -> Int32:
+def to_bits(value: Float32 | Int32, dtype: Dtype) -> Int32:
     """Rounds to nearest; integers and fp8 saturate. The element is the word's low end."""
+    if isinstance(value, Int32):  # an exact sum, on its way to an int32
+        return value
     if dtype in _PTX_TYPES:
         return pack(value, value, dtype)
     text = {

@@ -7,6 +7,7 @@ from aotgemm.kernels.hopper.code.across import InRegisters, ThroughSharedMemory
 from aotgemm.kernels.hopper.code.arithmetic import primitive
 from aotgemm.kernels.hopper.code.cta import Cta
 from aotgemm.kernels.hopper.code.direct import DirectMatrices
+from aotgemm.kernels.hopper.code.elements import from_bits
 from aotgemm.kernels.hopper.code.flow import select
 from aotgemm.kernels.hopper.code.fragment import Fragment, SubTile, spans
 from aotgemm.kernels.hopper.code.heads import HeadSteps
@@ -90,7 +91,9 @@ class Epilogue:
         count = sub.cols // 2
         match node.op:
             case "product" | "up":
-                return sums[node.op == "up"][sub.atom][sub.col // 2 : sub.col // 2 + count]
+                own = sums[node.op == "up"][sub.atom][sub.col // 2 : sub.col // 2 + count]
+                converts = self.cta.geometry.integers and not self.program.exact
+                return [from_bits(value, "int32") for value in own] if converts else own
             case "const":
                 return [Float32(node.number)] * count
             case "k":

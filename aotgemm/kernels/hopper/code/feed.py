@@ -40,7 +40,7 @@ class MappedFeed(ABC):
         self.slab_k = SLAB_BYTES // cta.program.operands[slot].size
         self.slabs = tile.k // self.slab_k
         if slot == A:
-            self.first, self.end, self.rows = work.m, work.m_end, tile.m
+            self.first, self.end, self.rows = work.m, work.m_end, cta.tile_m
             self.place, peers, spacing = cta.rank_n, along_n, along_m
             self.base, self.slab_rows = cta.ring, tile.m
         else:
@@ -88,7 +88,9 @@ class RowFeed(MappedFeed):
     def __init__(self, cta: Cta, slot: int, work: Assignment, policy: Int64) -> None:
         super().__init__(cta, slot, work, policy)
         rows = self.box.rows
-        self.row = self.first + self.place * rows
+        if slot == A and cta.tile.flex:
+            rows = divide(cta.tile_m, cta.tile.cluster[1])[0]
+        self.row, self.offset = self.first + self.place * rows, self.place * rows * SLAB_BYTES
         if cta.geometry.has_edge(slot):
             whole = self.end - self.row >= rows
             self.map = select(whole, cta.arg("body", slot), cta.arg("edge", slot))
@@ -98,7 +100,7 @@ class RowFeed(MappedFeed):
             self.slab_bytes = ceil_div(self.present, rows) * (rows * SLAB_BYTES)
 
     def boxes(self, k: Int32) -> Boxes:
-        yield self.row < self.end, self.place * (self.box.rows * SLAB_BYTES), k, self.row
+        yield self.row < self.end, self.offset, k, self.row
 
 
 class ColumnFeed(MappedFeed):

@@ -24,6 +24,19 @@ def when(condition: Boolean | bool) -> Iterator[None]:
         scf.YieldOp([])
 
 
+def switch(value: Int32, cases: Sequence[int], body: Callable[[int], None]) -> None:
+    """Runs the body of the case that `value` is, among these ascending ones."""
+    if len(cases) == 1:
+        body(cases[0])
+        return
+    half = len(cases) // 2
+    branch = scf.IfOp((value < cases[half]).ir_value(), [], has_else=True)
+    for block, own in ((branch.then_block, cases[:half]), (branch.else_block, cases[half:])):
+        with ir.InsertionPoint(block):
+            switch(value, own, body)
+            scf.YieldOp([])
+
+
 @contextmanager
 def loop(start: Int32 | int, stop: Int32 | int, stride: Int32 | int = 1) -> Iterator[Int32]:
     body = scf.ForOp(*(Int32(bound).ir_value() for bound in (start, stop, stride)))
@@ -83,5 +96,5 @@ def divide(value: Int32, by: Int32 | int) -> tuple[Int32, Int32]:
     return quotient, value - quotient * by
 
 
-def ceil_div(value: Int32, by: int) -> Int32:
+def ceil_div(value: Int32, by: Int32 | int) -> Int32:
     return divide(value + (by - 1), by)[0]

@@ -4,6 +4,8 @@ Its tile decides whether it is a persistent prefill kernel (cooperative or ping-
 kernel with swapped operands and K split over a cluster.
 """
 
+from functools import partial
+
 import cutlass.cute as cute
 
 from aotgemm.kernels.hopper.code import ptx
@@ -11,12 +13,14 @@ from aotgemm.kernels.hopper.code.cta import Cta
 from aotgemm.kernels.hopper.code.epilogue import Epilogue
 from aotgemm.kernels.hopper.code.flow import when
 from aotgemm.kernels.hopper.code.gather import gather
+from aotgemm.kernels.hopper.code.handover import take_over
 from aotgemm.kernels.hopper.code.mainloop import MainLoop
 from aotgemm.kernels.hopper.code.pipeline import Pipeline
 from aotgemm.kernels.hopper.code.producer import prefetch_while_waiting, produce, watch
 from aotgemm.kernels.hopper.code.scales import feed_scales
 from aotgemm.kernels.hopper.code.scheduler import Scheduler
 from aotgemm.kernels.hopper.code.split_k import AsyncExchange, Exchange
+from aotgemm.kernels.hopper.code.unaligned import copy_rows
 
 _PRODUCER_WARPS = {
     "produce": produce,
@@ -24,6 +28,7 @@ _PRODUCER_WARPS = {
     "watch": watch,
     "scales": feed_scales,
     "gather": gather,
+    "copy": copy_rows,
 }
 
 
@@ -77,7 +82,8 @@ def _consume(cta: Cta, scheduler: Scheduler, pipeline: Pipeline) -> None:
     cute.arch.griddepcontrol_wait()
     # Only after the wait, as the next kernel may assume that only this one is still running.
     cute.arch.griddepcontrol_launch_dependents()
-    with scheduler.each_tile(first_wave, stride) as work:
+    find = partial(take_over, scheduler, pipeline) if cta.smem.hands_over else None
+    with scheduler.each_tile(first_wave, stride, find) as work:
         epilogue = Epilogue(cta, work)
         sums = main_loop.run(work, epilogue.matrices.request_inputs)
         if cta.geometry.shares_of_k > 1:

@@ -1,7 +1,8 @@
 """One stage's wgmmas: straight into the accumulators, or by way of fp32 additions."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ from cutlass.cute.nvgpu import OperandMajorMode, warpgroup
 from aotgemm.ir.program import A, W
 from aotgemm.kernels.hopper.code import ptx
 from aotgemm.kernels.hopper.code.cta import Cta
-from aotgemm.kernels.hopper.code.scales import BlockScales
+from aotgemm.kernels.hopper.code.scales import BlockScales, row_of_thread
 from aotgemm.kernels.hopper.code.scheduler import Assignment
 
 _ELEMENTS = {
@@ -22,6 +23,8 @@ _ELEMENTS = {
     "bf16": cutlass.BFloat16,
     "e4m3": cutlass.Float8E4M3FN,
     "e5m2": cutlass.Float8E5M2,
+    "int8": cutlass.Int8,
+    "fp32": cutlass.TFloat32,
 }
 WGMMAS_IN_SLAB = 4
 
@@ -29,24 +32,38 @@ WGMMAS_IN_SLAB = 4
 Release = Callable[[int], None]
 
 
+class _Tf32Op(warpgroup.MmaF16BF16Op):  # type: ignore[misc]
+    """The DSL's compiler has this wgmma, and only its Python lacks it."""
+
+    def _verify(self) -> None:
+        pass
+
+
 def tiled_mma(
     cta: Cta,
     sides: tuple[int, int],
     source: Any = warpgroup.OperandSource.SMEM,
     accumulate: bool = True,
+    cols: int = 0,
 ) -> cute.TiledMma:
     """`sides` are the slots whose types and layouts wgmma's two operands have."""
     program, modes = cta.program, OperandMajorMode
-    mma = hopper.make_trivial_tiled_mma(
-        *(_ELEMENTS[program.operands[slot].dtype] for slot in sides),
-        *(modes.MN if program.transposed(slot) else modes.K for slot in sides),
-        Float32,
-        (cta.geometry.cooperating, 1, 1),
-        (64, cta.registers.part_cols),
-        source,
-    )
+    types = [_ELEMENTS[program.operands[slot].dtype] for slot in sides]
+    majors = [modes.MN if program.transposed(slot) else modes.K for slot in sides]
+    warpgroups, shape = (cta.geometry.cooperating, 1, 1), (64, cols or cta.registers.part_cols)
+    if types[0] is cutlass.TFloat32:
+        op = _Tf32Op(types[0], Float32, (*shape, 8), source, *majors)
+        mma = cute.make_tiled_mma(cute.make_mma_atom(op), warpgroups)
+    else:
+        mma = hopper.make_trivial_tiled_mma(
+            *types, *majors, sum_type(cta), warpgroups, shape, source
+        )
     mma.set(warpgroup.Field.ACCUMULATE, accumulate)
     return mma
+
+
+def sum_type(cta: Cta) -> type:
+    return Int32 if cta.geometry.integers else Float32  # type: ignore[no-any-return]
 
 
 def staged(cta: Cta, slot: int) -> cute.Tensor:
@@ -75,7 +92,7 @@ class Chained:
         self.rows = self.mma.make_fragment_A(part.partition_A(staged(cta, self.sides[0])))
         self.cols = self.mma.make_fragment_B(part.partition_B(staged(cta, self.sides[1])))
         shape = self.mma.partition_shape_C((geometry.rows, geometry.cols))
-        self.accumulators = cute.make_rmem_tensor(shape, Float32)
+        self.accumulators = self.in_use = cute.make_rmem_tensor(shape, sum_type(cta))
         # Wide tiles keep one k-tile of wgmmas in flight. Narrow ones wait on memory, and gain
         # more by handing each stage back at once.
         self.in_flight = 1 if geometry.cols > 32 else 0
@@ -83,12 +100,25 @@ class Chained:
     def begin(self, work: Assignment) -> None:
         pass
 
+    @contextmanager
+    def narrowed_to(self, cols: int) -> Iterator[None]:
+        """`add` multiplies only the first columns. They get accumulators of their own, as ptxas
+        would wait for each wgmma if wgmmas of several widths shared theirs."""
+        self.mma = tiled_mma(self.cta, self.sides, cols=cols)
+        shape = ((2, 2, cols // 8), self.geometry.atoms, 1)
+        self.in_use = cute.make_rmem_tensor(shape, sum_type(self.cta))
+        self.in_use.fill(0)
+        yield
+        strides = ((1, 2, 4), self.geometry.cols // 2, 0)
+        layout = cute.make_layout(shape, stride=strides)
+        cute.make_tensor(self.accumulators.iterator, layout).store(self.in_use.load())
+
     def add(self, stage: Int32, release: Release) -> None:
         slabs = self.geometry.slabs
         warpgroup.fence()
         for slab, mma_k in product(range(slabs), range(WGMMAS_IN_SLAB)):
             at = (None, None, mma_k, stage * slabs + slab)
-            cute.gemm(self.mma, self.accumulators, self.rows[at], self.cols[at], self.accumulators)
+            cute.gemm(self.mma, self.in_use, self.rows[at], self.cols[at], self.in_use)
         warpgroup.commit_group()
         warpgroup.wait_group(self.in_flight)
         release(self.in_flight)
@@ -124,11 +154,21 @@ class Promoted(Chained):
         ]
         for partial in self.partials:
             partial.fill(0.0)
+        by_row = self.geometry.a_scales and not cta.tile.swap_ab
+        self.scale_row = row_of_thread(cta) if by_row else None
+        # For the next stage, under the last wgmmas. With two sets of partial sums, there is one to
+        # promote in that time.
+        self.waits_early = len(self.partials) == 1
 
-    def add(self, stage: Int32, release: Release) -> None:
+    def add(
+        self, stage: Int32, release: Release, meanwhile: Callable[[], None] = lambda: None
+    ) -> None:
+        """`meanwhile` is called while the stage's last wgmmas run."""
         geometry, registers, partials = self.geometry, self.cta.registers, self.partials
         parts = list(product(range(geometry.slabs), range(geometry.atoms), range(registers.parts)))
-        scales = [BlockScales(self.cta, stage, slab) for slab in range(geometry.slabs)]
+        scales = [
+            BlockScales(self.cta, stage, slab, self.scale_row) for slab in range(geometry.slabs)
+        ]
         running: deque[_Part] = deque()
         for index, (slab, atom, part) in enumerate(parts):
             if len(running) == len(partials):
@@ -139,6 +179,7 @@ class Promoted(Chained):
             factors = scales[slab].of(atom, cols) if geometry.block_scales else None
             running.append(_Part(atom, part, partials[index % len(partials)], factors))
             self._start(stage * geometry.slabs + slab, running[-1])
+        meanwhile()
         while running:
             warpgroup.wait_group(len(running) - 1)
             if len(running) == 1:

@@ -11,6 +11,7 @@ from aotgemm.ir.program import A
 from aotgemm.kernels.hopper.code import ptx
 from aotgemm.kernels.hopper.code.feed import feed
 from aotgemm.kernels.hopper.code.flow import count_while, loop, select, when
+from aotgemm.kernels.hopper.code.handover import hand_over
 from aotgemm.kernels.hopper.code.pipeline import Pipeline
 from aotgemm.kernels.hopper.code.scheduler import Assignment, Scheduler
 
@@ -69,6 +70,9 @@ def _fill_ring(
             position = work.wave * scheduler.k_tiles + k_tile
             with when(position >= filled_early):
                 pipeline.wait_until_empty(position)
+                if scheduler.cta.smem.hands_over:
+                    with when(k_tile == 0):
+                        hand_over(pipeline, work, pipeline.stage(position))
                 feeds.copy_weights(k_tile, pipeline.stage(position))
             feeds.copy_activations(k_tile, pipeline.stage(position))
     if scheduler.cta.geometry.multicast > 1:

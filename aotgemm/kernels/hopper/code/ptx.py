@@ -63,6 +63,10 @@ def arrive(barrier: Int32, threads: int) -> None:
     asm(f"bar.arrive $0, {threads};", barrier)
 
 
+def sync_lanes(lanes: Int32) -> None:
+    asm("bar.warp.sync $0;", lanes)
+
+
 def cluster_sync(publish: bool) -> None:
     """Waits for the cluster's threads that have not exited. `publish` orders their stores."""
     asm(f"barrier.cluster.arrive.{'release' if publish else 'relaxed'};\nbarrier.cluster.wait;")
@@ -201,13 +205,20 @@ def store_shared(address: Int32, value: Float32) -> None:
     asm("st.shared.f32 [$0], $1;", address, value)
 
 
-def store_in_cluster(address: Int32, values: Sequence[Float32]) -> None:
-    asm(f"st.shared::cluster.v4.f32 [$0], {_vector(1, 4)};", address, *values)
+def store_shared_words(
+    address: Int32, words: Sequence[Numeric], condition: Boolean | bool = True
+) -> None:
+    text = f"@$1 st.shared.v{len(words)}.b32 [$0], {_vector(2, len(words))};"
+    asm(text, address, Boolean(condition), *words)
 
 
-def store_async(address: Int32, values: Sequence[Float32], barrier: Int32) -> None:
+def store_in_cluster(address: Int32, values: Sequence[Numeric]) -> None:
+    asm(f"st.shared::cluster.v4.b32 [$0], {_vector(1, 4)};", address, *values)
+
+
+def store_async(address: Int32, values: Sequence[Numeric], barrier: Int32) -> None:
     """To any CTA of the cluster. The bytes count on that CTA's barrier when they have arrived."""
-    store = "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32"
+    store = "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32"
     asm(f"{store} [$0], {_vector(2, 4)}, [$1];", address, barrier, *values)
 
 
@@ -236,6 +247,16 @@ def advance(address: Int64, by: Int64) -> Int64:
 
 def copy_word(target: Int32, source: Int64, condition: Boolean) -> None:
     asm("@$2 cp.async.ca.shared.global [$0], [$1], 4;", target, source, condition)
+
+
+def copy_piece(target: Int32, source: Int64, size: Int32, condition: Boolean) -> None:
+    """Copies `size` bytes, and fills up to 16 with zeros."""
+    asm("@$3 cp.async.cg.shared.global [$0], [$1], 16, $2;", target, source, size, condition)
+
+
+def funnel_shift(low: Int32, high: Int32, bits: Int32) -> Int32:
+    """The word that starts `bits` modulo 32 into the two."""
+    return asm("shf.r.wrap.b32 $0, $1, $2, $3;", low, high, bits, out=[Int32], pure=True)
 
 
 def arrive_after_copies(barrier: Int32) -> None:

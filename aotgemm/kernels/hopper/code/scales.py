@@ -103,11 +103,18 @@ def _of_weights(cta: Cta, work: Assignment) -> _Source:
     return _Source(first, along_k, Int64(0), [exists], geometry.a_scales)
 
 
+def row_of_thread(cta: Cta) -> Int32:
+    """The first of its rows in a tile. After a shuffle, ptxas cannot work it out in each loop."""
+    top = cta.warpgroup * 64 if cta.geometry.cooperating > 1 else Int32(0)
+    return ptx.shuffle(top + (cta.warp & 3) * 16 + (cta.lane >> 2), cta.lane)
+
+
 class BlockScales:
     """A consumer's view of one block's scales. Each is read from shared memory only once."""
 
-    def __init__(self, cta: Cta, stage: Int32, block: Int32 | int) -> None:
-        self.cta, self.geometry = cta, cta.geometry
+    def __init__(self, cta: Cta, stage: Int32, block: Int32 | int, row: Int32 = None) -> None:
+        """`row` is `row_of_thread`, which only A's scales in an unswapped tile need."""
+        self.cta, self.geometry, self.row = cta, cta.geometry, row
         self.base = _address(cta, stage, block, 0)
         self.read: dict[tuple[str, int], list[Float32]] = {}
 
@@ -127,8 +134,7 @@ class BlockScales:
         if geometry.a_scales and cta.tile.swap_ab:
             factors.append(self._load(("a", eighth), eighth + (cta.lane & 3) * 2, count=2)[col])
         elif geometry.a_scales:
-            own = top + row + (cta.warp & 3) * 16 + (cta.lane >> 2)
-            factors += self._load(("a", first_row + row), own)
+            factors += self._load(("a", first_row + row), self.row + (first_row + row))
         if geometry.w_scales and cta.tile.swap_ab:
             segment = divide(top, geometry.segment)[0]
             factors += self._load(("w", first_row), geometry.a_scales + segment)

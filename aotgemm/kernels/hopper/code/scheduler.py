@@ -1,6 +1,6 @@
 """Which tiles of D, and which part of K, a CTA works on."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -19,7 +19,7 @@ class Assignment(NamedTuple):
     m: Int32  # the tile's first row of D
     n: Int32  # and its first column
     batch: Int32  # its matrix, or its group
-    m_end: Int32  # where that one's rows end
+    m_end: Int32  # where that one's rows end, or a flex tile's
     clusters_m: Int32  # and how many cluster tiles it takes to cover them
 
 
@@ -29,14 +29,14 @@ class Scheduler:
     def __init__(self, cta: Cta) -> None:
         self.cta, self.batching = cta, cta.program.batching
         tile = cta.tile
-        self.cluster_rows = tile.m * tile.cluster[0]
+        self.cluster_rows = cta.tile_m * tile.cluster[0]
         self.clusters_m = ceil_div(cta.m, self.cluster_rows)
         self.clusters_n = ceil_div(cta.n, cta.geometry.out_n * tile.cluster[1])
         self.waves = self._count_waves()
         k_tiles = ceil_div(cta.k, tile.k)
         self.first_k_tile = divide(k_tiles * cta.rank_k, tile.split_k)[0]
         self.k_tiles = divide(k_tiles * (cta.rank_k + 1), tile.split_k)[0] - self.first_k_tile
-        self._first_place = [ptx.pinned(value) for value in self._place(Int32(0))]
+        self._first_place = [ptx.pinned(value) for value in self.place(Int32(0))]
         self.first = self._assignment(Int32(0), self._first_place)
 
     def _count_waves(self) -> Int32:
@@ -51,10 +51,16 @@ class Scheduler:
         return divide(rows * self.clusters_n - cta.cluster + cta.clusters - 1, cta.clusters)[0]
 
     @contextmanager
-    def each_tile(self, first: Int32 | int = 0, stride: int = 1) -> Iterator[Assignment]:
+    def each_tile(
+        self,
+        first: Int32 | int = 0,
+        stride: int = 1,
+        find: Callable[[Int32], list[Int32]] | None = None,
+    ) -> Iterator[Assignment]:
+        """`find` takes the place of `place`, for all waves but the first."""
         if self.cta.config.persistent:
             with loop(first, self.waves, stride) as wave:
-                place = unless(wave == 0, self._first_place, lambda: self._place(wave))
+                place = unless(wave == 0, self._first_place, lambda: (find or self.place)(wave))
                 yield self._assignment(wave, place)
         else:
             with when(self.waves > first):
@@ -64,9 +70,11 @@ class Scheduler:
         if self.batching == "grouped":
             return Assignment(wave, *place)
         batch = place[2] if self.batching == "strided" else Int32(0)
-        return Assignment(wave, place[0], place[1], batch, self.cta.m, self.clusters_m)
+        cta = self.cta
+        m_end = cutlass.min(place[0] + cta.tile_m, cta.m) if cta.tile.flex else cta.m
+        return Assignment(wave, place[0], place[1], batch, m_end, self.clusters_m)
 
-    def _place(self, wave: Int32) -> list[Int32]:
+    def place(self, wave: Int32) -> list[Int32]:
         """A tile's m and n; in a batch also its matrix; in a grouped op all of its assignment."""
         index = self.cta.cluster + wave * self.cta.clusters
         if self.batching == "none":
@@ -93,6 +101,6 @@ class Scheduler:
         cluster_n, row = divide(place, cutlass.min(band, clusters_m - number * band))
         cluster_n = select((number & 1) == 1, self.clusters_n - 1 - cluster_n, cluster_n)
         return [
-            ((number * band + row) * tile.cluster[0] + cta.rank_m) * tile.m,
+            ((number * band + row) * tile.cluster[0] + cta.rank_m) * cta.tile_m,
             (cluster_n * tile.cluster[1] + cta.rank_n) * cta.geometry.out_n,
         ]

@@ -1,15 +1,17 @@
 """Adds up a cluster's partial sums in shared memory: no workspace, no atomics, one order."""
 
+import operator
 from collections.abc import Iterator
+from functools import partial
 
 from cutlass import Float32, Int32
 
 from aotgemm.kernels.hopper.code import ptx
 from aotgemm.kernels.hopper.code.arithmetic import primitive
 from aotgemm.kernels.hopper.code.cta import Cta
+from aotgemm.kernels.hopper.code.flow import when
 from aotgemm.kernels.hopper.code.mainloop import Sums
-
-_CONSUMERS_BARRIER = 4  # pingpong has it otherwise, and never splits K
+from aotgemm.kernels.hopper.code.multiply import sum_type
 
 
 class Exchange:
@@ -26,27 +28,35 @@ class Exchange:
 
     def send(self, sums: Sums) -> None:
         self._sync(publish=False)  # every CTA is done with its ring
-        for _, address, values in self._stores(sums):
-            ptx.store_in_cluster(address, values)
+        for owner in range(self.geometry.owners):
+            own, stores = self.cta.rank_k == owner, list(self._stores(sums, owner))
+            with when(own):  # the way through the cluster is slow even to oneself
+                for offset, values in stores:
+                    ptx.store_shared_words(self._received_from(self.sender) + offset, values)
+            with when(~own):
+                for offset, values in stores:
+                    ptx.store_in_cluster(self._sent_to(owner) + offset, values)
         self._sync(publish=True)
 
     def _sync(self, publish: bool) -> None:
         if self.cta.tile.split_k > 1:
             ptx.cluster_sync(publish)
         else:
-            ptx.sync(_CONSUMERS_BARRIER, self.geometry.warpgroups * 128)
+            self.cta.sync_consumers()
 
-    def _stores(self, sums: Sums) -> Iterator[tuple[Int32, Int32, list[Float32]]]:
-        """The rank that gets each four sums, and the address there."""
-        cta, geometry = self.cta, self.geometry
-        for owner in range(geometry.owners):
-            rank = cta.rank + (owner - cta.rank_k) * geometry.multicast
-            base = ptx.in_cta(self._received_from(self.sender), rank)
-            for product, atoms in enumerate(sums):
-                for index, values in enumerate(atoms):
-                    own = values[owner * self.share : (owner + 1) * self.share]
-                    for i in range(0, self.share, 4):
-                        yield rank, base + self._offset(product, index, i), own[i : i + 4]
+    def _rank(self, owner: int) -> Int32:
+        return self.cta.rank + (owner - self.cta.rank_k) * self.geometry.multicast
+
+    def _sent_to(self, owner: int) -> Int32:
+        return ptx.in_cta(self._received_from(self.sender), self._rank(owner))
+
+    def _stores(self, sums: Sums, owner: int) -> Iterator[tuple[int, list[Float32]]]:
+        """Each four sums that an owner gets, and their offset there."""
+        for product, atoms in enumerate(sums):
+            for index, values in enumerate(atoms):
+                own = values[owner * self.share : (owner + 1) * self.share]
+                for i in range(0, self.share, 4):
+                    yield self._offset(product, index, i), own[i : i + 4]
 
     def receive(self) -> Sums:
         return [
@@ -62,10 +72,12 @@ class Exchange:
         ]
 
     def _add(self, offset: int) -> list[Float32]:
-        totals = ptx.load_shared(self._received_from(0) + offset, 4)
+        kind = sum_type(self.cta)
+        plus = operator.add if self.geometry.integers else partial(primitive, "add")
+        totals = ptx.load_shared(self._received_from(0) + offset, 4, kind)
         for sender in range(1, self.geometry.shares_of_k):
-            values = ptx.load_shared(self._received_from(sender) + offset, 4)
-            totals = [primitive("add", *pair) for pair in zip(totals, values, strict=True)]
+            values = ptx.load_shared(self._received_from(sender) + offset, 4, kind)
+            totals = list(map(plus, totals, values))
         return totals
 
     def _received_from(self, sender: Int32 | int) -> Int32:
@@ -85,8 +97,10 @@ class AsyncExchange(Exchange):
     def send(self, sums: Sums) -> None:
         if self.geometry.multicast == 1:
             ptx.cluster_wait()  # for the arrivals after the set-up, which were long ago
-        for rank, address, values in self._stores(sums):
-            ptx.store_async(address, values, ptx.in_cta(self.cta.regions["exchange_barrier"], rank))
+        for owner in range(self.geometry.owners):
+            barrier = ptx.in_cta(self.cta.regions["exchange_barrier"], self._rank(owner))
+            for offset, values in self._stores(sums, owner):
+                ptx.store_async(self._sent_to(owner) + offset, values, barrier)
 
     def receive(self) -> Sums:
         ptx.mbarrier_wait(self.cta.regions["exchange_barrier"], Int32(0))

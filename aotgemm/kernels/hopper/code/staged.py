@@ -1,6 +1,7 @@
 """Matrix operands and outputs through TMA, by way of a few shared buffers for each."""
 
 from collections.abc import Iterator
+from itertools import product
 
 import cutlass
 from cutlass import Boolean, Float32, Int32, Int64
@@ -9,7 +10,6 @@ from aotgemm.kernels.hopper.code import ptx
 from aotgemm.kernels.hopper.code.elements import from_bits, pack, to_bits
 from aotgemm.kernels.hopper.code.flow import divide, loop, select, when
 from aotgemm.kernels.hopper.code.fragment import Element, Fragment, SubTile
-from aotgemm.kernels.hopper.smem import OUTPUT_BUFFERS
 
 
 class StagedMatrices:
@@ -22,6 +22,7 @@ class StagedMatrices:
         self.operands = self.cta.program.operands
         self.inputs = self.cta.program.slots("matrix", output=False)
         self.owns, self.depth = owns, self.smem.input_buffers
+        self.filled: list[SubTile] = []  # whose stores have not started
 
     def request_inputs(self, now: Boolean) -> None:
         if self.inputs:
@@ -57,33 +58,39 @@ class StagedMatrices:
                 self._request(self.sub_tiles[sub.number + self.depth])
 
     def write(self, sub: SubTile, outputs: dict[int, list[Float32]], releases: bool) -> None:
-        cta = self.cta
-        # After an odd number of sub-tiles, the next tile starts in the buffer that was used last.
-        reused_at_once = sub.number == 0 and len(self.sub_tiles) % OUTPUT_BUFFERS != 0
-        with when(cta.leads_warpgroup()):
-            ptx.tma_wait_stores(0 if reused_at_once else OUTPUT_BUFFERS - 1)
-        cta.sync_warpgroup()
+        cta, buffers = self.cta, self.smem.output_buffers
+        # The tile before has had a whole main loop to leave the buffers.
+        if sub.number >= buffers or (sub.number == 0 and cta.config.persistent):
+            with when(cta.leads_warpgroup()):
+                ptx.tma_wait_stores(buffers - 1 if sub.number else 0)
+            cta.sync_warpgroup()
         for slot, values in outputs.items():
             self._fill(slot, sub, values)
+        self.filled.append(sub)
+        # With a buffer for each sub-tile, those after the first share one fence and one barrier.
+        waits = buffers >= len(self.sub_tiles) and 0 < sub.number < len(self.sub_tiles) - 1
+        if waits and not releases:
+            return
         ptx.fence_for_tma()
         cta.sync_warpgroup()
         with when(cta.leads_warpgroup()):
-            for slot in outputs:
+            for slot, each in product(outputs, self.filled):
                 with when(cta.present(slot)):
-                    for address, at in self._boxes(slot, sub):
+                    for address, at in self._boxes(slot, each):
                         self._store(slot, at, address)
+            self.filled.clear()
             ptx.tma_commit_stores()
             if releases and self.inputs and sub.number + self.depth < len(self.sub_tiles):
                 self._request(self.sub_tiles[sub.number + self.depth])
 
     def _store(self, slot: int, at: list[Int32], source: Int32) -> None:
-        if not self.cta.program.grouped:
+        if not self.geometry.ragged:
             ptx.tma_store(self.cta.arg("map", slot), at, source)
             return
-        # TMA's bounds are fixed on the host, and a group's end is not. So the ragged map has two
-        # axes over D's rows: [y, z] is row y + z - rows, and TMA drops what has y >= rows. To keep
-        # 10 rows of a box of 64 from row 200 on, store at y = 54 and z = 210. That writes rows
-        # 200 to 209, as y reaches 64 after them.
+        # TMA's bounds are fixed on the host, and where this tile's rows end is not. So the ragged
+        # map has two axes over D's rows: [y, z] is row y + z - rows, and TMA drops what has
+        # y >= rows. To keep 10 rows of a box of 64 from row 200 on, store at y = 54 and z = 210.
+        # That writes rows 200 to 209, as y reaches 64 after them.
         (col, row), rows = at, self.smem.box(slot).rows
         kept = cutlass.min(self.fragment.work.m_end - row, rows)
         with when(kept > 0):
@@ -91,6 +98,11 @@ class StagedMatrices:
 
     def _fill(self, slot: int, sub: SubTile, values: list[Float32]) -> None:
         dtype, size = self.operands[slot].dtype, self.operands[slot].size
+        if size == 4 and not self.cta.tile.swap_ab:  # two neighbours at once
+            for i in range(0, len(values), 2):
+                pair = [to_bits(value, dtype) for value in values[i : i + 2]]
+                ptx.store_shared_words(self._element(slot, sub, sub.elements[i]), pair)
+            return
         if size != 2:
             for at, value in zip(sub.elements, values, strict=True):
                 ptx.store_shared_bits(self._element(slot, sub, at), to_bits(value, dtype), size)
