@@ -1,108 +1,172 @@
-"""Fits the cost model's rates, in templates/runtime/cost.c, to measurements on an H100.
+"""Fits the cost model to the samples of sweep.py. It needs SciPy and PyTorch, but no GPU.
 
-    aotgemm build benchmarks/llm_all.yaml -o build/llm_all
-    python benchmarks/fit_cost.py measure build/llm_all samples.jsonl     # on the GPU
-    python benchmarks/fit_cost.py fit build/llm_all samples.jsonl         # needs SciPy
+    python benchmarks/fit_cost.py rates samples.jsonl build/sweep [RATE ...]
+    python benchmarks/fit_cost.py correction samples.jsonl build/sweep
 
-The shapes are random, so that the model learns the hardware and not a list of models. Rates that
-no op of the library exercises stay as they are; so do all others, if rates are named after `fit`.
+The first rewrites templates/runtime/rates.c: the named rates, or all that the samples exercise.
+The second has to follow it, and rewrites correction_weights.h. Both leave one shape in eight out
+of the fit, and say for those how far the model's choice is behind the fastest algo.
 """
 
 import ctypes
 import json
-import random
 import re
 import sys
+import textwrap
+from functools import cache
 from pathlib import Path
 
 import numpy as np
+import torch
+from scipy.optimize import least_squares
 
-from aotgemm.binding.library import STATIC_WEIGHTS, Library
-from aotgemm.check.case import Case
-from aotgemm.ir.operand import Shape
-from aotgemm.measure.timing import Contest
+from aotgemm.formats.manifest import read_manifest
+from aotgemm.formats.tile import parse_name
+from aotgemm.kernels.families import recipe
+from aotgemm.plan import cost
+from aotgemm.system.toolchain import TEMPLATES
 
-SHAPES = 120
+RUNTIME = TEMPLATES / "runtime"
 RATE = re.compile(r"(    \.(\w+) = )[\d.]+f,")
+NEURONS, WEIGHT_OF_ONE, EPOCHS = 48, 256, 200
 
 
-def random_shape(rng: random.Random, batched: bool) -> Shape:
-    def spread(low: int, high: int) -> int:
-        return round(low * (high / low) ** rng.random())
+class Samples:
+    """A row for each algo on each shape. A race is the rows of one shape."""
 
-    if batched:
-        return Shape(spread(16, 16000), spread(6, 40) * 128, spread(6, 40) * 128, spread(8, 64))
-    return Shape(spread(1, 5000), spread(5, 230) * 128, spread(5, 90) * 128)
+    def __init__(self, lines, programs):
+        @cache
+        def work(op, algo):
+            return tuple(vars(recipe(parse_name(algo), programs[op], 90).work).values())
+
+        races = [json.loads(line) for line in lines]
+        sizes = [len(times) for *_, times in races]
+        self.ops = np.array([op for op, *_ in races])
+        self.race = np.repeat(np.arange(len(races)), sizes)
+        self.starts = np.cumsum([0, *sizes[:-1]])
+        self.works = np.array([work(op, a) for op, _, _, times in races for a in times], np.int32)
+        self.shapes = np.array([(*shape, static) for _, shape, static, _ in races])[self.race]
+        self.measured = np.log([us for *_, times in races for us in times.values()])
+        self.behind = self.measured - self.least(self.measured)
+        self.weights = 1 / (1 + 6 * self.behind)  # errors matter most among the fastest
+
+    def least(self, values):
+        return np.minimum.reduceat(values, self.starts)[self.race]
+
+    def mean(self, values, weights):
+        """For each race."""
+        return np.bincount(self.race, values * weights) / np.bincount(self.race, weights)
+
+    def estimates(self, features=None):
+        """Logarithms of microseconds, before the correction."""
+        us, machine = np.empty(len(self.race), np.float32), cost.machine(90)
+        wanted = None if features is None else cost.pointers(features)[0]
+        cost.model().estimates(
+            len(us), *cost.pointers(self.works, machine, self.shapes, us), wanted
+        )
+        return np.log(us.astype(float))
+
+    def features(self):
+        count = re.search(r"AOT_FEATURES = (\d+)", (RUNTIME / "correction_weights.h").read_text())
+        features = np.empty((len(self.race), int(count[1])), np.float32)
+        self.estimates(features)
+        return torch.from_numpy(features)
+
+    def report(self, predicted):
+        chosen = predicted == self.least(predicted)
+        lost = np.exp(self.mean(self.behind, chosen))
+        for op in dict.fromkeys(sorted(self.ops)):
+            own = lost[self.ops == op]
+            figures = (np.exp(np.log(own).mean()), np.quantile(own, 0.95), own.max())
+            print(op, len(own), "shapes: mean {:.3f}, 95% {:.3f}, worst {:.3f}".format(*figures))
 
 
-def measure(folder: Path, samples: Path) -> None:
-    rng = random.Random(0)
-    with samples.open("w") as file:
-        for op in Library(folder).ops.values():
-            for shape in (random_shape(rng, op.program.grouped) for _ in range(SHAPES)):
-                case, flags = Case(op, shape, layout=op.layouts[0]), rng.choice((0, STATIC_WEIGHTS))
-                contest, graphs = Contest(case), {}
-                for algo in op.algos:
-                    rows = int(re.findall(r"\d+", algo.name)[0])
-                    suits = min(shape.m / shape.batch, 1024) / 8 <= rows <= max(64, 2 * shape.m)
-                    if suits and "fallback" not in algo.name and case.check(algo.id) == []:
-                        graphs[algo.name] = contest.ours(algo.id, flags)
-                times = contest.race(graphs, rounds=3)
-                print(json.dumps([op.name, shape, bool(flags), times]), file=file, flush=True)
-
-
-def fit(folder: Path, samples: Path, *names: str) -> None:
-    from scipy.optimize import least_squares
-
-    from aotgemm.formats.tile import parse_name
-    from aotgemm.kernels.families import recipe
-    from aotgemm.plan import cost
-    from aotgemm.system.toolchain import TEMPLATES
-
-    source, ops, races = TEMPLATES / "runtime" / "cost.c", Library(folder).ops, []
-    for op, shape, static, times in map(json.loads, samples.read_text().splitlines()):
-        program = ops[op].in_layout(ops[op].layouts[0])
-        works = [recipe(parse_name(name), program, 90).work for name in times]
-        races.append((works, shape, static, np.log(list(times.values()))))
+def fit_rates(samples, held_out, *names):
+    source = RUNTIME / "rates.c"
     known = [name for _, name in RATE.findall(source.read_text())]
     free = [known.index(name) for name in names or known]
-    count = len(free)
     rates = np.ctypeslib.as_array((ctypes.c_float * len(known)).in_dll(cost.model(), "aot_rates"))
-    start = rates.copy()
-
-    def predictions(change):
-        rates[free] = start[free] * np.exp(change)
-        for works, shape, static, measured in races:
-            yield np.log(cost.costs(works, 90, [shape], static)[:, 0]), measured
+    start, scale = rates.copy(), samples.weights / np.bincount(samples.race)[samples.race] ** 0.5
 
     def residuals(change):
-        """Order matters more than level, and most among the fastest."""
-        parts = [0.03 * change]
-        for predicted, measured in predictions(change):
-            behind, error = measured - measured.min(), predicted - measured
-            weights = 1 / (1 + 6 * behind)
-            level = np.average(error, weights=weights)
-            regret = np.average(behind, weights=np.exp((predicted.min() - predicted) / 0.012))
-            parts += [
-                10 * (error - level) * weights / len(error) ** 0.5,
-                [1.5 * level, 12 * regret],
-            ]
-        return np.concatenate(parts)
+        """Order matters more than level."""
+        rates[free] = start[free] * np.exp(change)
+        error = samples.estimates() - samples.measured
+        level = samples.mean(error, samples.weights)
+        return np.concatenate([0.3 * change, 10 * (error - level[samples.race]) * scale, 2 * level])
 
     def slopes(change):
-        steps = 2e-3 * np.eye(count)  # the model computes in fp32
+        steps = 2e-3 * np.eye(len(free))  # the model computes in fp32
         return np.stack([(residuals(change + h) - residuals(change - h)) / 4e-3 for h in steps], 1)
 
-    change = least_squares(residuals, np.zeros(count), slopes, max_nfev=20).x
-    lost = [
-        measured[predicted.argmin()] - measured.min() for predicted, measured in predictions(change)
-    ]
-    print(f"the model's choice takes {np.exp(np.mean(lost)):.3f} of the fastest algo's time")
+    residuals(least_squares(residuals, np.zeros(len(free)), slopes, max_nfev=12).x)
+    held_out.report(held_out.estimates())
     digits = (np.format_float_positional(rate, 3, fractional=False, trim="0") for rate in rates)
     source.write_text(RATE.sub(lambda match: f"{match[1]}{next(digits)}f,", source.read_text()))
 
 
-if __name__ == "__main__":
-    {"measure": measure, "fit": fit}[sys.argv[1]](
-        Path(sys.argv[2]), Path(sys.argv[3]), *sys.argv[4:]
+def fit_correction(samples, held_out):
+    most = re.search(r"AOT_MOST_CORRECTION ([\d.]+)", (RUNTIME / "correction.c").read_text())
+    torch.manual_seed(0)
+    features, linear = samples.features(), torch.nn.Linear
+    layers = linear(features.shape[1], NEURONS), linear(NEURONS, NEURONS), linear(NEURONS, 1, False)
+    centre, spread = features.mean(0), features.std(0) + 0.05
+
+    def correction(features):
+        """As correction.c has it, once the first layer has taken in `centre` and `spread`."""
+        total = layers[2](layers[1](layers[0]((features - centre) / spread).relu()).relu())[:, 0]
+        return torch.log1p(float(most[1]) * total / (1 + total.abs()))
+
+    missed = torch.tensor(samples.measured - samples.estimates()).float()
+    weights, race = torch.tensor(samples.weights).float(), torch.tensor(samples.race)
+    rows = torch.arange(len(race)).tensor_split(samples.starts[1:].tolist())
+    optimizer = torch.optim.AdamW(torch.nn.ModuleList(layers).parameters(), weight_decay=0.05)
+    steps = EPOCHS * -(-len(rows) // 32)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 6e-3, total_steps=steps)
+    for races in (each for _ in range(EPOCHS) for each in torch.randperm(len(rows)).split(32)):
+        own = torch.cat([rows[number] for number in races.tolist()])
+        error, weight = correction(features[own]) - missed[own], weights[own]
+        totals = torch.zeros(len(rows)).index_add(0, race[own], weight)[race[own]]
+        level = torch.zeros(len(rows)).index_add(0, race[own], error * weight)[race[own]] / totals
+        # A race's level depends on the clock at that moment, so it counts for less.
+        loss = torch.hypot(error - 0.85 * level, torch.tensor(0.02)) * weight / totals**0.5
+        optimizer.zero_grad()
+        loss.sum().backward()
+        optimizer.step()
+        schedule.step()
+    with torch.no_grad():
+        held_out.report(held_out.estimates() + correction(held_out.features()).numpy())
+        layers[0].weight /= spread
+        layers[0].bias -= layers[0].weight @ centre
+        write_weights(layers)
+
+
+def write_weights(layers):
+    def row(values):
+        numbers = ",".join(map(str, (values * WEIGHT_OF_ONE).round().int().tolist()))
+        return "{" + numbers + "}"
+
+    def table(name, inputs, layer):
+        rows = textwrap.indent(",\n".join(map(row, [*layer.weight.T, layer.bias])), "    ")
+        return f"static const int16_t {name}[{inputs} + 1][AOT_NEURONS] = {{\n{rows}\n}};\n"
+
+    sizes = f"AOT_FEATURES = {layers[0].in_features}, AOT_NEURONS = {NEURONS}"
+    (RUNTIME / "correction_weights.h").write_text(
+        "/* Written by benchmarks/fit_cost.py, for correction.c. */\n\n"
+        f"enum {{ {sizes}, AOT_WEIGHT_OF_ONE = {WEIGHT_OF_ONE} }};\n\n"
+        + table("aot_first_layer", "AOT_FEATURES", layers[0])
+        + table("aot_second_layer", "AOT_NEURONS", layers[1])
+        + f"static const int16_t aot_last_layer[AOT_NEURONS] =\n    {row(layers[2].weight[0])};\n"
     )
+
+
+def main(what, samples, folder, *names):
+    programs = {op.name: op.program for op in read_manifest(Path(folder)).ops}
+    lines = Path(samples).read_text().splitlines()
+    kept = [line for number, line in enumerate(lines) if number % 8]
+    fit = {"rates": fit_rates, "correction": fit_correction}[what]
+    fit(Samples(kept, programs), Samples(lines[::8], programs), *names)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -29,6 +29,7 @@ TYPES = {
     "bf16": torch.bfloat16,
     "fp32": torch.float32,
     "e4m3": torch.float8_e4m3fn,
+    "int8": torch.int8,
     "int32": torch.int32,
 }
 

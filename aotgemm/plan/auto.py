@@ -50,9 +50,9 @@ def cost_table(
     alignment that packed operands of that shape lack."""
     recipes = [recipe(tile, program, arch) for tile in tiles]
     works = [each.work for each in recipes if each.work]
-    table = (costs(works, arch, shapes, False) + costs(works, arch, shapes, True)) / 2
-    table[~fits([each.needs for each in recipes], program, shapes)] = np.inf
-    return table
+    fitting = fits([each.needs for each in recipes], program, shapes)
+    without, given = (costs(works, arch, shapes, static, fitting) for static in (False, True))
+    return (without + given) / 2
 
 
 def _ranked(program: Program, arch: int, tiles: Sequence[Tile]) -> list[tuple[Tile, float]]:

@@ -31,18 +31,27 @@ def costs(
     arch: int,
     shapes: Sequence[Shape],
     static_weights: bool,
+    fitting: NDArray[np.bool_] | None = None,
 ) -> NDArray[np.float32]:
-    """Microseconds by work and shape, on the card that stands for `arch`."""
-    card = ARCHS[arch]
+    """Microseconds by work and shape; infinite where a work is not `fitting`."""
     table = np.empty((len(works), len(shapes)), np.float32)
+    fitting = np.ones(table.shape, np.bool_) if fitting is None else fitting
     arrays = (
         np.array([tuple(vars(work).values()) for work in works], np.int32),
-        np.array([arch, card.sms, card.l2_bytes, card.dram_gb_per_s], np.int32),
+        machine(arch),
         np.array([(*shape, static_weights) for shape in shapes], np.int64),
+        fitting,
         table,
     )
-    model().cost_table(*table.shape, *_pointers(*arrays))
+    model().cost_table(*table.shape, *pointers(*arrays))
+    table[~fitting] = np.inf
     return table
+
+
+def machine(arch: int) -> NDArray[np.int32]:
+    """The card that stands for `arch`, as an `aot_machine`."""
+    card = ARCHS[arch]
+    return np.array([arch, card.sms, card.l2_bytes, card.dram_gb_per_s], np.int32)
 
 
 def fits(needs: Sequence[Needs], program: Program, shapes: Sequence[Shape]) -> NDArray[np.bool_]:
@@ -58,9 +67,9 @@ def fits(needs: Sequence[Needs], program: Program, shapes: Sequence[Shape]) -> N
         for slot, operand in enumerate(program.operands)
     ]
     arrays = (np.array(masks, np.uint32), np.array(operands, np.int64), table)
-    model().fit_table(*table.shape, len(program.operands), *_pointers(*arrays))
+    model().fit_table(*table.shape, len(program.operands), *pointers(*arrays))
     return table
 
 
-def _pointers(*arrays: NDArray[Any]) -> list[ctypes.c_void_p]:
+def pointers(*arrays: NDArray[Any]) -> list[ctypes.c_void_p]:
     return [ctypes.c_void_p(array.ctypes.data) for array in arrays]

@@ -4,7 +4,7 @@ from aotgemm.errors import InputError
 from aotgemm.kernels.families import FAMILIES
 from aotgemm.spec.model import Op, Spec
 
-MAX_VARIANTS = 5000
+MAX_VARIANTS = 6000
 _MOST_HELPER_ALGOS = 6
 
 

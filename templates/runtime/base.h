@@ -1,5 +1,6 @@
 /* What every part of the runtime needs. */
 #include <dlfcn.h>
+#include <float.h>
 #include <poll.h>
 #include <pthread.h>
 #include <stdarg.h>

@@ -33,11 +33,11 @@ static const aot_variant *aot_cheapest(const aot_search *search, aot_filter filt
     aot_shape_facts shape = {nominal ? AOT_NOMINAL_M : call->m, call->n, call->k,
                              nominal ? 1 : call->batch, call->flags & AOTGEMM_STATIC_WEIGHTS};
     const aot_variant *best = NULL;
-    float least = 0;
+    float least = FLT_MAX;
     for (int i = 0; i < call->op->variant_count; i++) {
         const aot_variant *variant = &call->op->variants[i];
         if (!aot_passes(search, variant, filter)) continue;
-        float cost = aot_cost(&variant->work, &search->context->machine, &shape);
+        float cost = aot_cost(&variant->work, &search->context->machine, &shape, least);
         if (!best || cost < least) best = variant, least = cost;
     }
     return best;

@@ -4,133 +4,6 @@
  * little longer when two of them are close. A slab is 128 bytes of K.
  */
 
-#ifndef AOT_RATES_LINKAGE
-#define AOT_RATES_LINKAGE static const
-#endif
-
-/* Times are nanoseconds on an H100. benchmarks/fit_cost.py fits these numbers. */
-AOT_RATES_LINKAGE struct {
-    float multiply;        /* a slab, for one element of a tile */
-    float hot_receive;     /* Traffic costs power, and so clock. `multiply` grows by these two */
-    float hot_l2;          /* times the rows received, or read from L2, over the tile's elements. */
-    float shallow_ring;    /* and by this over the stages squared, for late refills */
-    float receive;         /* one row of a slab, into an SM */
-    float issue;           /* one iteration of the main loop */
-    float latency;         /* from a stage's request to its arrival */
-    float crowding;        /* CTAs that land on a busy SM while another is idle */
-    float l2_activations;  /* one row of a slab, out of L2 */
-    float l2_weights;
-    float l2_pending;      /* more, for weights that another CTA's miss is still fetching */
-    float l2_cold;         /* more, for activations, by the share of L2 that A would take */
-    float l2_large_cluster; /* the factor for clusters of over two CTAs, which lie close together */
-    float dram_share;      /* of the peak rate */
-    float dram_output;     /* what a byte of D counts, beside a byte of the weights */
-    float few_ctas;        /* the share that DRAM time grows by with few SMs asking */
-    float uneven_pairs;    /* and with some pairs of SMs busier than others */
-    float store;           /* the epilogue, for each element */
-    float store_direct;
-    float store_operation;
-    float store_operand;   /* for each byte beyond D's */
-    float sub_tile;        /* its barriers and TMA copies */
-    float sub_tile_operand;
-    float pingpong_tail;   /* the factor for an epilogue that one warpgroup runs alone */
-    float split;           /* the exchange of split-K sums */
-    float split_sum;
-    float launch;
-    float multicast;       /* a cluster's start and end */
-    float prefetch;        /* saved for each KB of static weights that is fetched early */
-    float promote;         /* the factor for a slab's time, when its sums are promoted */
-    float promote_wait;    /* in one warpgroup: from its last wgmma to its next */
-    float promote_ahead;   /* the warpgroups that one counts for, when it has two slabs in flight */
-    float promote_sum;     /* for each sum in a thread */
-    float promote_scale;   /* for each block scale that it reads */
-    float scale_issue;     /* one iteration of the main loop, more, with block scales */
-    float narrow_copies;   /* the share that traffic grows by with rows of 64 bytes */
-    float narrow_dram;     /* and DRAM's time, with those */
-    float strips;          /* and with a transposed W, for a tile of 64 columns */
-    float convert;         /* 4-bit and 8-bit weights: a row of a slab, for each instruction of `converts` */
-    float convert_cores;   /* the share of the tensor cores' time that converting does not hide */
-    float convert_multiply; /* the factor for the tensor cores' time, with one operand in registers */
-    float convert_alone;   /* and for the converting of a warpgroup that has no other to hide its latency */
-    float convert_alone_cores; /* the share of the tensor cores' time that such a one adds */
-    float convert_issue;   /* one iteration of the main loop */
-    float convert_turn;    /* and the issue slots that it takes from a CTA on the same SM */
-    float convert_latency; /* as `latency` */
-    float convert_promote; /* as `promote_sum` */
-    float convert_crowding; /* as `crowding` */
-    float convert_dram;    /* the factor for DRAM's time */
-    float convert_store;   /* and for the epilogue's */
-    float convert_launch;  /* as `launch` */
-    float convert_late;    /* more, for CTAs that find no room to start early */
-    float convert_split;   /* as `split` */
-    float convert_async;   /* and with an exchange that nobody waits to start */
-    float convert_sum;     /* as `split_sum` */
-    float convert_reload;  /* a later wave's first stage, where the grid is not persistent */
-    float no_producer;     /* the factor for a main loop whose warps load their own stages */
-    float late_start;      /* and the time that such a kernel takes to its first stage */
-    float second_launch;   /* that adds up split-K sums */
-} aot_rates = {
-    .multiply = 0.018f,
-    .hot_receive = 4.27f,
-    .hot_l2 = 12.7f,
-    .shallow_ring = 0.698f,
-    .receive = 0.688f,
-    .issue = 219.0f,
-    .latency = 1090.0f,
-    .crowding = 0.691f,
-    .l2_activations = 0.00735f,
-    .l2_weights = 0.0123f,
-    .l2_pending = 0.0462f,
-    .l2_cold = 0.0156f,
-    .l2_large_cluster = 1.13f,
-    .dram_share = 0.939f,
-    .dram_output = 1.26f,
-    .few_ctas = 0.173f,
-    .uneven_pairs = 0.164f,
-    .store = 0.0596f,
-    .store_direct = 0.0849f,
-    .store_operation = 0.00303f,
-    .store_operand = 0.00278f,
-    .sub_tile = 73.7f,
-    .sub_tile_operand = 63.8f,
-    .pingpong_tail = 1.16f,
-    .split = 893.0f,
-    .split_sum = 0.136f,
-    .launch = 821.0f,
-    .multicast = 222.0f,
-    .prefetch = 0.0566f,
-    .promote = 1.01f,
-    .promote_wait = 1.46f,
-    .promote_ahead = 1.82f,
-    .promote_sum = 2.4f,
-    .promote_scale = 3.94f,
-    .scale_issue = 47.9f,
-    .narrow_copies = 0.137f,
-    .narrow_dram = 0.0139f,
-    .strips = 0.102f,
-    .convert = 0.0565f,
-    .convert_cores = 0.517f,
-    .convert_multiply = 0.968f,
-    .convert_alone = 1.34f,
-    .convert_alone_cores = 0.579f,
-    .convert_issue = 39.7f,
-    .convert_turn = 28.9f,
-    .convert_latency = 235.0f,
-    .convert_promote = 0.923f,
-    .convert_crowding = 0.317f,
-    .convert_dram = 0.971f,
-    .convert_store = 0.582f,
-    .convert_launch = 1070.0f,
-    .convert_late = 666.0f,
-    .convert_split = 1290.0f,
-    .convert_async = 241.0f,
-    .convert_sum = 0.0508f,
-    .convert_reload = 2080.0f,
-    .no_producer = 1.2f,
-    .late_start = 1320.0f,
-    .second_launch = 2090.0f,
-};
-
 enum { AOT_SLAB_BYTES = 128, AOT_FALLBACK_FACTOR = 6 };
 enum { AOT_IDLE_ROWS = 32 }; /* a wave takes as long as if its tiles had that many more */
 
@@ -222,6 +95,7 @@ static aot_demand aot_main_loop(const aot_work *w, const aot_machine *gpu,
     demand.multiply = slabs * aot_multiply_slab(w, rows) * cores
                     * (1 + aot_rates.shallow_ring / (w->stages * w->stages));
     demand.receive = aot_slowest(slabs * received * aot_rates.receive * loads, k_tiles * turn, 0);
+    if (w->realigns) demand.receive = slabs * received * aot_rates.realign + k_tiles * aot_rates.realign_issue;
     demand.wait = k_tiles * aot_rates.latency / (w->stages - 0.9f);
 
     float rows_a = (w->grouped ? w->m : s->m / tiles_m) / w->cluster_n;
@@ -277,7 +151,7 @@ static float aot_epilogue(const aot_work *w) {
     if (w->sub_cols)
         each += (aot_rates.sub_tile + aot_rates.sub_tile_operand * (w->matrix_bytes - 2))
               / (w->sub_cols * 16 * (w->pingpong ? 4 : w->warps));
-    float time = each * w->m * out_n / w->split_k;
+    float time = each * w->m * out_n / w->split_k + aot_rates.waiting_store * w->waiting_stores;
     if (w->converts) return time * aot_rates.convert_store + aot_convert_exchange(w);
     if (w->split_async) return time + aot_convert_exchange(w);
     if (w->split_k > 1 && w->split_in_cluster) time += aot_rates.split + aot_rates.split_sum * w->m * w->n;
@@ -323,41 +197,57 @@ static int aot_tile_m(const aot_work *w, const aot_machine *gpu, int64_t m, int6
     return best;
 }
 
-static float aot_cost(const aot_work *given, const aot_machine *gpu, const aot_shape_facts *whole) {
-    aot_work sized = *given, *w = &sized;
-    w->m = aot_tile_m(given, gpu, whole->m, whole->n);
-    aot_shape_facts one = *whole, *s = &one;
-    float matrices = s->batch, clusters_m = aot_ceil_div(s->m, w->m * w->cluster_m);
-    if (w->grouped && s->batch > 1) {
-        /* The offsets are on the device. So this takes the mean of two cases: groups of one size,
-         * and of exponentially distributed sizes. */
-        matrices *= s->m / aot_sqrt((float)s->m * s->m + matrices * matrices);
-        s->m = (int64_t)aot_ceil(s->m / matrices), s->static_weights = false;
-        float mean = (float)s->m / (w->m * w->cluster_m);
-        float even = aot_ceil((float)whole->m / whole->batch / (w->m * w->cluster_m));
-        clusters_m = (even + mean + 0.5f + 0.5f / (1 + 2 * mean + 4 * mean * mean)) / 2;
-    }
-    float clusters_n = aot_ceil_div(s->n, w->n / w->products * w->cluster_n);
+/* A variant's time, and how it comes about. All but `us` are nanoseconds. */
+typedef struct {
+    aot_work work;         /* with the rows that this call's tiles have */
+    aot_shape_facts shape; /* one matrix of a batch, or an average group */
+    aot_demand demand;
+    float clusters_m, clusters_n, ctas, room, waves, wave, epilogue, us;
+} aot_estimate;
+
+/* The offsets are on the device. So this takes the mean of two cases: groups of one size, and of
+ * exponentially distributed sizes. Returns how many groups have rows. */
+static float aot_average_group(aot_estimate *e) {
+    aot_shape_facts *s = &e->shape;
+    float rows = e->work.m * e->work.cluster_m, groups = s->batch;
+    float even = aot_ceil(s->m / groups / rows);
+    groups *= s->m / aot_sqrt((float)s->m * s->m + groups * groups);
+    s->m = (int64_t)aot_ceil(s->m / groups), s->static_weights = false;
+    float mean = s->m / rows;
+    e->clusters_m = (even + mean + 0.5f + 0.5f / (1 + 2 * mean + 4 * mean * mean)) / 2;
+    return groups;
+}
+
+static void aot_estimate_time(aot_estimate *e, const aot_work *given, const aot_machine *gpu,
+                              const aot_shape_facts *whole) {
+    e->work = *given, e->shape = *whole;
+    e->work.m = aot_tile_m(given, gpu, whole->m, whole->n);
+    const aot_work *w = &e->work;
+    const aot_shape_facts *s = &e->shape;
+    e->clusters_m = aot_ceil_div(s->m, w->m * w->cluster_m);
+    e->clusters_n = aot_ceil_div(s->n, w->n / w->products * w->cluster_n);
+    float matrices = w->grouped && s->batch > 1 ? aot_average_group(e) : s->batch;
     int cluster = w->cluster_m * w->cluster_n * w->split_k;
-    float ctas = matrices * clusters_m * clusters_n * cluster, sms = aot_usable_sms(w, gpu);
+    float ctas = matrices * e->clusters_m * e->clusters_n * cluster, sms = aot_usable_sms(w, gpu);
     float room = sms * w->resident, waves = aot_ceil(ctas / room);
 
-    aot_demand demand = aot_main_loop(w, gpu, s, clusters_m, clusters_n);
+    e->demand = aot_main_loop(w, gpu, s, e->clusters_m, e->clusters_n);
     float epilogue = aot_epilogue(w), earlier = 0, last;
     if (w->persistent || waves == 1) {
-        last = aot_wave(w, &demand, ctas / waves, sms);
+        e->wave = last = aot_wave(w, &e->demand, ctas / waves, sms);
         /* With pingpong an epilogue hides behind the other warpgroup's main loop. Without, the
          * tensor cores stand still, but the ring refills. */
         if (waves > 1)
             earlier = w->pingpong ? aot_slowest(last, epilogue, 0)
-                                  : last + epilogue * aot_min(demand.multiply / (last + 1), 1);
+                                  : last + epilogue * aot_min(e->demand.multiply / (last + 1), 1);
     } else {
-        earlier = aot_wave(w, &demand, room, sms) + epilogue / (w->resident * w->resident);
+        e->wave = aot_wave(w, &e->demand, room, sms);
+        earlier = e->wave + epilogue / (w->resident * w->resident);
         if (w->converts) earlier += aot_rates.convert_reload / (w->resident * w->resident);
-        last = aot_wave(w, &demand, aot_max(ctas - (waves - 1) * room, 1), sms);
+        last = aot_wave(w, &e->demand, aot_max(ctas - (waves - 1) * room, 1), sms);
     }
     float spare = waves > 1 ? 1 - 1.0f / w->resident : aot_min(1, (room - ctas) / ctas);
     float time = aot_start(w, s, aot_min(ctas, sms), spare) + (waves - 1) * earlier + last + epilogue;
-    if (w->realigns) time *= 1.7f;
-    return time * (w->fallback ? AOT_FALLBACK_FACTOR : 1) / 1000;
+    e->ctas = ctas, e->room = room, e->waves = waves, e->epilogue = epilogue;
+    e->us = time * (w->fallback ? AOT_FALLBACK_FACTOR : 1) / 1000;
 }

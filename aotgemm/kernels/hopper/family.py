@@ -8,7 +8,7 @@ from aotgemm.kernels.hopper.space import space
 __all__ = ["ARCHS", "MOST_TILES", "check", "complete", "defaults", "recipe", "refusal", "space"]
 
 ARCHS: tuple[int, ...] = (90,)
-MOST_TILES = {"auto": 44, "all": 320}
+MOST_TILES = {"auto": 44, "all": 340}
 
 
 def defaults(program: Program, arch: int) -> None:

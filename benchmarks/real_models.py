@@ -1,0 +1,35 @@
+"""N and K of the matrices of some models that people serve."""
+
+# The width; q, k and v together; the attention's output; the feed-forward width; the vocabulary.
+GATED = {
+    "Llama-3.2-1B": (2048, 3072, 2048, 8192, 128256),
+    "Llama-3-8B": (4096, 6144, 4096, 14336, 128256),
+    "Llama-3-70B": (8192, 10240, 8192, 28672, 128256),
+    "Llama-3-70B, split 8 ways": (8192, 1280, 1024, 3584, 16032),
+    "Qwen2.5-7B": (3584, 4608, 3584, 18944, 152064),
+    "Qwen3-4B": (2560, 6144, 4096, 9728, 151936),
+    "Qwen3-32B": (5120, 10240, 8192, 25600, 151936),
+    "Mistral-Small-24B": (5120, 6144, 4096, 32768, 131072),
+    "Gemma-3-12B": (3840, 8192, 4096, 15360, 262208),
+    "Phi-3-mini": (3072, 9216, 3072, 8192, 32064),
+    "Phi-4": (5120, 7680, 5120, 17920, 100352),
+    "SmolLM2-135M": (576, 960, 576, 1536, 49152),
+}
+OTHERS = {
+    "DeepSeek-V3": (
+        *((2112, 7168), (24576, 1536), (32768, 512), (7168, 16384)),
+        *((4096, 7168), (7168, 2048), (256, 7168)),
+    ),
+    "Qwen3-30B-A3B": ((5120, 2048), (2048, 4096), (128, 2048)),
+    "gpt-oss-20b": ((5120, 2880), (2880, 4096), (32, 2880)),
+    "BERT": ((2304, 768), (768, 768), (3072, 768), (768, 3072)),
+}
+
+
+def _matrices(width, qkv, heads, hidden, vocabulary):
+    return (qkv, width), (width, heads), (2 * hidden, width), (width, hidden), (vocabulary, width)
+
+
+MATRICES = sorted(
+    {each for sizes in GATED.values() for each in _matrices(*sizes)}.union(*OTHERS.values())
+)

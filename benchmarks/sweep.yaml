@@ -1,0 +1,19 @@
+# The whole configuration space for each kind of op, to fit the cost model to.
+name: sweep
+archs: [sm_90]
+tiles: all
+fallback: false
+dtypes:
+  - bf16
+  - int8
+  - tf32
+  - {name: row, a: e4m3, w: e4m3, d: bf16, scaling: row}
+  - &block {name: block, a: e4m3, w: e4m3, d: bf16, scaling: block}
+  - {name: int4, a: bf16, w: int4}
+epilogues: {linear: []}
+groups:
+  - dtypes: [bf16]
+    epilogues: {residual: [residual], swiglu: [swiglu]}
+  - dtypes: [bf16, *block]
+    batching: grouped
+    epilogues: {experts: []}
