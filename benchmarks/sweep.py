@@ -1,5 +1,6 @@
-"""Times the likely algos of each op on random shapes, as samples for fit_cost.py.
+"""Times the likely algos of each op on random shapes, and adds them to a file for fit_cost.py.
 
+    aotgemm build benchmarks/sweep.yaml
     python benchmarks/sweep.py SECONDS samples.jsonl build/sweep
 
 No shape has the N and K of a matrix in real_models.py, so those can judge the fit. Nothing is
@@ -30,8 +31,8 @@ from aotgemm.kernels.families import recipe
 from aotgemm.measure.timing import race
 from aotgemm.plan.cost import costs, fits
 
-POOL_BYTES = 1 << 30  # for each large operand
-GRAPH_US, SHAPE_US = 200, 15_000  # what a graph should take, and all of a shape's graphs
+POOL_BYTES = 768 << 20  # for each large operand
+GRAPH_US, SHAPE_US = 150, 9000  # what a graph should take, and all of a shape's graphs
 LONGEST_US = 1500
 
 
@@ -59,7 +60,7 @@ def random_shape(rng, program):
 
 class Sweep:
     def __init__(self, op):
-        self.op, self.program, self.rng = op, op.program, random.Random(op.name)
+        self.op, self.program, self.rng = op, op.program, random.Random()
         self.recipes = [recipe(parse_name(algo.name), op.program, 90) for algo in op.algos]
         self.workspace, self.cursor = Memory(POOL_BYTES), 0
         noise = np.random.default_rng(0).standard_normal((1021, 1031))
@@ -69,19 +70,19 @@ class Sweep:
                 dtype = "int8" if operand.packing else operand.dtype
                 deviation = 40 if dtype == "int8" else spread(self.program, slot, 1)
                 pool = Matrix((POOL_BYTES // 8192 // operand.size, 8192), dtype)
-                self.pools[slot] = pool.fill(noise * deviation).address
+                self.pools[slot] = pool.fill(noise * deviation)
 
     def bytes_of(self, slot, shape):
         count = shape.batch if self.program.is_batched(slot) else 1
         operand = self.program.operands[slot]
         return int(np.prod(operand.extent(*shape))) * operand.size * count
 
-    def placed(self, slot, shape, offset=0):
+    def placed(self, slot, shape):
         operand = self.program.operands[slot]
         rows, cols = operand.extent(*shape)
         strides = (1, rows + -rows % 4) if operand.kind == "a_blocks" else (cols, 1)
         return Strided(
-            self.pools[slot] + offset, *strides, rows * cols * self.program.is_batched(slot)
+            self.pools[slot].address, *strides, rows * cols * self.program.is_batched(slot)
         )
 
     def candidates(self, shape, static):
@@ -139,9 +140,7 @@ class Sweep:
 
 def run(folder, name, deadline, samples, lock):
     library = Library(folder)
-    gpu()
     with lock:
-        library.require(library.load())
         sweep = Sweep(library.ops[name])
     while time.time() < deadline:
         if sample := sweep.sample(lock):

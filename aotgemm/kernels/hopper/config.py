@@ -49,6 +49,7 @@ class Config:
     def _hand_over(self, extras: Extras) -> list[Extras]:
         """Finding a tile's group takes a microsecond, which only pingpong would hide."""
         helps = self.program.grouped and self.persistent and not self.tile.pingpong
+        helps &= "produce" in self.producer_warps  # the warp that does the handing over
         return [extras._replace(hands_over=helps)]
 
     def _input_buffers(self, extras: Extras) -> list[Extras]:
