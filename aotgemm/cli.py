@@ -53,7 +53,7 @@ def main() -> None:
 @click.option("-j", "--jobs", type=click.IntRange(1, 256), help="Compilers to run at once.")
 @click.option("--dry-run", is_flag=True, help="List the variants, and build nothing.")
 @click.option(
-    "--max-variants", type=click.IntRange(1), help="Refuse a spec with more.  [default: 6000]"
+    "--max-variants", type=click.IntRange(1), help="Refuse a spec with more.  [default: 11000]"
 )
 def build(
     spec: Path, output: Path | None, jobs: int | None, dry_run: bool, max_variants: int | None

@@ -173,7 +173,7 @@ def test_too_many_variants_are_refused_before_any_is_planned(tmp_path, monkeypat
     spec = write_spec(tmp_path, tiles="all", epilogues=epilogues)
     monkeypatch.delattr("aotgemm.plan.variants._algos")
     with pytest.raises(
-        InputError, match=r"spec.yaml:5: .* the limit is 6000; --max-variants raises"
+        InputError, match=r"spec.yaml:5: .* the limit is 11000; --max-variants raises"
     ):
         build(spec, tmp_path / "out")
 

@@ -146,3 +146,7 @@ class Work:
     m_step: int = 0
     realigns: int = 0  # warps copy the stages, and shift their rows into place
     waiting_stores: int = 0  # the sub-tiles that have to wait for an earlier one's buffer
+    split_in_kernel: int = 0  # split-K adds up through the workspace, but with no second launch
+    tma: int = 0  # without a producer: the warps that multiply start TMA copies
+    warp_mma: int = 0  # and they read their operands from shared memory into registers
+    scalar: int = 0  # and multiply those without the tensor cores

@@ -33,11 +33,12 @@ class Tile:
     fallback: bool = False  # and so may A and the weights
     flex: bool = False  # `m` is the most; each call picks how many rows its tiles have
     unaligned: bool = False  # the rows of A and of the weights may start anywhere
+    tma: bool = False  # a Triton tile of the TMA family
 
     @property
     def name(self) -> str:
         parts = [self.backend, f"{self.m}x{self.n}x{self.k}", f"s{self.stages}"]
-        if self.backend == "cute":
+        if self.backend == "cute" or self.cluster != (1, 1):
             parts.append("c{}x{}".format(*self.cluster))
         optional = {
             f"w{self.warps}": self.backend == "triton" or self.warps != 8,
@@ -49,6 +50,7 @@ class Tile:
             "fallback": self.fallback,
             "flex": self.flex,
             "unaligned": self.unaligned,
+            "tma": self.tma,
         }
         return "_".join(parts + [part for part, shown in optional.items() if shown])
 
@@ -70,6 +72,7 @@ class TileRequest:
     direct: bool | None
     flex: bool = False
     unaligned: bool = False
+    tma: bool = False
 
     def tile(self, backend: Backend, k: int, stages: int, warps: int, direct: bool) -> Tile:
         """With these values for what is None."""
@@ -79,12 +82,13 @@ class TileRequest:
             direct=direct if self.direct is None else self.direct,
             flex=self.flex,
             unaligned=self.unaligned,
+            tma=self.tma,
         )
 
 
 _NAME = re.compile(
     r"(triton|cute)_(\d+)x(\d+)x(\d+)_s(\d+)(?:_c(\d)x(\d))?(?:_w(\d+))?(?:_k(\d+))?(?:_z(\d+))?"
-    r"(_pingpong)?(_swap)?(_direct)?(_fallback)?(_flex)?(_unaligned)?",
+    r"(_pingpong)?(_swap)?(_direct)?(_fallback)?(_flex)?(_unaligned)?(_tma)?",
     re.ASCII,
 )
 
@@ -93,7 +97,7 @@ def parse_name(name: str) -> Tile:
     match = _NAME.fullmatch(name) if len(name) < 100 else None
     if match:
         backend, m, n, k, stages, along_m, along_n, warps, split, swizzle = match.groups()[:10]
-        pingpong, swap, direct, fallback, flex, unaligned = map(bool, match.groups()[10:])
+        pingpong, swap, direct, fallback, flex, unaligned, tma = map(bool, match.groups()[10:])
         tile = Tile(
             "cute" if backend == "cute" else "triton",
             *(int(m), int(n), int(k), int(stages), int(warps or 8), int(split or 1)),
@@ -105,6 +109,7 @@ def parse_name(name: str) -> Tile:
             fallback=fallback,
             flex=flex,
             unaligned=unaligned,
+            tma=tma,
         )
         sizes = (tile.m, tile.n, tile.k, tile.stages, tile.warps, tile.split_k, *tile.cluster)
         if tile.name == name and min(sizes) > 0 and max(*sizes, tile.swizzle) <= MAX_SIZE:

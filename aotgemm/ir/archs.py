@@ -15,18 +15,15 @@ class Arch:
 
 PTX = 0  # stands for sm_80 PTX, which the driver compiles for any later GPU
 
-# Code for sm_80 also runs on GPUs whose CTAs get no more than this.
-SMALLEST_SHARED_BYTES = 101376
-
 ARCHS = {
     80: Arch(166912, sms=108, l2_bytes=40 << 20, dram_gb_per_s=2039),  # A100
-    86: Arch(SMALLEST_SHARED_BYTES, sms=84, l2_bytes=6 << 20, dram_gb_per_s=696),  # A40
-    89: Arch(SMALLEST_SHARED_BYTES, sms=142, l2_bytes=96 << 20, dram_gb_per_s=864),  # L40S
+    86: Arch(101376, sms=84, l2_bytes=6 << 20, dram_gb_per_s=696),  # A40
+    89: Arch(101376, sms=142, l2_bytes=96 << 20, dram_gb_per_s=864),  # L40S
     90: Arch(232448, sms=132, l2_bytes=50 << 20, dram_gb_per_s=3352),  # H100
     100: Arch(232448, sms=148, l2_bytes=126 << 20, dram_gb_per_s=7700),  # B200
     103: Arch(232448, sms=148, l2_bytes=126 << 20, dram_gb_per_s=7700),  # B300
-    120: Arch(SMALLEST_SHARED_BYTES, sms=170, l2_bytes=96 << 20, dram_gb_per_s=1792),  # RTX 5090
-    121: Arch(SMALLEST_SHARED_BYTES, sms=48, l2_bytes=24 << 20, dram_gb_per_s=273),  # GB10
+    120: Arch(101376, sms=170, l2_bytes=96 << 20, dram_gb_per_s=1792),  # RTX 5090
+    121: Arch(101376, sms=48, l2_bytes=24 << 20, dram_gb_per_s=273),  # GB10
 }
 NAMES = tuple(f"sm_{arch}" for arch in ARCHS)
 ARCHS[PTX] = ARCHS[80]
@@ -80,9 +77,18 @@ def compiled_for(arch: int) -> int:
     return 80 if arch == PTX else arch
 
 
+def smallest_runner(arch: int) -> int:
+    """Of the GPUs that run this code, one with the least shared memory."""
+    return 86 if compiled_for(arch) == 80 else arch
+
+
 def has_fp8(arch: int) -> bool:
     return arch >= 89
 
 
 def has_tensor_memory(arch: int) -> bool:
     return arch in (100, 103)
+
+
+def has_tma(arch: int) -> bool:
+    return arch >= 90

@@ -1,12 +1,12 @@
 """The GEMM kernel families, behind the one interface that the planner knows."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Protocol
 
 from aotgemm.formats.tile import Backend, Tile, TileRequest
 from aotgemm.ir.program import Program
 from aotgemm.kernels.hopper import family as hopper
-from aotgemm.kernels.job import Ranking, Recipe
+from aotgemm.kernels.job import Recipe
 from aotgemm.kernels.portable import family as portable
 
 
@@ -15,15 +15,19 @@ class Family(Protocol):
 
     ARCHS: tuple[int, ...]
     MOST_TILES: dict[str, int]  # that `auto` and `all` can stand for, for one op on one target
+    LEAST_GAIN: float  # of the mean time, for a plain tile to be worth its build time and its size
 
     def refusal(self, program: Program) -> str | None:
         """Why it has no tile at all for a program, if so."""
 
-    def space(self, program: Program, arch: int, ranking: Ranking) -> list[Tile]:
+    def space(self, program: Program, arch: int) -> list[Tile]:
         """Its part of `tiles: all`."""
 
-    def defaults(self, program: Program, arch: int) -> list[Tile] | None:
-        """`tiles: auto`; or None, for the cost model to choose them from the space."""
+    def candidates(self, program: Program, arch: int) -> list[Tile]:
+        """What the cost model chooses `tiles: auto` from."""
+
+    def archs_of(self, request: TileRequest) -> tuple[int, ...]:
+        """Those that a listed tile is built for."""
 
     def complete(self, request: TileRequest, program: Program, archs: Sequence[int]) -> Tile:
         """One tile for all of `archs`, so that it is one algo."""
@@ -39,8 +43,9 @@ FAMILIES: dict[Backend, Family] = {"triton": portable, "cute": hopper}
 fallback = portable.fallback
 
 
-def serving(program: Program, arch: int) -> list[Family]:
-    return [each for each in FAMILIES.values() if arch in each.ARCHS and not each.refusal(program)]
+def serving(program: Program, arch: int, backends: Collection[Backend]) -> list[Family]:
+    allowed = (family for name, family in FAMILIES.items() if name in backends)
+    return [each for each in allowed if arch in each.ARCHS and not each.refusal(program)]
 
 
 def recipe(tile: Tile, program: Program, arch: int) -> Recipe:

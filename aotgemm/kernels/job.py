@@ -1,16 +1,10 @@
 """What a family or a helper says of a variant, and what a compile worker makes of that."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Protocol
 
 from aotgemm.formats.launch import Arg, Launch, Needs, Region, Work
-from aotgemm.formats.tile import Tile
 from aotgemm.ir.helper import Helper
-
-# Sorts tiles by the cost model, the best on average first. Each comes with its time over the best
-# tile's, on the shape that suits it most.
-Ranking = Callable[[Sequence[Tile]], list[tuple[Tile, float]]]
 
 
 @dataclass(frozen=True)

@@ -1,18 +1,17 @@
 """`tiles: all` and `tiles: auto`: what the cost model leaves of the configuration spaces."""
 
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Collection, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from aotgemm.formats.tile import Tile
+from aotgemm.formats.tile import Backend, Tile, TileError
+from aotgemm.ir.archs import smallest_runner
 from aotgemm.ir.operand import Shape
 from aotgemm.ir.program import A, Program
-from aotgemm.kernels.families import recipe, serving
+from aotgemm.kernels.families import FAMILIES, recipe, serving
 from aotgemm.plan.cost import costs, fits
 
-LEAST_GAIN = 0.0003  # of the mean time, for a plain tile to be worth its build time and its size
 _NO_TILE = 5.0  # how far behind the fallback is
 
 # Shapes never limit an op, so these count too: decode to prefill, small models to large. Each
@@ -55,34 +54,41 @@ def cost_table(
     return (without + given) / 2
 
 
-def _ranked(program: Program, arch: int, tiles: Sequence[Tile]) -> list[tuple[Tile, float]]:
-    table = np.minimum(cost_table(tiles, program, arch, _other_shapes(program)), 1e9)
-    behind = table / table.min(axis=0)
-    order = np.log(behind).mean(axis=1).round(6).argsort(kind="stable")
-    return [(tiles[index], behind[index].min()) for index in order]
+def all_tiles(
+    program: Program, arch: int, backends: Collection[Backend] = tuple(FAMILIES)
+) -> list[Tile]:
+    return [tile for each in serving(program, arch, backends) for tile in each.space(program, arch)]
 
 
-def all_tiles(program: Program, arch: int) -> list[Tile]:
-    ranking = partial(_ranked, program, arch)
-    return [tile for each in serving(program, arch) for tile in each.space(program, arch, ranking)]
+def _too_large(tile: Tile, program: Program, arch: int) -> bool:
+    try:
+        FAMILIES[tile.backend].check(tile, program, arch)
+    except TileError:
+        return True
+    return False
 
 
 def choose_tiles(
-    program: Program, arch: int, shapes: Sequence[Shape], given: Sequence[Tile]
+    program: Program,
+    arch: int,
+    backends: Collection[Backend],
+    shapes: Sequence[Shape],
+    given: Sequence[Tile],
 ) -> list[Tile]:
     """Adds to `given`, one by one, the tile that makes up the most of what is still lost."""
-    family = serving(program, arch)[-1]
-    if (defaults := family.defaults(program, arch)) is not None:
-        return defaults
-    space = family.space(program, arch, partial(_ranked, program, arch))
-    tiles, others = list(dict.fromkeys([*given, *space])), _other_shapes(program)
+    if not (families := serving(program, arch, backends)):
+        return []
+    family, others = families[-1], _other_shapes(program)
+    tiles = list(dict.fromkeys([*given, *family.candidates(program, arch)]))
     table = np.minimum(cost_table(tiles, program, arch, [*shapes, *others]), 1e9)
+    if (runner := smallest_runner(arch)) != arch:  # a third of the other shapes stand for that GPU
+        table[[_too_large(tile, program, runner) for tile in tiles], len(shapes) :: 3] = 1e9
     behind = np.minimum(table / table.min(axis=0) - 1, _NO_TILE)
     loss = behind + 4 * behind**2  # one bad shape is worse than several that are a little slow
     weights = [0.5 / len(group) for group in (shapes, others) for _ in group]
     work = recipe(tiles[0], program, arch).work
     assert work
-    least = LEAST_GAIN * work.operations**0.7  # a longer epilogue makes a larger kernel
+    least = family.LEAST_GAIN * work.operations**0.7  # a longer epilogue makes a larger kernel
     chosen = list(range(len(given)))
     best = loss[chosen].min(axis=0, initial=_NO_TILE + 4 * _NO_TILE**2)
     while len(chosen) < len(given) + family.MOST_TILES["auto"]:

@@ -4,15 +4,16 @@ from aotgemm.errors import InputError
 from aotgemm.kernels.families import FAMILIES
 from aotgemm.spec.model import Op, Spec
 
-MAX_VARIANTS = 6000
+MAX_VARIANTS = 11000
 _MOST_HELPER_ALGOS = 6
 
 
 def _most_tiles(op: Op, arch: int) -> int:
     if isinstance(op.tiles, tuple):
         return len(op.tiles)
-    counts = [each.MOST_TILES[op.tiles] for each in FAMILIES.values() if arch in each.ARCHS]
-    return sum(counts) if op.tiles == "all" else max(counts)
+    families = (FAMILIES[name] for name in op.backends)
+    counts = [each.MOST_TILES[op.tiles] for each in families if arch in each.ARCHS]
+    return sum(counts) if op.tiles == "all" else max(counts, default=0)
 
 
 def most_variants(op: Op) -> int:

@@ -93,21 +93,21 @@ def _algos(op: Op) -> list[tuple[Tile, Target]]:
 
 def _chosen(op: Op, target: Target, tuned: list[Tile]) -> list[Tile]:
     if op.tiles == "all":
-        return all_tiles(_program(op, target), target.arch)
-    return choose_tiles(_program(op, target), target.arch, op.shapes, tuned)
+        return all_tiles(_program(op, target), target.arch, op.backends)
+    return choose_tiles(_program(op, target), target.arch, op.backends, op.shapes, tuned)
 
 
-def _only_archs(backend: Backend) -> str:
-    archs = ", ".join(map(arch_name, FAMILIES[backend].ARCHS))
-    return f"the {backend} back end builds only for {archs}"
+def _only_archs(backend: Backend, archs: tuple[int, ...]) -> str:
+    return f"the {backend} back end builds it only for {', '.join(map(arch_name, archs))}"
 
 
 def _listed(item: ListedTile, op: Op) -> list[tuple[Tile, Target]]:
     family, request = FAMILIES[item.backend], item.request
-    targets = [target for target in _targets(op) if target.arch in family.ARCHS]
+    targets = [target for target in _targets(op) if target.arch in family.archs_of(request)]
     try:
         if not targets:
-            raise TileError(f"{_only_archs(item.backend)}, which is not in archs")
+            only = _only_archs(item.backend, family.archs_of(request))
+            raise TileError(f"{only}, which is not in archs")
         tile = family.complete(request, op.program, [target.arch for target in targets])
     except TileError as error:
         message = f"the tile {request.m}x{request.n} cannot be built for {op.name}: {error}"
@@ -121,7 +121,7 @@ def _check(tile: Tile, op: Op, target: Target, where: str) -> None:
     family = FAMILIES[tile.backend]
     try:
         if target.arch not in family.ARCHS:
-            raise TileError(_only_archs(tile.backend))
+            raise TileError(_only_archs(tile.backend, family.ARCHS))
         family.check(tile, _program(op, target), target.arch)
     except TileError as error:
         message = f"the tile {tile.name} cannot be built for {op.name} on {target}: {error}"

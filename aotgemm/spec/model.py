@@ -25,6 +25,7 @@ class Op:
     archs: tuple[int, ...]
     layouts: tuple[Layout, ...]
     tiles: Literal["auto", "all"] | tuple[ListedTile, ...]
+    backends: tuple[Backend, ...]  # for `auto` and `all`
     shapes: tuple[Shape, ...]
     fallback: bool
     tuned: tuple[Entry, ...]

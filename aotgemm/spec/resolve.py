@@ -173,7 +173,8 @@ class _Group:
                 own = tuple(e for e in tuned if e.op == name and e.layout in layouts)
                 program, where = self._program(epilogue, dtype), self.document.where(place)
                 yield Op(
-                    name, program, self.archs, layouts, tiles, shapes, keys.fallback, own, where
+                    *(name, program, self.archs, layouts, tiles, tuple(sorted(set(keys.backends)))),
+                    *(shapes, keys.fallback, own, where),
                 )
 
     def _layouts(self, dtype: DtypeEntry) -> tuple[Layout, ...]:

@@ -191,11 +191,14 @@ def _spell_dtype(text: str) -> dict[str, Any]:
     return {"name": name, "a": name, "w": name}
 
 
+BackendName = Annotated[Backend, choice("backend", get_args(Backend))]
+
+
 class TileEntry(Section):
     m: Small
     n: Small
     k: Small | None = None
-    backend: Annotated[Backend, choice("backend", ("triton", "cute"))] | None = None
+    backend: BackendName | None = None
     stages: Small | None = None
     warps: Small | None = None
     split_k: Small = 1
@@ -206,6 +209,7 @@ class TileEntry(Section):
     direct: bool | None = None
     flex: bool = False
     unaligned: bool = False
+    tma: bool = False
 
 
 def _spell_tile(text: str) -> dict[str, Any]:
@@ -306,6 +310,8 @@ class Group(Section):
     epilogues: Epilogues = {}
     tiles: Tiles = "auto"
     """`auto`, `all`, or a list of tile configurations."""
+    backends: Annotated[list[BackendName], Field(min_length=1), Listed] = ["triton", "cute"]
+    """The back ends that `auto` and `all` may take tiles from."""
     shapes: Annotated[list[ShapeEntry], Listed] = []
     """What to be fastest at. Shapes never limit an op."""
     fallback: bool = True

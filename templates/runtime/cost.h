@@ -6,7 +6,7 @@ typedef struct {
     int m, n, k, stages, warps, split_k, cluster_m, cluster_n, band, sub_cols, resident;
     int persistent, pingpong, swap_ab, direct, fallback, products, input_size, row_bytes, converts;
     int copy_bytes, transposed, passes, promotes, scales, grouped, matrix_bytes, operations;
-    int least_m, m_step, realigns, waiting_stores;
+    int least_m, m_step, realigns, waiting_stores, split_in_kernel, tma, warp_mma, scalar;
 } aot_work;
 
 typedef struct { int arch, sms, l2_bytes, dram_gb_per_s; } aot_machine;

@@ -59,7 +59,7 @@ static aotgemm_status aot_enqueue(const aot_call *call, const aot_context *conte
         if (aot_is_map(arg.kind)) {
             if (flexes && arg.value == 0) arg.box_rows = (uint32_t)(tile_m / work->cluster_n);
             args[i] = map;
-            AOT_TRY(aot_encode_map(call, &arg, map++));
+            AOT_TRY(aot_encode_map(call, &arg, context->machine.arch, map++));
         } else {
             args[i] = &words[i];
             words[i] = aot_argument(call, variant, &arg, tile_m);

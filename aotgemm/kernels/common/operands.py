@@ -22,6 +22,7 @@ class OperandFacts(NamedTuple):
     width: int = 1  # the columns of D or A that one of its columns stands for
     index_slot: int = 0  # `Operand`'s index and row_count, or 0 for none
     count_slot: int = 0
+    map_number: int = 0  # of its tensor map, counting from 1; or 0 for none
 
 
 @triton.jit

@@ -24,6 +24,7 @@ class PackedFacts(NamedTuple):
     row_pair_bytes: int
     chunk_bytes: int
     header_bytes: int
+    pieces: layout.Pieces
     bit_places: tuple[
         int, ...
     ]  # for each bit of a 4-bit code: its place in each pair, a nibble each
@@ -48,7 +49,7 @@ def panel_of(matrix, panel_bytes, row):
 
 @triton.jit
 def _chunk(col, PACKED: tl.constexpr):
-    return PACKED.header_bytes + (col // CHUNK_K).to(tl.int64) * PACKED.chunk_bytes
+    return PACKED.header_bytes + tl.cast(col // CHUNK_K, tl.int64) * PACKED.chunk_bytes
 
 
 @triton.jit

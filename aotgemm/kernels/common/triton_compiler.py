@@ -15,6 +15,7 @@ from aotgemm.ir.dtypes import FP8, Dtype
 from aotgemm.kernels.job import Compiled
 
 _TYPES = {"int8": "i8", "int32": "i32", "int64": "i64", "e4m3": "fp8e4nv", "e5m2": "fp8e5"}
+_TENSOR_MEMORY_COLUMNS = 512
 _NEWER_PTXAS = triton.knobs.nvidia.ptxas_blackwell
 
 
@@ -31,6 +32,8 @@ class KernelCall:
     most_registers: int | None = None
     elements: dict[Arg, Dtype] = field(default_factory=dict)  # what each pointer points to
     aligned: Collection[Arg] = ()  # the pointers that are multiples of 16
+    blocks: dict[Arg, tuple[int, ...]] = field(default_factory=dict)  # a tensor map's loads
+    ctas: int = 1  # in a cluster
 
     def parameters(self, convert: Callable[[Arg], Any]) -> dict[str, Any]:
         """The run-time ones by name, with `convert` applied to each argument."""
@@ -53,13 +56,16 @@ class KernelCall:
             if arg in self.aligned
         }
         options = {"num_warps": self.warps, "num_stages": self.stages, "enable_fp_fusion": False}
+        options["num_ctas"] = self.ctas
         if self.most_registers:
             options["maxnreg"] = self.most_registers
         source = ASTSource(self.kernel, signature, constants, hints)
-        return compile_source(source, self.arch, options)
+        return compile_source(source, self.arch, options, boxes=[each.box for each in self.blocks])
 
     def _type(self, arg: Arg) -> str:
         if dtype := self.elements.get(arg):
+            if block := self.blocks.get(arg):
+                return f"tensordesc<{_TYPES.get(dtype, dtype)}{list(block)}>"
             as_bytes = dtype in FP8 and not has_fp8(self.arch)
             return "*u8" if as_bytes else f"*{_TYPES.get(dtype, dtype)}"
         return "fp32" if arg.kind == "float" else f"i{ARG_LAYOUTS[arg.kind][0] * 8}"
@@ -74,7 +80,11 @@ def _leaves(value: Any, path: tuple[int, ...]) -> Iterator[tuple[tuple[int, ...]
 
 
 def compile_source(
-    source: ASTSource, arch: int, options: dict[str, Any], newer_ptxas: bool = False
+    source: ASTSource,
+    arch: int,
+    options: dict[str, Any],
+    newer_ptxas: bool = False,
+    boxes: list[tuple[int, int]] | None = None,
 ) -> Compiled:
     knobs = triton.knobs
     ptxas = _NEWER_PTXAS if newer_ptxas else knobs.nvidia.ptxas
@@ -85,6 +95,10 @@ def compile_source(
     kernel = triton.compile(source, GPUTarget("cuda", arch, 32), options)
     if kernel.metadata.global_scratch_size or kernel.metadata.profile_scratch_size:
         raise AotgemmError("it needs scratch memory, as for descriptors made on the device")
+    if (kernel.metadata.tmem_size or 0) > _TENSOR_MEMORY_COLUMNS:
+        raise AotgemmError(f"it needs {kernel.metadata.tmem_size} columns of tensor memory")
+    if boxes:
+        _check_boxes(kernel.metadata.tensordesc_meta, boxes)
     return Compiled(
         kernel.asm["cubin"],
         symbol=kernel.metadata.name,
@@ -93,3 +107,13 @@ def compile_source(
         toolchain=f"triton {triton.__version__}, CUDA {ptxas.version}",
         ptx=kernel.asm["ptx"] if arch == 80 else "",
     )
+
+
+def _check_boxes(wanted: list[dict[str, Any]], boxes: list[tuple[int, int]]) -> None:
+    """The runtime takes a row of a box as its swizzle. Triton counts those from 32 bytes."""
+    for own, box in zip(wanted, boxes, strict=True):
+        if (
+            tuple(own["block_size"][-2:]) != box
+            or 16 << own["swizzle"] != box[1] * own["elem_size"]
+        ):
+            raise AotgemmError(f"it needs the tensor map {own}, and would get a box of {box}")

@@ -140,6 +140,8 @@ def _check_cluster(geometry: Geometry) -> None:
             raise TileError("a transposed operand can be shared by 1, 2, 4 or 8 CTAs")
     if tile.pingpong and tile.split_k > 1:
         raise TileError("pingpong cannot have split_k")
+    if tile.tma:
+        raise TileError("tma names a Triton family; a CuTe tile has no use for it")
     if tile.fallback:
         raise TileError("the fallback is a Triton kernel")
 

@@ -10,7 +10,6 @@ from aotgemm.ir.program import A, Program, W
 from aotgemm.kernels.hopper import rules
 from aotgemm.kernels.hopper.config import Config
 from aotgemm.kernels.hopper.geometry import SLAB_BYTES
-from aotgemm.kernels.job import Ranking
 
 # As wgmma sees them: rows, columns.
 _COOPERATIVE = ((256, 128), (256, 160), (256, 192), (256, 208), (128, 224), (128, 256))
@@ -59,7 +58,7 @@ _SWIZZLE = 8
 Draft = tuple[Tile, int]
 
 
-def space(program: Program, arch: int, ranking: Ranking) -> list[Tile]:
+def space(program: Program, arch: int) -> list[Tile]:
     tiles = []
     kinds: tuple[Callable[[Program], Iterator[Draft]], ...] = (
         _prefill,

@@ -1,18 +1,19 @@
-"""The portable family, as `kernels.families.Family` asks for it."""
+"""The Triton back end, with its pointer and TMA families, as `kernels.families.Family` asks."""
 
 from aotgemm.ir import archs
 from aotgemm.ir.program import Program
 from aotgemm.kernels.portable.launches import recipe
-from aotgemm.kernels.portable.rules import check, complete, fallback
-from aotgemm.kernels.portable.space import default_tiles as defaults
-from aotgemm.kernels.portable.space import space
+from aotgemm.kernels.portable.rules import archs_of, check, complete, fallback
+from aotgemm.kernels.portable.space import candidates, space
 
 __all__ = [
     "ARCHS",
+    "LEAST_GAIN",
     "MOST_TILES",
+    "archs_of",
+    "candidates",
     "check",
     "complete",
-    "defaults",
     "fallback",
     "recipe",
     "refusal",
@@ -20,7 +21,8 @@ __all__ = [
 ]
 
 ARCHS = tuple(archs.ARCHS)
-MOST_TILES = {"auto": 5, "all": 80}
+MOST_TILES = {"auto": 11, "all": 150}
+LEAST_GAIN = 0.004
 
 
 def refusal(program: Program) -> None:

@@ -4,51 +4,33 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from aotgemm.formats.tile import Tile, TileError, TileRequest
-from aotgemm.ir.archs import ARCHS, has_fp8, has_tensor_memory
-from aotgemm.ir.dtypes import bytes_of
+from aotgemm.ir.archs import ARCHS, has_tma
+from aotgemm.ir.dtypes import HALVES
 from aotgemm.ir.operand import SCALE_BLOCK
 from aotgemm.ir.program import A, Program, W
+from aotgemm.kernels.portable.geometry import factor_size, shared_bytes, sums_in_thread
 
 MAX_STAGES = 16
 MAX_SPLIT = 16
 
 
-def factor_size(program: Program, arch: int) -> int:
-    """The bytes of an element as the tensor cores take it."""
-    return 1 if program.fp8 and has_fp8(arch) else bytes_of(program.multiplied_as)
+def tma_refusal(program: Program) -> str | None:
+    """Why the TMA family has no tile for a program, if so. It converts nothing on the way."""
+    a, w, product = program.operands[A].dtype, program.operands[W].dtype, program.product
+    if a == w and a in HALVES:
+        return None
+    integers = a == w == "int8" and product.acc == "int32"
+    if not (program.fp8 or integers or (a == w == "fp32" and product.precision == "tf32")):
+        return "tma takes fp16, bf16, tf32 or int8 by the same type, and fp8 by fp8"
+    return (
+        None
+        if program.layout == "mk_nk"
+        else "tma takes other layouts than mk_nk only for fp16 and bf16"
+    )
 
 
-def promotes(program: Program, arch: int) -> bool:
-    """Without fp8 tensor cores, and with tensor memory, the sums have fp32's precision anyway."""
-    short_sums = has_fp8(arch) and not has_tensor_memory(arch)
-    return bool(program.block_scales) or (program.promotes and short_sums)
-
-
-def shared_bytes(tile: Tile, program: Program, arch: int) -> int:
-    """What Triton's pipeline takes.
-
-    An operand that the tensor cores read in shared memory has all its stages there; one that goes
-    through registers has one less. An operand that is converted on its way, and then read from
-    shared memory, has a converted copy too.
-    """
-    size, precision = factor_size(program, arch), program.product.precision
-    scalar = size == 4 and precision == "ieee"  # no tensor core multiplies these
-    from_memory = (arch == 90 or has_tensor_memory(arch)) and tile.m >= 64 and tile.warps % 4 == 0
-    parts = 2 if precision == "tf32x3" else 1
-    as_loaded = converted = 0
-    for slot, rows in ((A, tile.m), (W, tile.n)):
-        operand = program.operands[slot]
-        stage, copy = rows * tile.k * operand.size, rows * tile.k * size * parts
-        as_loaded += (tile.stages if from_memory else max(1, tile.stages - 1)) * stage
-        changes = operand.dtype != program.multiplied_as and size > 1
-        if from_memory and not scalar:
-            changes |= parts > 1 or (program.transposed(slot) and size != 2)
-            in_registers = slot == A and changes
-            converted += (tile.stages - 1 if changes else tile.stages) * stage
-            converted += copy if changes and not in_registers else 0
-        else:
-            converted += (tile.stages - 1) * stage + (copy if scalar and changes else 0)
-    return max(as_loaded, converted)
+def archs_of(request: TileRequest) -> tuple[int, ...]:
+    return tuple(arch for arch in ARCHS if has_tma(arch) or not request.tma)
 
 
 def narrowest(program: Program) -> int:
@@ -57,15 +39,17 @@ def narrowest(program: Program) -> int:
 
 def check(tile: Tile, program: Program, arch: int) -> None:
     least_n, least_k = narrowest(program), max(16, 32 // factor_size(program, arch))
-    for key, size, least in (("m", tile.m, 16), ("n", tile.n, least_n), ("k", tile.k, least_k)):
+    for key, size, least in (("m", tile.m, 8), ("n", tile.n, least_n), ("k", tile.k, least_k)):
         if size < least or size > 512 or size.bit_count() != 1:
             raise TileError(f"a Triton tile's {key} must be a power of two from {least} to 512")
     if tile.warps not in (1, 2, 4, 8, 16):
         raise TileError("warps must be 1, 2, 4, 8 or 16")
-    if tile.cluster != (1, 1) or tile.pingpong or tile.swap_ab:
-        raise TileError("cluster, pingpong and swap_ab need 'backend: cute'")
-    if tile.flex or tile.unaligned:
-        raise TileError("flex and unaligned need 'backend: cute'")
+    if tile.pingpong or tile.flex or tile.unaligned:
+        raise TileError("pingpong, flex and unaligned need 'backend: cute'")
+    if tile.tma:
+        _check_tma(tile, program, arch)
+    if tile.cluster != (1, 1):
+        _check_cluster(tile, program)
     if not 1 <= tile.stages <= MAX_STAGES or not 1 <= tile.split_k <= MAX_SPLIT:
         raise TileError(f"stages can be at most {MAX_STAGES}, and split_k at most {MAX_SPLIT}")
     if program.slots("w_blocks") and tile.n > max(SCALE_BLOCK * len(program.weights), least_n):
@@ -77,21 +61,27 @@ def check(tile: Tile, program: Program, arch: int) -> None:
         raise TileError(f"its accumulators do not fit the registers of {tile.warps} warps")
 
 
-def sums_in_thread(program: Program, arch: int) -> int:
-    """How many a thread can keep and not spill. Whatever else needs registers halves that."""
-    types = {program.operands[slot].dtype for slot in (A, W)}
-    usual = types in ({"fp16"}, {"bf16"}) or (program.fp8 and has_fp8(arch))
-    turned = program.layout != "mk_nk" and (factor_size(program, arch) != 2 or program.grouped)
-    matrix_bytes = sum(program.operands[slot].size for slot in program.slots("matrix"))
-    burdens = (
-        promotes(program, arch),
-        not usual or turned,
-        program.multiplied_as == "fp32" and program.product.precision != "tf32",
-        program.span > 1 or program.reductions or matrix_bytes > 4 or len(program.nodes) > 24,
-        len(program.slots("per_col")) >= 2,
-        len(program.slots("per_col")) >= 4,
-    )
-    return max(16, 128 >> sum(map(bool, burdens)))
+def _check_tma(tile: Tile, program: Program, arch: int) -> None:
+    if not has_tma(arch):
+        raise TileError("tma needs sm_90 or later")
+    if reason := tma_refusal(program):
+        raise TileError(reason)
+    if min(tile.m, tile.stages * 8) < 16 or max(tile.m, tile.n) > 256 or tile.fallback:
+        raise TileError("a tma tile has 16 to 256 rows and columns, and 2 stages or more")
+
+
+def _check_cluster(tile: Tile, program: Program) -> None:
+    """Triton itself cuts a cluster's tile in two. These are the ones that it cuts along M."""
+    plain = tile.split_k == 1 and not tile.swap_ab and tile.m >= 128
+    if tile.cluster != (2, 1) or not tile.tma or not plain:
+        raise TileError(
+            "a Triton tile's cluster needs tma, 128 rows or more, no split_k and no swap_ab, "
+            "and can only be [2, 1]"
+        )
+    if program.grouped or program.gathers or program.reductions or program.span > 1:
+        raise TileError("a Triton cluster takes no groups, no gather, and no step across columns")
+    if program.layout != "mk_nk":
+        raise TileError("a Triton cluster takes only mk_nk")
 
 
 def default_warps(m: int, n: int, program: Program, arch: int) -> int:

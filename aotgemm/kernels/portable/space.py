@@ -1,100 +1,135 @@
-"""The portable family's configuration space, and each architecture's default tiles."""
+"""The configuration space of the two Triton families."""
 
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import product
+from typing import NamedTuple
 
 from aotgemm.formats.tile import Tile, TileError
-from aotgemm.ir.archs import ARCHS, SMALLEST_SHARED_BYTES, has_tensor_memory
+from aotgemm.ir.archs import ARCHS, compiled_for, has_tensor_memory, has_tma, smallest_runner
 from aotgemm.ir.program import Program
-from aotgemm.kernels.job import Ranking
-from aotgemm.kernels.portable import rules
+from aotgemm.kernels.portable import geometry, rules
 
-_COMPUTE_BOUND = (
-    *((64, 32), (64, 64), (64, 128), (128, 32), (128, 64)),
-    *((128, 128), (64, 256), (256, 64), (128, 256), (256, 128)),
+
+class Draft(NamedTuple):
+    m: int
+    n: int
+    k_bytes: int
+    stages: int  # at the most
+    splits: tuple[int, ...] = (1,)
+    swap_ab: bool = False
+
+
+_POINTER = (
+    *(Draft(m, 16, 512, 5) for m in (16, 32)),
+    *(Draft(m, 32, 256, 6, (1, 2, 4, 8)) for m in (16, 32)),
+    *(Draft(m, 32, 512, 5) for m in (16, 32)),
+    *(Draft(m, 64, 256, 5, (1, 2, 4, 8, 16)) for m in (16, 32)),
+    *(Draft(m, 64, 512, 4) for m in (16, 32)),
+    *(Draft(m, 128, 256, 4, (1, 4)) for m in (16, 32, 64)),
+    *(Draft(m, 256, 128, 4) for m in (16, 32, 64)),
+    *(Draft(64, 32, 256, 7), Draft(64, 64, 256, 6), Draft(64, 64, 128, 5, (1, 2, 4))),
+    *(Draft(64, 128, 128, 4, (1, 2, 4)), Draft(128, 32, 128, 5), Draft(128, 64, 128, 4, (1, 2))),
+    *(Draft(128, 128, 128, 3, (1, 2)), Draft(128, 128, 64, 4), Draft(256, 64, 128, 3)),
+    *(Draft(128, 256, 128, 3), Draft(256, 128, 128, 3)),
 )
-_NEAR = 1.1  # to the best tile's time, for a split to stay in the space
-
-# The model's rates were measured only on Hopper, so a customary set is the safer default.
-# Each is m, n, the bytes of K in a stage, stages and split_k. Those up to 32 rows are direct.
-_DECODE = ((16, 64, 256, 4, 1), (32, 64, 256, 4, 4))
-_SMALL_SHARED = (*_DECODE, (64, 64, 128, 4, 1), (128, 128, 64, 4, 1))
-_BLACKWELL = (*_DECODE, (128, 128, 128, 4, 1), (128, 256, 128, 4, 1), (256, 128, 128, 4, 1))
-_DEFAULTS = {
-    80: (*_DECODE, (64, 128, 128, 4, 1), (128, 128, 128, 3, 1)),
-    86: _SMALL_SHARED,
-    89: (*_SMALL_SHARED, (128, 256, 64, 3, 1)),
-    90: (*_DECODE, (64, 128, 128, 4, 1), (128, 128, 128, 4, 1), (128, 256, 128, 4, 1)),
-    100: _BLACKWELL,
-    103: _BLACKWELL,
-    120: (*_SMALL_SHARED, (128, 256, 64, 3, 1)),
-    121: _SMALL_SHARED,
-}
-
-
-def default_tiles(program: Program, arch: int) -> list[Tile]:
-    """A tile shrinks until this program's registers and shared memory fit."""
-    tiles = []
-    for m, n, k_bytes, stages, split_k in _DEFAULTS.get(arch, _SMALL_SHARED):
-        for smaller in _ever_smaller(m, n, k_bytes, stages, program):
-            with suppress(TileError):
-                tiles.append(_tile(program, arch, *smaller, split_k))
-                break
-    return list(dict.fromkeys(tiles))
-
-
-def _ever_smaller(
-    m: int, n: int, k_bytes: int, stages: int, program: Program
-) -> Iterator[tuple[int, int, int, int]]:
-    """A tile that has to hold whole heads stays wide, and gives up depth instead."""
-    narrowest = rules.narrowest(program) if program.span > 1 else 0
-    n = max(n, narrowest)
-    while min(m, n) >= 16:
-        yield m, n, k_bytes, stages
-        if n == narrowest:
-            yield from ((m, n, less, 3) for less in (128, 64) if less <= k_bytes)
-        m, n = (m // 2, n) if m > n or n == narrowest else (m, n // 2)
+# Weights of 4 or 8 bits are converted in the registers of the left operand. Here n is one matrix's.
+_NARROW = (
+    *(Draft(m, 64, 256, 4, (1, 2, 4, 8, 16), True) for m in (8, 16)),
+    *(Draft(m, 64, 512, 4, (1, 4), True) for m in (8, 16)),
+    *(Draft(m, 128, 256, 5, (1, 2, 4, 8), True) for m in (16, 32)),
+    *(Draft(32, 32, 256, 4, (1, 4), True), Draft(64, 64, 128, 4, (1, 4), True)),
+    *(Draft(64, 128, 128, 4, (1, 2, 4), True), Draft(128, 64, 128, 4, (1, 2), True)),
+    *(Draft(64, 256, 128, 4, (1,), True), Draft(128, 128, 128, 3, (1,), True)),
+)
+_SCALAR = (
+    *(Draft(8, 64, 256, 4, (1, 4, 16)), Draft(8, 128, 128, 4, (1, 8))),
+    *(Draft(16, 64, 128, 4, (1, 8)), Draft(32, 64, 128, 4, (1, 4, 16))),
+    *(Draft(32, 128, 128, 3, (1, 2, 4, 8)), Draft(64, 64, 128, 3, (1, 4))),
+    *(Draft(64, 128, 128, 3, (1, 2, 4)), Draft(128, 64, 128, 3), Draft(128, 128, 128, 3)),
+)
+_TMA = (
+    *(Draft(m, 64, 256, 5, (1, 2, 4, 8), True) for m in (16, 32)),
+    *(Draft(m, 64, 512, 5, (1, 2), True) for m in (16, 32)),
+    *(Draft(m, 128, 256, 4, (1, 4), True) for m in (16, 32)),
+    *(Draft(16, 32, 512, 4, (1, 4)), Draft(64, 32, 512, 4), Draft(64, 64, 256, 6, (1, 2, 4))),
+    *(Draft(64, 128, 256, 4, (1, 2)), Draft(64, 256, 128, 5), Draft(128, 32, 256, 5)),
+    *(Draft(128, 64, 256, 4, (1, 2)), Draft(128, 128, 128, 6, (1, 2))),
+    *(Draft(128, 256, 128, 4), Draft(256, 128, 128, 4)),
+)
+_TENSOR_MEMORY = tuple(
+    Draft(cols, rows, 128, 8, swap_ab=True) if swap else Draft(rows, cols, 128, 8)
+    for rows, cols, swap in product((128, 256), (64, 128, 256), (False, True))
+)
 
 
-def space(program: Program, arch: int, ranking: Ranking) -> list[Tile]:
-    """Of the tiles that differ only in their stages, the cost model keeps the best on average."""
-    kept: dict[tuple[int, int, int, bool], Tile] = {}
-    for tile, least_slowdown in ranking(every_tile(program, arch)):
-        if tile.split_k == 1 or least_slowdown < _NEAR:
-            kept.setdefault((tile.m, tile.n, tile.split_k, tile.direct), tile)
-    return sorted({*default_tiles(program, arch), *kept.values()})
-
-
-def every_tile(program: Program, arch: int) -> list[Tile]:
-    tiles = default_tiles(program, arch)
-    for draft in _drafts():
-        with suppress(TileError):
-            tiles.append(_tile(program, arch, *draft))
+def space(program: Program, arch: int) -> list[Tile]:
+    pointer = _NARROW if program.narrow_weights else _POINTER
+    drafts = [(each, False) for each in (_SCALAR if geometry.is_scalar(program) else pointer)]
+    if _takes_tma(program, arch):
+        drafts += [
+            (each, True) for each in _TMA + (_TENSOR_MEMORY if has_tensor_memory(arch) else ())
+        ]
+    tiles = [
+        tile
+        for (draft, tma), runner in product(drafts, {arch, smallest_runner(arch)})
+        for tile in _fitted(draft, tma, program, compiled_for(arch), ARCHS[runner].shared_bytes)
+    ]
     # For outputs whose rows are not aligned.
-    tiles += [replace(tile, direct=True) for tile in tiles if (tile.m, tile.n) == (64, 64)]
-    return list(dict.fromkeys(tiles))
+    tiles += [
+        replace(each, direct=True)
+        for each in tiles
+        if each.m == 64 and each.split_k == 1 and each.n <= max(128, rules.narrowest(program))
+    ]
+    for tile in list(tiles) if has_tensor_memory(arch) else ():
+        with suppress(TileError):
+            rules.check(paired := replace(tile, cluster=(2, 1)), program, arch)
+            tiles.append(paired)
+    return sorted(set(tiles))
 
 
-def _drafts() -> Iterator[tuple[int, int, int, int, int]]:
-    for (m, n), k_bytes, stages in product(_COMPUTE_BOUND, (64, 128), (3, 4, 5)):
-        yield m, n, k_bytes, stages, 1
-    yield from product((16, 32), (32, 64, 128, 256), (128, 256), range(2, 7), (1, 2, 4, 8, 16))
-    yield from product((64,), (64,), (128,), (4,), (2, 4))
+def candidates(program: Program, arch: int) -> list[Tile]:
+    """What `auto` chooses from. A cluster shares no copies, so only tuning can speak for one."""
+    wants_tma = _takes_tma(program, arch)
+    return [
+        each for each in space(program, arch) if each.tma == wants_tma and each.cluster == (1, 1)
+    ]
 
 
-def _tile(
-    program: Program, arch: int, m: int, n: int, k_bytes: int, stages: int, split_k: int
-) -> Tile:
-    size = rules.factor_size(program, arch)
-    k = min(k_bytes, 128) // size if size == 4 else k_bytes // size  # a deeper fp32 tile spills
-    warps = rules.default_warps(m, n, program, arch)
-    tile = Tile("triton", m, n, k, stages, warps, split_k, direct=m <= 32)
-    rules.check(tile, program, arch)
-    if m * n > 32 * warps * rules.sums_in_thread(program, arch):
-        raise TileError("it would spill")
-    room = ARCHS[arch].shared_bytes if arch == 90 or has_tensor_memory(arch) else None
-    if rules.shared_bytes(tile, program, arch) > (room or SMALLEST_SHARED_BYTES):
-        raise TileError("some GPUs that run this code have less shared memory")
-    return tile
+def _takes_tma(program: Program, arch: int) -> bool:
+    return has_tma(arch) and not rules.tma_refusal(program)
+
+
+def _fitted(draft: Draft, tma: bool, program: Program, arch: int, room: int) -> Iterator[Tile]:
+    """With as many stages as fit in `room`, and with less of K if those would be under three."""
+    size = geometry.factor_size(program, arch)
+    n = draft.n * (len(program.weights) if draft.swap_ab and draft.m <= 32 else 1)
+    n = max(n, rules.narrowest(program)) if program.span > 1 or draft.m <= 32 else n
+    base = Tile("triton", draft.m, n, 0, 0, 0, swap_ab=draft.swap_ab, direct=draft.m <= 32, tma=tma)
+    if not (warps := _warps(base, program, arch)):
+        return
+    depths = [draft.k_bytes >> halved for halved in range(4) if draft.k_bytes >> halved >= 64]
+    if size == 4 and not tma and not geometry.is_scalar(program):
+        depths = [each for each in depths if each <= 128]  # a deeper one spills
+    for k_bytes, stages in product(depths, range(draft.stages, 2, -1)):
+        tile = replace(base, k=k_bytes // size, stages=stages, warps=warps)
+        if geometry.shared_bytes(tile, program, arch) <= room:
+            with suppress(TileError):
+                rules.check(tile, program, arch)
+                yield from (replace(tile, split_k=split) for split in draft.splits)
+            return
+
+
+def _warps(tile: Tile, program: Program, arch: int) -> int:
+    """The fewest whose registers hold the sums; or 0."""
+    sums, most = tile.m * tile.n, geometry.sums_in_thread(program, arch)
+    rows = tile.n // len(program.weights)
+    if has_tensor_memory(arch) and geometry.overlaps_tiles(tile, program):
+        return 8 if tile.m * geometry.part_width(tile, program) <= 256 * most else 0
+    if geometry.is_scalar(program):
+        least = 8 if sums >= 64 * 128 else 4 if sums >= 64 * 64 or tile.m == 8 else 2
+    else:
+        least = 2 if rows < (64 if tile.swap_ab else 32) else 4
+    most //= 2 if program.gated and not tile.tma and sums <= 128 * 128 else 1
+    return next((warps for warps in (2, 4, 8) if warps >= least and sums <= 32 * warps * most), 0)

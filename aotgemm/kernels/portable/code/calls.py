@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from aotgemm.formats.launch import Arg
 from aotgemm.formats.tile import Tile
-from aotgemm.ir.archs import has_fp8
-from aotgemm.ir.program import ACROSS, REDUCTIONS, Node, Program
+from aotgemm.ir.archs import ARCHS, has_fp8
+from aotgemm.ir.program import ACROSS, REDUCTIONS, Node, Program, W
 from aotgemm.kernels.common.launches import operand_args, piece_type
 from aotgemm.kernels.common.operands import OperandFacts
 from aotgemm.kernels.common.packed import packed_facts
@@ -13,8 +13,18 @@ from aotgemm.kernels.common.triton_compiler import KernelCall
 from aotgemm.kernels.job import Compiled, Job
 from aotgemm.kernels.portable.code import kernels
 from aotgemm.kernels.portable.code.facts import HeadFacts, NodeFacts, OpFacts, TileFacts
-from aotgemm.kernels.portable.launches import SUM_ROWS, aligned_slots, split_region
-from aotgemm.kernels.portable.rules import promotes
+from aotgemm.kernels.portable.code.swizzling import swizzling
+from aotgemm.kernels.portable.geometry import (
+    is_persistent,
+    is_scalar,
+    overlaps_tiles,
+    part_width,
+    program_size,
+    promotes,
+    uses_group_mma,
+)
+from aotgemm.kernels.portable.launches import aligned_slots, split_regions
+from aotgemm.kernels.portable.maps import block_of, tensor_maps
 
 _MOST_REGISTERS = 255
 _ON_COLUMNS = (*ACROSS, "by_head", "if_turned", "store_parts", "store_cache")
@@ -22,43 +32,67 @@ _KINDS = dict.fromkeys(REDUCTIONS, "reduction") | dict.fromkeys(_ON_COLUMNS, "co
 
 
 def compile_job(job: Job) -> Compiled:
-    return kernel_call(job).compile()
-
-
-def kernel_call(job: Job) -> KernelCall:
     tile, program = job.details
-    partials = split_region(tile, program)
+    if is_scalar(program) and not tile.fallback:
+        sums = tile.m * tile.n // len(program.weights) // (32 * tile.warps)
+        rows = 4 if sums >= 16 else 2 if sums >= 4 else 1  # as Triton deals them out
+        with swizzling(rows, min(8, tile.k // 4)):
+            return kernel_call(job).compile()
+    compiled = kernel_call(job).compile()
+    if compiled.shared_bytes > ARCHS[job.arch].shared_bytes and overlaps_tiles(tile, program):
+        # Only the compiler knows what an epilogue needs. Now it can have the stages' memory.
+        return kernel_call(job, may_overlap=False).compile()
+    return compiled
+
+
+def kernel_call(job: Job, may_overlap: bool = True) -> KernelCall:
+    tile, program = job.details
+    regions, maps = split_regions(tile, program), tensor_maps(tile, program)
     arguments = {
+        "maps": maps,
         "operands": tuple(operand_args(program, slot) for slot in range(len(program.operands))),
-        "partials": partials,
+        "regions": regions,
         **{name: Arg(name) for name in ("m", "n", "k", "batch", "band")},
     }
-    rows = tile.m if job.kernel == "gemm" else SUM_ROWS
-    cols = tile.n // len(program.weights)
-    constants = {
-        "OP": _op_facts(program, _operand_facts(tile, program), job.arch),
-        "TILE": TileFacts(rows, cols, tile.k, tile.stages, tile.split_k, tile.fallback),
-    }
-    call = KernelCall(getattr(kernels, job.kernel), job.arch, arguments, constants, warps=4)
-    if job.kernel == "gemm":
-        call.warps, call.stages = tile.warps, tile.stages
-        # Left to itself, ptxas may spill to fit one more CTA on an SM.
+    facts = _tile_facts(tile, program, job.arch, may_overlap)
+    constants = {"OP": _op_facts(program, _operand_facts(tile, program), job.arch), "TILE": facts}
+    call = KernelCall(kernels.gemm, job.arch, arguments, constants, tile.warps, tile.stages)
+    call.ctas = tile.cluster[0]
+    if not facts.specializes:  # left to itself, ptxas may spill to fit one more CTA on an SM
         call.most_registers = min(_MOST_REGISTERS, 2048 // tile.warps)
     call.elements = {
         Arg("pointer", slot): "int8" if each.packing else each.dtype
         for slot, each in enumerate(program.operands)
     }
-    call.elements |= {arg: "fp32" for arg in job.args if arg.kind == "region"}
     for region, kind in enumerate(program.reductions.values()):
         call.elements[Arg("region", region)] = piece_type(kind)
-    if program.product.acc == "int32" and not program.block_scales:
-        call.elements |= dict.fromkeys(partials, "int32")
-    call.aligned = [*(Arg("pointer", slot) for slot in aligned_slots(tile, program)), *partials]
+    integers = program.product.acc == "int32" and not program.block_scales
+    call.elements |= zip(regions, ("int32" if integers else "fp32", "int64"), strict=False)
+    for each in maps:
+        call.elements[each] = program.operands[each.value].dtype
+        call.blocks[each] = block_of(tile, program, each.value)
+    aligned = (*aligned_slots(tile, program), *(program.weights if program.packing else ()))
+    call.aligned = [*(Arg("pointer", slot) for slot in aligned), *regions]
     return call
+
+
+def _tile_facts(tile: Tile, program: Program, arch: int, may_overlap: bool) -> TileFacts:
+    rows, cols = program_size(tile, program)
+    overlaps = may_overlap and overlaps_tiles(tile, program)
+    few_rows = tile.m <= 32 and not uses_group_mma(tile, program, arch)
+    return TileFacts(
+        *(rows, cols, tile.k, tile.split_k, tile.swap_ab, is_persistent(tile)),
+        flattens=overlaps,
+        specializes=overlaps and arch >= 100,  # on Hopper, Triton cannot with host-side maps
+        masks_all=tile.fallback or tile.tma or few_rows,
+        parts=cols // part_width(tile, program),
+        prefetches=tile.tma and not (program.grouped or program.transposed(W)),
+    )
 
 
 def _operand_facts(tile: Tile, program: Program) -> tuple[OperandFacts, ...]:
     aligned = aligned_slots(tile, program)
+    numbers = {each.value: number for number, each in enumerate(tensor_maps(tile, program), 1)}
     return tuple(
         OperandFacts(
             operand.kind,
@@ -71,6 +105,7 @@ def _operand_facts(tile: Tile, program: Program) -> tuple[OperandFacts, ...]:
             width=operand.axes[1].per,
             index_slot=operand.index or 0,
             count_slot=operand.row_count or 0,
+            map_number=numbers.get(slot, 0),
         )
         for slot, operand in enumerate(program.operands)
     )

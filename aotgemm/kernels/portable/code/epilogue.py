@@ -162,7 +162,7 @@ def _run_node(operands, values, product, up, place, OP: tl.constexpr, NODE: tl.c
 
 
 @triton.jit
-def run_program(operands, product, up, rows, tile_n, m, end, n, k, OP: tl.constexpr):
+def _run_program(operands, product, up, rows, tile_n, m, end, n, k, OP: tl.constexpr):
     """`end` is where the rows of this matrix or group end."""
     if OP.in_fp64:
         product, up = product.to(tl.float64), up.to(tl.float64)
@@ -173,3 +173,23 @@ def run_program(operands, product, up, rows, tile_n, m, end, n, k, OP: tl.conste
     values = ()
     for i in tl.static_range(len(OP.nodes)):
         values += (_run_node(operands, values, product, up, place, OP, OP.nodes[i]),)  # type: ignore[assignment]
+
+
+@triton.jit
+def _halves(x):
+    return x.reshape(x.shape[0], 2, x.shape[1] // 2).permute(0, 2, 1).split()
+
+
+@triton.jit
+def run_in_parts(
+    operands, product, up, rows, tile_n, m, end, n, k, OP: tl.constexpr, PARTS: tl.constexpr
+):
+    """A part takes fewer registers than a whole tile, and less shared memory on its way to D."""
+    if PARTS == 1:
+        _run_program(operands, product, up, rows, tile_n, m, end, n, k, OP)
+    else:
+        products, ups = _halves(product), _halves(up)
+        for i in tl.static_range(2):
+            run_in_parts(
+                operands, products[i], ups[i], rows, 2 * tile_n + i, m, end, n, k, OP, PARTS // 2
+            )

@@ -47,6 +47,11 @@ class TileFacts(NamedTuple):
     m: int
     n: int  # of D
     k: int
-    stages: int
     split: int
-    fallback: bool
+    swap: bool  # the weights are the left operand of the tensor cores
+    persistent: bool
+    flattens: bool  # a tile's first loads start before the epilogue of the tile before
+    specializes: bool  # some warps only load, and others only multiply
+    masks_all: bool  # of K, and not only its last tile
+    parts: int  # along N, that the epilogue takes one after the other
+    prefetches: bool

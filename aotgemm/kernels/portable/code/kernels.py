@@ -1,29 +1,68 @@
-"""The Triton kernels of a GEMM. `operands` has a tuple for each slot of the program."""
+"""The Triton GEMM kernel. `operands` has a tuple for each slot of the program."""
 
 import triton
 import triton.language as tl
+from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
 from aotgemm.kernels.common.operands import in_batch
 from aotgemm.kernels.common.ordering import follow_predecessor
-from aotgemm.kernels.portable.code.epilogue import run_program
+from aotgemm.kernels.portable.code import splits
+from aotgemm.kernels.portable.code.epilogue import run_in_parts
+from aotgemm.kernels.portable.code.prefetch import prefetch_weights
 from aotgemm.kernels.portable.code.product import multiply
-from aotgemm.kernels.portable.code.schedule import locate
+from aotgemm.kernels.portable.code.schedule import count_tiles, locate
 
 
 @triton.jit
-def _partial_sums(base, batch, rows, tile_n, m, n, OP: tl.constexpr, TILE: tl.constexpr):
-    """Split-K's workspace is [rows, tiles along N, parts, TILE.n]; this is the first part."""
-    rows = rows.to(tl.int64)
-    if OP.batching == "strided":
-        rows += tl.cast(batch, tl.int64) * m
-    starts = (rows * tl.cdiv(n, TILE.n) + tile_n) * ((2 if OP.up else 1) * TILE.split * TILE.n)
-    return base + starts[:, None] + tl.arange(0, TILE.n)[None, :]
+def _matrices(operands, own, OP: tl.constexpr):
+    """For each slot, which matrix of its tensor map to take. A broadcast one has only one."""
+    numbers = ()
+    for slot in tl.static_range(len(OP.operands)):
+        if OP.operands[slot].batched and OP.operands[slot].map_number:
+            numbers += (tl.where(operands[slot][3] == 0, 0, own),)  # type: ignore[assignment]
+        else:
+            numbers += (0,)  # type: ignore[assignment]
+    return numbers
+
+
+@triton.jit
+def _work_on(
+    place,
+    split,
+    maps,
+    operands,
+    regions,
+    m,
+    n,
+    k,
+    OP: tl.constexpr,
+    TILE: tl.constexpr,
+    RELEASES: tl.constexpr,
+):
+    own, first, end, tile_n = place
+    matrices, operands = _matrices(operands, own, OP), in_batch(operands, own, m, OP)
+    rows = first + tl.arange(0, TILE.m)
+    if TILE.split > 1:
+        found = splits.find_counter(regions, own, first, tile_n, m, n, OP, TILE)
+    product, up = multiply(maps, operands, matrices, first, tile_n, end, n, k, split, OP, TILE)
+    if RELEASES:
+        gdc_launch_dependents()
+    if TILE.split == 1:
+        run_in_parts(operands, product, up, rows, tile_n, m, end, n, k, OP, TILE.parts)
+    else:
+        is_last, sums = splits.leave_sums(
+            regions, found, product, up, own, rows, tile_n, split, m, end, n, OP, TILE
+        )
+        if is_last:
+            product, up = splits.add_up(found, sums, (rows < end)[:, None], OP, TILE)
+            run_in_parts(operands, product, up, rows, tile_n, m, end, n, k, OP, TILE.parts)
 
 
 @triton.jit
 def gemm(
+    maps,
     operands,
-    partials,
+    regions,
     m,
     n,
     k,
@@ -33,45 +72,28 @@ def gemm(
     TILE: tl.constexpr,
     PDL: tl.constexpr,
 ):
-    follow_predecessor(PDL)
-    index, split = tl.program_id(0) // TILE.split, tl.program_id(0) % TILE.split
-    own, first, end, tile_n = locate(index, operands, m, n, batch, band, OP, TILE)
-    if OP.batching == "grouped":  # noqa: SIM102, as only this test is at compile time
-        if end == 0:
-            return
-    operands, rows = in_batch(operands, own, m, OP), first + tl.arange(0, TILE.m)
-    product, up = multiply(operands, rows, tile_n, end, n, k, split, OP, TILE)
-    if TILE.split == 1:
-        run_program(operands, product, up, rows, tile_n, m, end, n, k, OP)
+    if PDL and TILE.prefetches:
+        prefetch_weights(operands, m, n, k, batch, band, OP, TILE)
+    # Released after the main loop, the next kernel prefetches just when this one leaves DRAM idle.
+    LATE: tl.constexpr = PDL and TILE.prefetches and not TILE.persistent
+    if LATE:
+        gdc_wait()
     else:
-        sums = _partial_sums(partials[0], own, rows, tile_n, m, n, OP, TILE)
-        tl.store(sums + split * TILE.n, product, (rows < end)[:, None])
-        if OP.up:
-            tl.store(sums + (TILE.split + split) * TILE.n, up, (rows < end)[:, None])
-
-
-@triton.jit
-def sum_splits(
-    operands,
-    partials,
-    m,
-    n,
-    k,
-    batch,
-    band,
-    OP: tl.constexpr,
-    TILE: tl.constexpr,
-    PDL: tl.constexpr,
-):
-    """Split-K's second launch: adds the partial sums in order, then runs the epilogue."""
-    follow_predecessor(PDL)
-    own, first, end, tile_n = locate(tl.program_id(0), operands, m, n, batch, band, OP, TILE)
-    rows = first + tl.arange(0, TILE.m)
-    sums = _partial_sums(partials[0], own, rows, tile_n, m, n, OP, TILE)
-    product = tl.zeros((TILE.m, TILE.n), sums.dtype.element_ty)
-    up = tl.zeros_like(product)
-    for split in tl.static_range(TILE.split):
-        product += tl.load(sums + split * TILE.n, (rows < end)[:, None], 0)
-        if OP.up:
-            up += tl.load(sums + (TILE.split + split) * TILE.n, (rows < end)[:, None], 0)
-    run_program(in_batch(operands, own, m, OP), product, up, rows, tile_n, m, end, n, k, OP)
+        follow_predecessor(PDL)
+    if TILE.persistent:
+        for index in tl.range(
+            tl.program_id(0),
+            count_tiles(operands, m, n, batch, OP, TILE),
+            tl.num_programs(0),
+            flatten=TILE.flattens,
+            warp_specialize=TILE.specializes,
+        ):
+            place = locate(index, operands, m, n, batch, band, OP, TILE)
+            _work_on(place, 0, maps, operands, regions, m, n, k, OP, TILE, False)
+    else:
+        index, split = tl.program_id(0) // TILE.split, tl.program_id(0) % TILE.split
+        place = locate(index, operands, m, n, batch, band, OP, TILE)
+        if OP.batching == "grouped":  # noqa: SIM102, as only this test is at compile time
+            if place[2] == 0:
+                return
+        _work_on(place, split, maps, operands, regions, m, n, k, OP, TILE, LATE)

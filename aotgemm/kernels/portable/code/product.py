@@ -1,73 +1,17 @@
-"""The main loop: a tile's sums over its share of K."""
+"""The main loop: a tile's sums over its share of K. Swapped, they are kept as [N, M]."""
 
 import triton
 import triton.language as tl
 
-from aotgemm.kernels.common.elements import widen
-from aotgemm.kernels.common.operands import SCALE_BLOCK, addresses, source_rows, whole
+from aotgemm.kernels.common.operands import SCALE_BLOCK, source_rows
 from aotgemm.kernels.portable.code import unpack
+from aotgemm.kernels.portable.code.factors import along, open_factor, read, type_of
 
 
 @triton.constexpr_function
-def _type(name):
-    types = {"fp16": tl.float16, "bf16": tl.bfloat16, "fp32": tl.float32}
-    return (types | {"int8": tl.int8, "int32": tl.int32})[name]
-
-
-@triton.jit
-def zero_sums(OP: tl.constexpr, TILE: tl.constexpr):
-    return tl.zeros((TILE.m, TILE.n), tl.float32 if OP.promotes else _type(OP.acc))
-
-
-@triton.jit
-def _factor(operand, FACTS: tl.constexpr, rows, end, depth):
-    """Rows past the end wrap around, which spares the loop their masks."""
-    return addresses(operand, FACTS, rows % whole(end, FACTS.vector * FACTS.transposed), depth)
-
-
-@triton.jit
-def _load(factor, FACTS: tl.constexpr, depth, start, k, OP: tl.constexpr, MASKED: tl.constexpr):
-    pointers = factor[0] + start.to(tl.int64) * factor[1]
-    if MASKED:
-        x = tl.load(pointers, depth < whole(k - start, FACTS.vector * (not FACTS.transposed)), 0.0)
-    else:
-        x = tl.load(pointers)
-    if OP.factor != "fp8":
-        x = widen(x, FACTS.element).to(_type(OP.factor))
-    return x
-
-
-@triton.jit
-def _columns(tile_n, TILE: tl.constexpr):
-    return (tile_n * TILE.n + tl.arange(0, TILE.n))[None, :]
-
-
-@triton.jit
-def _weight_factor(
-    operand, FACTS: tl.constexpr, tile_n, n, depth, OP: tl.constexpr, TILE: tl.constexpr
-):
-    if len(OP.packed):
-        return operand, tile_n * TILE.n
-    else:
-        return _factor(operand, FACTS, _columns(tile_n, TILE), n, depth[:, None])
-
-
-@triton.jit
-def _weights(
-    factor,
-    FACTS: tl.constexpr,
-    depth,
-    start,
-    n,
-    k,
-    OP: tl.constexpr,
-    TILE: tl.constexpr,
-    MASKED: tl.constexpr,
-):
-    if len(OP.packed):
-        return unpack.weights(factor[0], factor[1], start, n, k, TILE.n, TILE.k, OP.packed[0])
-    else:
-        return _load(factor, FACTS, depth[:, None], start, k, OP, MASKED)
+def _depth(OP, TILE):
+    """The part of a K tile that one product takes."""
+    return min(TILE.k, SCALE_BLOCK.value) if OP.promotes else TILE.k
 
 
 @triton.jit
@@ -82,58 +26,67 @@ def _scale(operands, SLOT: tl.constexpr, rows, start, k):
 
 
 @triton.jit
-def _add(sums, a, w, scale, OP: tl.constexpr):
+def _add(sums, a, w, scale, OP: tl.constexpr, TILE: tl.constexpr):
+    left, right = (w, a) if TILE.swap else (a, w)
     if OP.promotes:
-        part = tl.dot(a, w, input_precision=OP.precision, out_dtype=_type(OP.acc))
+        part = tl.dot(left, right, input_precision=OP.precision, out_dtype=type_of(OP.acc))
         return tl.fma(part.to(tl.float32), scale, sums)  # Triton would fold a + into the dot
     else:
-        return tl.dot(a, w, sums, OP.precision, out_dtype=sums.dtype)
+        return tl.dot(left, right, sums, OP.precision, out_dtype=sums.dtype)
 
 
 @triton.jit
 def _k_tile(product, up, place, k_tile, OP: tl.constexpr, TILE: tl.constexpr, MASKED: tl.constexpr):
-    operands, a_factor, w_factor, up_factor, depth, scale_rows, scale_col, n, k = place
-    DEPTH: tl.constexpr = depth.shape[0]
+    operands, a_factor, w_factor, up_factor, scale_rows, scale_cols, k = place
+    DEPTH: tl.constexpr = _depth(OP, TILE)
     for part in tl.static_range(TILE.k // DEPTH):
         start = k_tile * TILE.k + part * DEPTH
-        a = _load(a_factor, OP.operands[0], depth[None, :], start, k, OP, MASKED)
-        w = _weights(w_factor, OP.operands[1], depth, start, n, k, OP, TILE, MASKED)
+        a = read(a_factor, 0, start, k, DEPTH, not TILE.swap, MASKED, OP)
+        w = read(w_factor, 1, start, k, DEPTH, TILE.swap, MASKED, OP)
         a_scale = _scale(operands, OP.a_blocks, scale_rows, start, k)
-        scale = a_scale * _scale(operands, OP.w_blocks, scale_col, start, k)
-        product = _add(product, a, w, scale, OP)
+        scale = a_scale * _scale(operands, OP.w_blocks, scale_cols, start, k)
+        product = _add(product, a, w, scale, OP, TILE)
         if OP.up:
-            w = _weights(up_factor, OP.operands[OP.up], depth, start, n, k, OP, TILE, MASKED)
-            up = _add(up, a, w, a_scale * _scale(operands, OP.up_blocks, scale_col, start, k), OP)
+            w = read(up_factor, OP.up, start, k, DEPTH, TILE.swap, MASKED, OP)
+            scale = a_scale * _scale(operands, OP.up_blocks, scale_cols, start, k)
+            up = _add(up, a, w, scale, OP, TILE)
     return product, up
 
 
 @triton.jit
-def multiply(operands, rows, tile_n, end, n, k, split, OP: tl.constexpr, TILE: tl.constexpr):
-    depth = tl.arange(0, SCALE_BLOCK if OP.promotes and TILE.k > SCALE_BLOCK else TILE.k)
+def _open(maps, operands, matrices, first, tile_n, end, n, k, OP: tl.constexpr, TILE: tl.constexpr):
     UP: tl.constexpr = OP.up if OP.up else 1
-    if OP.operands[0].index_slot:
-        a_rows = source_rows(operands, OP.operands[0], rows, end)[:, None]
-        a_factor = addresses(operands[0], OP.operands[0], a_rows, depth[None, :])
-    else:
-        a_rows = (rows % end)[:, None]
-        a_factor = _factor(operands[0], OP.operands[0], rows[:, None], end, depth[None, :])
+    DEPTH: tl.constexpr = _depth(OP, TILE)
+    rows, col = first + tl.arange(0, TILE.m), tile_n * TILE.n
+    rows = (
+        source_rows(operands, OP.operands[0], rows, end)
+        if OP.operands[0].index_slot
+        else rows % end
+    )
     if TILE.n > SCALE_BLOCK:
-        scale_cols = tl.minimum(_columns(tile_n, TILE), n - 1) // SCALE_BLOCK
+        scale_cols = along(tl.minimum(col + tl.arange(0, TILE.n), n - 1) // SCALE_BLOCK, TILE.swap)
     else:
-        scale_cols = tile_n * TILE.n // SCALE_BLOCK
-    place = (
+        scale_cols = tl.minimum(col, n - 1) // SCALE_BLOCK
+    return (
         operands,
-        a_factor,
-        _weight_factor(operands[1], OP.operands[1], tile_n, n, depth, OP, TILE),
-        _weight_factor(operands[UP], OP.operands[UP], tile_n, n, depth, OP, TILE),
-        depth,
-        a_rows,
+        open_factor(maps, operands, 0, matrices[0], first, end, TILE.m, DEPTH, not TILE.swap, OP),
+        open_factor(maps, operands, 1, matrices[1], col, n, TILE.n, DEPTH, TILE.swap, OP),
+        open_factor(maps, operands, UP, matrices[UP], col, n, TILE.n, DEPTH, TILE.swap, OP),
+        along(rows, not TILE.swap),
         scale_cols,
-        n,
         k,
     )
-    product, up = zero_sums(OP, TILE), zero_sums(OP, TILE)
-    if TILE.fallback:
+
+
+@triton.jit
+def multiply(
+    maps, operands, matrices, first, tile_n, end, n, k, split, OP: tl.constexpr, TILE: tl.constexpr
+):
+    place = _open(maps, operands, matrices, first, tile_n, end, n, k, OP, TILE)
+    SHAPE: tl.constexpr = (TILE.n, TILE.m) if TILE.swap else (TILE.m, TILE.n)
+    product = tl.zeros(SHAPE, tl.float32 if OP.promotes else type_of(OP.acc))
+    up = product
+    if TILE.masks_all:
         k_tiles = tl.cdiv(k, TILE.k)
     else:
         # Only what whole tiles leave of K needs masks. It goes first, while registers are free.
@@ -142,9 +95,12 @@ def multiply(operands, rows, tile_n, end, n, k, split, OP: tl.constexpr, TILE: t
             product, up = _k_tile(product, up, place, k_tiles, OP, TILE, True)
     for k_tile in range(k_tiles * split // TILE.split, k_tiles * (split + 1) // TILE.split):
         product, up = _k_tile(
-            product, up, place, tl.cast(k_tile, tl.int32), OP, TILE, TILE.fallback
+            product, up, place, tl.cast(k_tile, tl.int32), OP, TILE, TILE.masks_all
         )
+    if TILE.swap:
+        product, up = product.T, up.T
     if OP.row_scales:
-        product *= unpack.row_scales(operands[1], _columns(tile_n, TILE), n, k)
-        up *= unpack.row_scales(operands[UP], _columns(tile_n, TILE), n, k)
+        cols = (tile_n * TILE.n + tl.arange(0, TILE.n))[None, :]
+        product *= unpack.row_scales(operands[1], cols, n, k)
+        up *= unpack.row_scales(operands[OP.up if OP.up else 1], cols, n, k)
     return product, up

@@ -11,15 +11,32 @@ _OFFSETS = tl.constexpr(OFFSETS)
 
 
 @triton.jit
+def _groups_from(start, offsets, groups, m, BM: tl.constexpr):
+    """Their indexes, first rows, ends, and rows of tiles."""
+    group = start + tl.arange(0, _GROUPS_AT_ONCE)
+    firsts = read_offset(offsets, group, groups, m)
+    ends = read_offset(offsets, group + 1, groups, m)
+    return group, firsts, ends, tl.cdiv(tl.maximum(ends - firsts, 0), BM)
+
+
+@triton.jit
+def count_tiles(operands, m, n, batches, OP: tl.constexpr, TILE: tl.constexpr):
+    if OP.batching == "grouped":
+        tiles_m = 0
+        for start in range(0, batches, _GROUPS_AT_ONCE):
+            tiles_m += tl.sum(_groups_from(start, operands[_OFFSETS][0], batches, m, TILE.m)[3])
+    else:
+        tiles_m = tl.cdiv(m, TILE.m) * (batches if OP.batching == "strided" else 1)
+    return tiles_m * tl.cdiv(n, TILE.n)
+
+
+@triton.jit
 def _find_group(offsets, groups, m, row_tile, BM: tl.constexpr):
     """The group that has the `row_tile`-th row of tiles: its index, the rows of tiles before it,
     its first row and its end. All are 0 if no group has."""
     index, earlier, first, end, seen = 0, 0, 0, 0, 0
     for start in range(0, groups, _GROUPS_AT_ONCE):
-        group = start + tl.arange(0, _GROUPS_AT_ONCE)
-        firsts = read_offset(offsets, group, groups, m)
-        ends = read_offset(offsets, group + 1, groups, m)
-        counts = tl.cdiv(tl.maximum(ends - firsts, 0), BM)
+        group, firsts, ends, counts = _groups_from(start, offsets, groups, m, BM)
         before = seen + tl.cumsum(counts) - counts
         found = (before <= row_tile) & (row_tile < before + counts)
         index += tl.sum(tl.where(found, group, 0))
