@@ -22,13 +22,14 @@ from scipy.optimize import least_squares
 
 from aotgemm.formats.manifest import read_manifest
 from aotgemm.formats.tile import parse_name
+from aotgemm.ir.archs import best_arch
 from aotgemm.kernels.families import recipe
 from aotgemm.plan import cost
 from aotgemm.system.toolchain import TEMPLATES
 
 RUNTIME = TEMPLATES / "runtime"
 RATE = re.compile(r"(    \.(\w+) = )[\d.]+f,")
-NEURONS, WEIGHT_OF_ONE, EPOCHS = 48, 256, 200
+NEURONS, WEIGHT_OF_ONE, EPOCHS = 64, 256, 200
 
 
 class Samples:
@@ -37,7 +38,7 @@ class Samples:
     def __init__(self, lines, programs):
         @cache
         def work(op, algo):
-            return tuple(vars(recipe(parse_name(algo), programs[op], 90).work).values())
+            return tuple(vars(recipe(parse_name(algo), *programs[op]).work).values())
 
         races = [json.loads(line) for line in lines]
         sizes = [len(times) for *_, times in races]
@@ -161,7 +162,8 @@ def write_weights(layers):
 
 
 def main(what, samples, folder, *names):
-    programs = {op.name: op.program for op in read_manifest(Path(folder)).ops}
+    ops = read_manifest(Path(folder)).ops
+    programs = {op.name: (op.program, best_arch(op.algos[0].archs, 90)) for op in ops}
     lines = Path(samples).read_text().splitlines()
     kept = [line for number, line in enumerate(lines) if number % 8]
     fit = {"rates": fit_rates, "correction": fit_correction}[what]

@@ -1,11 +1,12 @@
 """Times the likely algos of each op on random shapes, and adds them to a file for fit_cost.py.
 
     aotgemm build benchmarks/sweep.yaml
-    python benchmarks/sweep.py SECONDS samples.jsonl build/sweep
+    python benchmarks/sweep.py SECONDS samples.jsonl build/sweep [OP ...]
 
 No shape has the N and K of a matrix in real_models.py, so those can judge the fit. Nothing is
 checked here, and the graphs are short: a fit needs many shapes more than it needs exact times.
-Each op has a process, so that one captures its graphs while another has the GPU.
+Each op has a process, or one for each time it is named, so
+that one captures its graphs while another has the GPU.
 """
 
 import json
@@ -53,7 +54,7 @@ def random_shape(rng, program):
     m = rng.choice((between(1, 9000), between(1, 9000), between(48, 2500)))
     n = size(*rng.choice([(32, 1500), (600, 12000), (600, 12000), (2000, 40000), (8000, 280_000)]))
     k = size(*rng.choice([(256, 34000), (1500, 10000)]))
-    if rng.random() < 0.1 and not program.narrow_weights:
+    if rng.random() < 0.08 and not program.narrow_weights:
         k = between(200, 6000)  # mostly not aligned
     return Shape(m, n + (rng.random() < 0.02), k)
 
@@ -61,7 +62,8 @@ def random_shape(rng, program):
 class Sweep:
     def __init__(self, op):
         self.op, self.program, self.rng = op, op.program, random.Random()
-        self.recipes = [recipe(parse_name(algo.name), op.program, 90) for algo in op.algos]
+        arch = op.arch_for(90)
+        self.recipes = [recipe(parse_name(algo.name), op.program, arch) for algo in op.algos]
         self.workspace, self.cursor = Memory(POOL_BYTES), 0
         noise = np.random.default_rng(0).standard_normal((1021, 1031))
         self.pools = {}
@@ -148,12 +150,11 @@ def run(folder, name, deadline, samples, lock):
                 print(json.dumps(sample), file=file)
 
 
-def main(seconds, samples, *folders):
+def main(seconds, samples, folder, *names):
     lock, deadline = multiprocessing.Lock(), time.time() + float(seconds)
     processes = [
-        multiprocessing.Process(target=run, args=(folder, op.name, deadline, samples, lock))
-        for folder in map(Path, folders)
-        for op in read_manifest(folder).ops
+        multiprocessing.Process(target=run, args=(Path(folder), name, deadline, samples, lock))
+        for name in names or [op.name for op in read_manifest(Path(folder)).ops]
     ]
     for process in processes:
         process.start()

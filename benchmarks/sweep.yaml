@@ -2,6 +2,7 @@
 name: sweep
 archs: [sm_90]
 tiles: all
+backends: [cute]
 fallback: false
 dtypes:
   - bf16
@@ -17,3 +18,11 @@ groups:
   - dtypes: [bf16, *block]
     batching: grouped
     epilogues: {experts: []}
+  - backends: [triton]
+    dtypes: [bf16, fp32]
+    epilogues: {triton: []}
+  - backends: [triton]
+    archs: [sm_80]
+    ptx: true
+    dtypes: [bf16, {name: int4, a: bf16, w: int4}]
+    epilogues: {ptx: []}

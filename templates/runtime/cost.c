@@ -75,31 +75,50 @@ static void aot_convert(const aot_work *w, aot_demand *demand, float slabs, floa
     demand->dram *= aot_rates.convert_dram;
 }
 
+/* The SM's three limits in a kernel with a producer. `received` counts the rows of a slab. */
+static void aot_produced(const aot_work *w, aot_demand *demand, float rows, float received, float k_tiles) {
+    float slabs = k_tiles * (w->k * w->input_size) / AOT_SLAB_BYTES;
+    float turn = aot_rates.issue + (w->scales ? aot_rates.scale_issue : 0);
+    demand->multiply = slabs * aot_multiply_slab(w, rows) * (1 + aot_rates.shallow_ring / (w->stages * w->stages));
+    demand->receive = slabs * received * (w->realigns ? aot_rates.realign : aot_rates.receive);
+    demand->wait = k_tiles * aot_rates.latency / (w->stages - 0.9f);
+    if (w->converts) aot_convert(w, demand, slabs, k_tiles);
+    else if (w->realigns) demand->receive += k_tiles * aot_rates.realign_issue;
+    else demand->receive = aot_slowest(demand->receive, k_tiles * turn, 0);
+}
+
+/* And in one whose warps load their own stages, on any architecture. */
+static void aot_self_loaded(const aot_work *w, aot_demand *demand, const aot_machine *gpu, float received,
+                            float k_tiles) {
+    const aot_sm *sm = aot_sm_of(gpu->arch), *hopper = aot_sm_of(90);
+    float cycle = hopper->gigahertz / sm->gigahertz, sums = w->m * w->n;
+    float slabs = cycle * k_tiles * (w->k * w->input_size) / AOT_SLAB_BYTES;
+    float cores = sums * aot_rates.multiply * aot_rates.triton_multiply * w->passes * hopper->group_operations
+                / (w->warp_mma ? sm->warp_operations : sm->group_operations);
+    if (w->scalar) cores = sums * aot_rates.triton_scalar * hopper->fp32_lanes / sm->fp32_lanes;
+    /* Warps that lie side by side along M each convert the same weights. */
+    float others = w->n * w->converts * aot_rates.triton_convert * aot_max(1, 16.0f * w->warps * w->products / w->n)
+                 + sums * w->promotes * aot_rates.triton_promote
+                 + (w->warp_mma ? 2 * aot_sqrt(sums * w->warps) * aot_rates.triton_read : 0);
+    float work = slabs * (cores + others) * aot_rates.triton_alone * 4 / w->warps;
+    demand->multiply = slabs * aot_slowest(cores, others, 0);
+    demand->receive = slabs * received * (w->tma ? aot_rates.triton_tma : aot_rates.triton_copy);
+    demand->wait = aot_slowest(k_tiles * aot_rates.triton_latency / aot_max(w->stages - 1 - w->warp_mma / 2.0f, 0.5f),
+                               k_tiles * cycle * aot_rates.triton_turn + (w->warp_mma ? work : slabs * cores), 0);
+    if (sm != hopper) demand->l2 *= cycle * 132 / gpu->sms; /* its rate is taken to grow with the SMs' */
+}
+
 /* `s` is one matrix of a batch, or an average group. */
 static aot_demand aot_main_loop(const aot_work *w, const aot_machine *gpu,
                                 const aot_shape_facts *s, float clusters_m, float clusters_n) {
-    /* On smaller GPUs: an A100's clock and tensor cores, and an estimate for loads without TMA. */
-    bool hopper = gpu->arch >= 90 && gpu->arch < 120;
-    float clock = hopper ? 1 : 1.3f, cores = hopper ? 1 : 2, loads = hopper ? 1 : 4;
     float tiles_m = clusters_m * w->cluster_m, tiles_n = clusters_n * w->cluster_n;
     float k_tiles = aot_ceil_div(s->k, w->k * w->split_k);
-    float slabs = clock * k_tiles * (w->k * w->input_size) / AOT_SLAB_BYTES;
+    float slabs = k_tiles * (w->k * w->input_size) / AOT_SLAB_BYTES;
+    float narrow = aot_stored(w) * (w->copy_bytes < AOT_SLAB_BYTES ? 1 + aot_rates.narrow_copies : 1);
     aot_demand demand;
 
-    /* Warpgroups that a group's last tile has no rows for sit out, which speeds up the others. */
-    bool sits_out = w->skips_empty_rows && w->m == 16 * w->warps && w->cluster_m == 1;
-    float rows = sits_out ? aot_min(w->m, aot_max(64, (s->m + 32) / tiles_m)) : w->m;
-    float narrow = aot_stored(w) * (w->copy_bytes < AOT_SLAB_BYTES ? 1 + aot_rates.narrow_copies : 1);
-    float received = (w->grouped ? w->m : aot_min(w->m, s->m)) + w->n * narrow;
-    float turn = aot_rates.issue + (w->scales ? aot_rates.scale_issue : 0);
-    demand.multiply = slabs * aot_multiply_slab(w, rows) * cores
-                    * (1 + aot_rates.shallow_ring / (w->stages * w->stages));
-    demand.receive = aot_slowest(slabs * received * aot_rates.receive * loads, k_tiles * turn, 0);
-    if (w->realigns) demand.receive = slabs * received * aot_rates.realign + k_tiles * aot_rates.realign_issue;
-    demand.wait = k_tiles * aot_rates.latency / (w->stages - 0.9f);
-
     float rows_a = (w->grouped ? w->m : s->m / tiles_m) / w->cluster_n;
-    float rows_w = narrow * s->n * w->products / (tiles_n * w->cluster_m);
+    float rows_w = narrow * s->n * w->products / (tiles_n * (w->has_producer ? w->cluster_m : 1));
     float pending = aot_rates.l2_pending * (clusters_m - 1) / (clusters_m * clusters_m);
     float cold = aot_min((float)s->m * s->k * w->input_size / (gpu->l2_bytes + 1), 0.5f);
     demand.l2 = slabs * (rows_a * (aot_rates.l2_activations + aot_rates.l2_cold * cold)
@@ -114,10 +133,13 @@ static aot_demand aot_main_loop(const aot_work *w, const aot_machine *gpu,
     if (w->copy_bytes < AOT_SLAB_BYTES) bytes *= 1 + aot_rates.narrow_dram;
     if (w->transposed) bytes *= 1 + aot_rates.strips * 64 / (w->n * w->cluster_n);
     demand.dram = bytes / (rate * tiles_m * tiles_n * w->split_k);
-    if (w->converts) {
-        demand.receive = slabs * received * aot_rates.receive;
-        aot_convert(w, &demand, slabs, k_tiles);
-    }
+
+    /* Warpgroups that a group's last tile has no rows for sit out, which speeds up the others. */
+    bool sits_out = w->skips_empty_rows && w->m == 16 * w->warps && w->cluster_m == 1;
+    float rows = sits_out ? aot_min(w->m, aot_max(64, (s->m + 32) / tiles_m)) : w->m;
+    float received = (w->grouped ? w->m : aot_min(w->m, s->m)) + w->n * narrow;
+    if (w->has_producer) aot_produced(w, &demand, rows, received, k_tiles);
+    else aot_self_loaded(w, &demand, gpu, received, k_tiles);
     return demand;
 }
 
@@ -133,7 +155,7 @@ static float aot_wave(const aot_work *w, const aot_demand *demand, float ctas, f
     float dram = ctas * demand->dram * (1 + aot_rates.few_ctas * (1 - busy));
     /* SMs come in pairs, and a pair's share of DRAM is the same whether one or both are busy. */
     if (2 * load > 1) dram *= 1 + aot_rates.uneven_pairs * (aot_ceil(2 * load) / (2 * load) - 1);
-    return aot_slowest(sm * (w->has_producer ? 1 : aot_rates.no_producer), ctas * demand->l2, dram);
+    return aot_slowest(sm, ctas * demand->l2, dram);
 }
 
 static float aot_convert_exchange(const aot_work *w) {
@@ -152,6 +174,11 @@ static float aot_epilogue(const aot_work *w) {
         each += (aot_rates.sub_tile + aot_rates.sub_tile_operand * (w->matrix_bytes - 2))
               / (w->sub_cols * 16 * (w->pingpong ? 4 : w->warps));
     float time = each * w->m * out_n / w->split_k + aot_rates.waiting_store * w->waiting_stores;
+    if (!w->has_producer) {
+        bool splits = w->split_k > 1 && w->split_in_kernel;
+        return time * w->split_k * aot_rates.triton_store
+             + (splits ? aot_rates.triton_split + aot_rates.triton_sum * w->m * w->n * w->split_k : 0);
+    }
     if (w->converts) return time * aot_rates.convert_store + aot_convert_exchange(w);
     if (w->split_async) return time + aot_convert_exchange(w);
     if (w->split_k > 1 && w->split_in_cluster) time += aot_rates.split + aot_rates.split_sum * w->m * w->n;
@@ -162,9 +189,8 @@ static float aot_epilogue(const aot_work *w) {
  * and to fetch static weights, while a kernel like this one is still ending. */
 static float aot_start(const aot_work *w, const aot_shape_facts *s, float ctas, float spare) {
     float time = aot_rates.launch;
-    if (!w->has_producer) time += aot_rates.late_start;
-    if (w->split_k > 1 && !w->split_in_cluster) time += aot_rates.second_launch;
-    if (!w->has_producer) return time;
+    if (w->split_k > 1 && !w->split_in_cluster && !w->split_in_kernel) time += aot_rates.second_launch;
+    if (!w->has_producer) return time + (w->tma ? aot_rates.triton_tma_start : aot_rates.triton_start);
     if (w->converts) time = aot_rates.convert_launch + aot_rates.convert_late * (1 - spare);
     if (w->cluster_m * w->cluster_n > 1) time += aot_rates.multicast;
     if (w->converts) return time; /* DRAM does not limit their start */
@@ -243,7 +269,7 @@ static void aot_estimate_time(aot_estimate *e, const aot_work *given, const aot_
     } else {
         e->wave = aot_wave(w, &e->demand, room, sms);
         earlier = e->wave + epilogue / (w->resident * w->resident);
-        if (w->converts) earlier += aot_rates.convert_reload / (w->resident * w->resident);
+        if (w->converts && w->has_producer) earlier += aot_rates.convert_reload / (w->resident * w->resident);
         last = aot_wave(w, &e->demand, aot_max(ctas - (waves - 1) * room, 1), sms);
     }
     float spare = waves > 1 ? 1 - 1.0f / w->resident : aot_min(1, (room - ctas) / ctas);

@@ -65,9 +65,22 @@ AOT_RATES_LINKAGE struct {
     float convert_async;   /* and with an exchange that nobody waits to start */
     float convert_sum;     /* as `split_sum` */
     float convert_reload;  /* a later wave's first stage, where the grid is not persistent */
-    float no_producer;     /* the factor for a main loop whose warps load their own stages */
-    float late_start;      /* and the time that such a kernel takes to its first stage */
-    float second_launch;   /* that adds up split-K sums */
+    float triton_multiply; /* kernels whose warps load their own stages: the factor for the tensor cores' time */
+    float triton_scalar;   /* a slab without the tensor cores, for one element of a tile */
+    float triton_read;     /* a row of a slab, from shared memory into a warp's registers */
+    float triton_convert;  /* as `convert` */
+    float triton_promote;  /* a slab's promotion, for one element of a tile */
+    float triton_copy;     /* as `receive`, through pointers */
+    float triton_tma;      /* and through TMA */
+    float triton_turn;     /* the barriers of one iteration */
+    float triton_alone;    /* the factor for a slab's work, where one warp has a scheduler to itself */
+    float triton_latency;  /* as `latency` */
+    float triton_store;    /* the factor for the epilogue's time */
+    float triton_split;    /* the exchange of split-K sums through the workspace */
+    float triton_sum;      /* and for each sum that the last CTA reads */
+    float triton_start;    /* the time to the first stage */
+    float triton_tma_start;
+    float second_launch;   /* that adds up split-K sums, in objects of 0.1 */
 } aot_rates = {
     .multiply = 0.016f,
     .hot_receive = 25.7f,
@@ -128,7 +141,37 @@ AOT_RATES_LINKAGE struct {
     .convert_async = 386.0f,
     .convert_sum = 0.0591f,
     .convert_reload = 3100.0f,
-    .no_producer = 1.2f,
-    .late_start = 1320.0f,
+    .triton_multiply = 1.05f,
+    .triton_scalar = 0.18f,
+    .triton_read = 0.6f,
+    .triton_convert = 0.07f,
+    .triton_promote = 0.01f,
+    .triton_copy = 1.5f,
+    .triton_tma = 0.9f,
+    .triton_turn = 100.0f,
+    .triton_alone = 1.2f,
+    .triton_latency = 900.0f,
+    .triton_store = 2.0f,
+    .triton_split = 1300.0f,
+    .triton_sum = 0.1f,
+    .triton_start = 1300.0f,
+    .triton_tma_start = 500.0f,
     .second_launch = 2090.0f,
 };
+
+/* What an SM of each architecture can do, from the data sheets of the cards in aotgemm/ir/archs.py.
+ * Only Hopper's were measured. Operations are 16-bit ones in a cycle, with fp32 sums. */
+typedef struct { int arch; float gigahertz, group_operations, warp_operations, fp32_lanes; } aot_sm;
+
+static const aot_sm aot_sms[] = {
+    {80, 1.41f, 2048, 2048, 64},   {86, 1.74f, 1024, 1024, 128},  {89, 2.52f, 1024, 1024, 128},
+    {90, 1.75f, 4096, 2600, 128},  {100, 1.85f, 8192, 2048, 128}, {120, 2.41f, 512, 512, 128},
+    {121, 2.4f, 1024, 1024, 128},
+};
+
+/* An architecture that is not listed counts as the one before it. */
+static const aot_sm *aot_sm_of(int arch) {
+    const aot_sm *sm = aot_sms + sizeof aot_sms / sizeof *aot_sms - 1;
+    while (sm > aot_sms && sm->arch > arch) sm--;
+    return sm;
+}

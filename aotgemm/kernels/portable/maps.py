@@ -25,7 +25,7 @@ def block_of(tile: Tile, program: Program, slot: int) -> tuple[int, ...]:
 
 
 def tensor_maps(tile: Tile, program: Program) -> tuple[Arg, ...]:
-    """Each CTA copies its own part of a block, in several boxes if a row is longer than the swizzle."""
+    """A CTA copies its part of a block, in several boxes if a row is longer than the swizzle."""
     maps = []
     for slot in mapped_slots(tile, program):
         rows, cols = block_of(replace(tile, cluster=(1, 1)), program, slot)[-2:]

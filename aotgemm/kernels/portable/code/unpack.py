@@ -22,7 +22,7 @@ from aotgemm.kernels.portable.code import pairs
 
 @triton.constexpr_function
 def _magic(PACKED):
-    """A power of two whose last bit is worth 1, so that or-ing a small integer into it adds that."""
+    """A power of two whose last bit is worth 1, so or-ing a small integer into it adds that."""
     return 0x4300 if PACKED.scale_type == "bf16" else 0x6400
 
 
