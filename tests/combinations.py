@@ -55,7 +55,7 @@ EPILOGUES = {
 def _group(dtypes, epilogue, batching, layouts, tiles):
     return {
         "dtypes": dtypes,
-        "epilogues": {f"{epilogue}_{batching}": EPILOGUES.get(epilogue, [])},
+        "epilogues": {f"{epilogue}_{batching}": EPILOGUES.get(epilogue.removeprefix("odd_"), [])},
         "batching": batching,
         "layouts": layouts,
         "tiles": tiles,
@@ -66,11 +66,39 @@ def triton_groups():
     """Each dtype twice: plain in the usual layout, and with everything else turned on."""
     tiles = [{"m": 64, "n": 64, "stages": 3}, {"m": 16, "n": 64, "stages": 3, "split_k": 3}]
     groups = [_group(DTYPES, "linear", "none", ["mk_nk"], tiles)]
+    swapped = [{"m": 8, "n": 128, "stages": 3, "split_k": 2, "swap_ab": True}]
     for i, each in enumerate(DTYPES):
         layout, epilogue = LAYOUTS[(i + 1) % 4], ("gated", "crowded", "plain")[i // 2 % 3]
-        groups.append(_group([each], epilogue, BATCHINGS[1 + i // 3 % 2], [layout], tiles))
-    for i, each in enumerate(NARROW[1:6:2]):
-        groups.append(_group([each], ("gated", "crowded")[i % 2], BATCHINGS[i], ["mk_nk"], tiles))
+        groups.append(
+            _group(
+                [each],
+                epilogue,
+                BATCHINGS[1 + i // 3 % 2],
+                [layout],
+                tiles[:1] + (swapped if i % 2 else tiles[1:]),
+            )
+        )
+    for i, each in enumerate(NARROW):
+        own = [tiles[i % 2], swapped[0] | {"m": 16, "k": 256 if i % 2 else 128}]
+        groups.append(_group([each], ("gated", "crowded")[i % 2], BATCHINGS[i % 3], ["mk_nk"], own))
+    return groups
+
+
+def tma_groups():
+    """Each dtype that the family takes; and for 16 bits, each batching in each layout."""
+    tiles = [
+        {"m": 128, "n": 128, "warps": 8, "tma": True},
+        {"m": 16, "n": 128, "swap_ab": True, "split_k": 3, "tma": True},
+    ]
+    taken = FP8[:5] + [each for each in OTHERS if each["name"] in ("tf32", "int8", "int8_block")]
+    groups = [
+        _group([each], ("linear", *EPILOGUES)[i % 3], BATCHINGS[i // 3], ["mk_nk"], tiles)
+        for i, each in enumerate(taken)
+    ]
+    for i, batching in enumerate(BATCHINGS):
+        groups.append(
+            _group([("bf16", "fp16")[i % 2]], ("gated", "crowded")[i % 2], batching, LAYOUTS, tiles)
+        )
     return groups
 
 
@@ -103,6 +131,24 @@ def cute_groups():
             groups.append(_group(own, epilogue, batching, ["mk_nk"], fp8[1 + i :: 2 - j // 2]))
             layouts = LAYOUTS[: 2 if batching == "grouped" else 4][j == 0 :: 1 + i * (j < 2)]
             groups.append(_group([("bf16", "fp16")[i]], epilogue, batching, layouts, halves[i:]))
+    return groups + _flex_and_unaligned_groups()
+
+
+def _flex_and_unaligned_groups():
+    """With int8 and tf32, which take the usual tiles too."""
+    unaligned = [
+        _cute(128, 128, unaligned=True),
+        _cute(32, 128, swap_ab=True, unaligned=True),
+        _cute(64, 64, split_k=2, unaligned=True),
+    ]
+    flex = [_cute(128, 128, swap_ab=True, flex=True, cluster=[2, 1])]
+    usual = [_cute(128, 192, cluster=[1, 2]), _cute(16, 128, swap_ab=True, split_k=2)]
+    named = {each["name"]: each for each in DTYPES}
+    dtypes = [named[name] for name in ("int8", "tf32", "int8_row", "fast", "bf16")]
+    groups = [_group(dtypes, "plain", "none", ["mk_nk"], unaligned + flex + usual)]
+    for i, each in enumerate([*dtypes[1:], named["row"], "fp16"]):
+        batching, epilogue = BATCHINGS[2 - i % 2], f"odd_{('gated', 'crowded')[i // 2 % 2]}"
+        groups.append(_group([each], epilogue, batching, ["mk_nk"], unaligned + usual[1:]))
     return groups
 
 

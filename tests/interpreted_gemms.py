@@ -31,7 +31,7 @@ def random_input(operand, size, k, random):
 
 
 def check(tmp_path, steps, algo, shape, transposed=False, absent=(), dtype="fp16", **options):
-    """`options` may have a layout, and a batch or offsets."""
+    """`options` may have a layout, a batch or offsets, and the name of an operand to broadcast."""
     offsets, random = options.get("offsets"), np.random.default_rng(0)
     batching = "grouped" if offsets else "strided" if "batch" in options else "none"
     shape = (*shape, len(offsets) - 1 if offsets else options.get("batch", 1))
@@ -45,6 +45,9 @@ def check(tmp_path, steps, algo, shape, transposed=False, absent=(), dtype="fp16
         present = operand.name not in [optional[i] for i in absent if i < len(optional)]
         count = shape[3] if program.is_batched(slot) else 1
         buffer = Buffer(size, operand.dtype, strides, present, count)
+        if operand.name == options.get("broadcast"):
+            buffer = Buffer(size, operand.dtype, strides, present)
+            buffer.strides["batch_stride"] = 0
         if operand.kind == "offsets":
             buffer.put(offsets)
         elif not operand.output:
@@ -55,7 +58,7 @@ def check(tmp_path, steps, algo, shape, transposed=False, absent=(), dtype="fp16
         for operand, buffer in zip(program.operands, buffers, strict=True)
     ]
     tile = parse_name(algo)
-    launch(recipe(tile, program, 80), shape, passed, program)
+    launch(recipe(tile, program, 90 if tile.tma else 80), shape, passed, program)
     for index, ends in enumerate(pairwise(offsets) if offsets else [(0, shape[0])] * shape[3]):
         if ends[0] < ends[1]:
             compare(steps, program, buffers, index, slice(*ends))
@@ -81,12 +84,24 @@ ALGOS = (
     "triton_32x32x16_s2_w4_fallback",
 )
 
+TMA = ("triton_16x32x16_s2_w4_k2_swap_direct_tma", "triton_128x256x32_s2_w8_tma")
 
-@pytest.mark.parametrize("algo", ALGOS)
+
+@pytest.mark.parametrize("algo", [*ALGOS, "triton_8x32x16_s2_w4_swap_direct", *TMA])
 @pytest.mark.parametrize("shape", [(1, 8, 8), (7, 72, 40), (83, 40, 24), (4, 8, 0)])
 @pytest.mark.parametrize("steps", [[], ["bias", "swiglu", "residual", "row_lse"]])
 def test_indexing(tmp_path, algo, shape, steps):
     check(tmp_path, [{"step": step} for step in steps], algo, shape)
+
+
+def test_a_persistent_cta_takes_several_tiles(tmp_path):
+    check(tmp_path, [{"step": "row_sum"}], TMA[1], (130, 520, 40))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "e4m3"])
+@pytest.mark.parametrize("algo", ["triton_16x32x32_s2_w4_k2_swap", "triton_16x32x64_s2_w4"])
+def test_8_bit_weights_come_four_in_a_word(tmp_path, dtype, algo):
+    check(tmp_path, [], algo, (5, 40, 112), dtype=combinations.dtype("w8", "fp16", dtype))
 
 
 def test_the_fallback_takes_any_stride(tmp_path):
@@ -121,6 +136,10 @@ def test_dtypes(tmp_path, index, dtype):
         (ALGOS[0], {"offsets": [0, 0, 3, 3, 40], "layout": "km_nk"}),
         (ALGOS[1], {"offsets": [5, 22, 23, 33]}),
         (ALGOS[2], {"offsets": [0, 0, 3, 3, 40]}),
+        (TMA[0], {"batch": 3, "layout": "km_kn", "broadcast": "w"}),
+        (TMA[1], {"batch": 3, "layout": "mk_kn", "broadcast": "a"}),
+        (TMA[0], {"offsets": [5, 22, 23, 33], "layout": "km_nk"}),
+        (TMA[1], {"offsets": [0, 0, 3, 3, 40]}),
     ],
 )
 def test_batches_and_layouts(tmp_path, algo, options):
@@ -159,7 +178,8 @@ def layer_buffer(operand, shape, values, head_dim):
 
 
 @pytest.mark.parametrize(
-    ("name", "algo"), list(zip(layer_steps.EPILOGUES, cycle(["s2_w4_k2_direct", "s2_w4"])))
+    ("name", "algo"),
+    list(zip(layer_steps.EPILOGUES, cycle(["s2_w4_k2_direct", "s2_w4", "s2_w4_swap_tma"]))),
 )
 def test_layer_steps(tmp_path, name, algo):
     scaling = "block" if "k2" in algo else "row"
@@ -177,7 +197,7 @@ def test_layer_steps(tmp_path, name, algo):
         for operand in program.operands
     ]
     tile = parse_name(f"triton_16x{max(128, program.span) * len(program.weights)}x128_{algo}")
-    launch(recipe(tile, program, 80), shape, passed, program)
+    launch(recipe(tile, program, 90 if tile.tma else 80), shape, passed, program)
     outputs = {o.name: own for o, own in zip(program.operands, passed, strict=True) if o.output}
     written = {key: own.bits[0] != -1 for key, own in outputs.items()}
     results = {key: own.take()[0] for key, own in outputs.items()}

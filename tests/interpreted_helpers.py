@@ -140,9 +140,8 @@ def test_a_checkpoints_weights_come_through_packing_and_the_product(tmp_path, ca
     program = read_ops(tmp_path, [], stored_formats.dtype_of(dtype, "fp16"))[0].program
     w = packed_from(stored_formats.checkpoint(sample, format, fields), program, cut=len(sample))
     a, d = Buffer((k, k), "fp16", (k, 1)).put(np.eye(k)), Buffer((k, n), "fp32", (n + 16, 1))
-    plan = recipe(parse_name("triton_256x32x128_s2_w4"), program, 80)
-    launch(plan, (k, n, k, 1), [a, w, d], program)
-    stored_formats.assert_weights(
-        d.take()[0].T, stored_formats.expected(sample, dtype, "fp16"), dtype
-    )
-    assert d.is_poison()
+    expected = stored_formats.expected(sample, dtype, "fp16")
+    for algo in ("256x64x256_s2_w4_swap", "256x64x32_s2_w4"):  # over a chunk, and under a group
+        launch(recipe(parse_name(f"triton_{algo}"), program, 80), (k, n, k, 1), [a, w, d], program)
+        stored_formats.assert_weights(d.take()[0].T, expected, dtype)
+        assert d.is_poison()

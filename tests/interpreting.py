@@ -3,20 +3,23 @@ The interpreter gets bf16 wrong, so fp16 or fp32 stands in for it."""
 
 import importlib
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import triton.language as tl
 from support import write_spec
-from triton.runtime.interpreter import GridExecutor, InterpreterBuilder
+from triton.runtime.interpreter import GridExecutor, InterpreterBuilder, TensorHandle
+from triton.tools.tensor_descriptor import TensorDescriptor
 
 from aotgemm.check.bounds import NUMPY_TYPES, stored
+from aotgemm.ir.dtypes import bytes_of
 from aotgemm.kernels.common.launches import piece_type
 from aotgemm.spec.resolve import read_spec
 
 TYPES = {"fp16": tl.float16, "fp32": tl.float32, "int8": tl.int8, "int32": tl.int32}
 TYPES["int64"] = tl.int64
-GUARD = 64
+GUARD, SMS = 64, 2
 
 
 @pytest.fixture(autouse=True)
@@ -37,10 +40,43 @@ def _with_boolean_masks(monkeypatch):
         monkeypatch.setattr(InterpreterBuilder, name, access)
 
 
+def _pick_bytes(first, second, picks):
+    both, result = second.astype(np.uint64) << 32 | first, 0
+    for place in range(4):
+        pick = picks >> 4 * place & 15
+        byte = (both >> 8 * (pick & 7) & 255).astype(np.uint32)
+        result |= np.where(pick & 8, 255 * (byte >> 7), byte) << 8 * place
+    return result
+
+
+def _fma_of_halves(*words):
+    a, b, c = (each[..., None].copy().view(np.float16).astype(np.float64) for each in words)
+    return (a * b + c).astype(np.float16).view(np.uint32)[..., 0]
+
+
+INSTRUCTIONS = {
+    "lop3.b32 $0, $1, $2, $3, 0xea;": lambda a, b, c: a & b | c,
+    "prmt.b32 $0, $1, $2, $3;": _pick_bytes,
+    "fma.rn.f16x2 $0, $1, $2, $3;": _fma_of_halves,
+}
+
+
+@pytest.fixture(autouse=True)
+def _with_instructions(monkeypatch):
+    """Those that the kernels spell in PTX."""
+
+    def run(_, text, constraints, values, *others):
+        result = INSTRUCTIONS[text](*(each.data.astype(np.uint32) for each in values))
+        return SimpleNamespace(get_result=lambda _: TensorHandle(result.astype(np.int32), tl.int32))
+
+    monkeypatch.setattr(InterpreterBuilder, "create_inline_asm", run)
+
+
 class Buffer:
     """A batch of strided matrices among 0xFF bytes. As on sm_80, fp8 is passed as bytes."""
 
     def __init__(self, shape, dtype, strides, present=True, count=1):
+        self.shape = shape
         self.dtype, self.name, self.present = TYPES.get(dtype, tl.uint8), dtype, present
         span = -(-(shape[0] * strides[0] + shape[1] * strides[1]) // 16) * 16
         size = np.dtype(NUMPY_TYPES[dtype]).itemsize
@@ -51,6 +87,15 @@ class Buffer:
 
     def data_ptr(self):
         return self.all[GUARD:].ctypes.data if self.present else 0
+
+    def tensor_map(self, block, by_columns):
+        """As runtime/maps.c encodes it."""
+        order = -1 if by_columns else 1
+        stride = self.strides["col_stride" if by_columns else "row_stride"]
+        count = len(self.bits) if self.strides["batch_stride"] else 1
+        sizes = [count, *(max(1, size) for size in self.shape[::order])][-len(block) :]
+        strides = [self.strides["batch_stride"], stride, 1][-len(block) :]
+        return TensorDescriptor(self, sizes, strides, list(block))
 
     def put(self, values):
         self.bits[...] = stored(values, self.name).view(self.bits.dtype)
@@ -68,24 +113,33 @@ class Buffer:
         return (self.all == -1).all()
 
 
+def region_type(region, program):
+    if region.only_with:
+        return piece_type(program.reductions[region.only_with])
+    if region.piece_bytes == 8:  # split-K's counters
+        return "int64"
+    return "int32" if program.product.acc == "int32" and not program.block_scales else "fp32"
+
+
 def launch(plan, shape, buffers, program=None):
     m, n, k, batch = shape
     grouped, band = program and program.grouped, plan.work and plan.work.band
     pieces = [-(-n // region.width) for region in plan.regions]
     regions = [
         Buffer(
-            (1, m * (1 if grouped else batch) * count * region.piece_bytes // 4),
-            "int32" if sums and program.product.acc == "int32" else piece,
+            (1, m * (1 if grouped else batch) * count * region.piece_bytes // bytes_of(dtype)),
+            dtype,
             (0, 1),
             not region.only_with or buffers[region.only_with].present,
         )
         for region, count in zip(plan.regions, pieces, strict=True)
-        for sums in [not region.only_with and not program.block_scales]
-        for piece in [piece_type(program.reductions.get(region.only_with))]
+        for dtype in [region_type(region, program)]
     ]
     sizes = {"m": m, "n": n, "k": k, "batch": batch, "band": band, "null": 0}
 
     def value(arg):
+        if arg in call.blocks:
+            return buffers[arg.value].tensor_map(call.blocks[arg], arg.kind == "columns")
         if arg.kind in ("region", "pieces"):
             return (regions if arg.kind == "region" else pieces)[arg.value]
         if arg.kind.endswith("stride"):
@@ -100,7 +154,12 @@ def launch(plan, shape, buffers, program=None):
             width = max(k, 1) if grid.across_k else n
             call = importlib.import_module(job.module).kernel_call(job)
             ctas = rows * -(-width // (grid.n or width)) * grid.ctas
-            call.kernel[(ctas,)](**call.parameters(value), **call.all_constants)
+            constants = call.all_constants | dict.fromkeys(
+                call.all_constants.keys() & {"PDL"}, False
+            )
+            call.kernel[(min(ctas, SMS) if grid.persistent else ctas,)](
+                **call.parameters(value), **constants
+            )
     for region in regions:
         region.take()
         assert region.is_poison()

@@ -189,7 +189,7 @@ def assert_close(name, values, program, results, written):
 
 
 def groups():
-    """Each epilogue in bf16 and in another dtype: on both families, swapped and not, and split."""
+    """Each epilogue in bf16 and in another dtype: in every family, swapped and not, and split."""
     found = []
     for index, (name, steps) in enumerate(EPILOGUES.items()):
         n = max(128, head_dim(name)) * (2 if "swiglu" in steps else 1)
@@ -212,7 +212,13 @@ def groups():
                 ][: 2 if n > 128 else 3]
             elif own["a"] == "e4m3":
                 tiles.append({"m": 128 if n > 128 else 192, "n": n})
+            if own is DTYPES[0] and batching(name) == "none":
+                tiles.append(
+                    {"m": 32, "n": n, "swap_ab": True, ("flex", "unaligned")[index % 2]: True}
+                )
             tiles = [{"backend": "cute", **tile} for tile in tiles]
+            if own["a"] == own["w"]:
+                tiles.append({"m": 16384 // n, "n": n, "stages": 3, "warps": 8, "tma": True})
             tiles += [{"m": 16, "n": n, "k": 64, "stages": 2, "warps": 8, "split_k": 2}] * (
                 own is DTYPES[0]
             )

@@ -18,7 +18,8 @@ C_SOURCES = ROOT / "tests" / "c"
 STRICT = ("-Wall", "-Wextra", "-Werror")
 
 OK, INVALID_ARGUMENT, NOT_SUPPORTED, WORKSPACE_TOO_SMALL, NO_DRIVER, CUDA_ERROR = range(6)
-H100, A100, SM_86, SM_75, H100_PCIE, GREEN, B200, RTX_5090, ORIN = range(9)  # its contexts
+# Its contexts.
+H100, A100, SM_86, SM_75, H100_PCIE, GREEN, B200, RTX_5090, ORIN, L40S, B300, GB10 = range(12)
 
 MINIMAL = {
     "name": "t",

@@ -1,41 +1,91 @@
-"""Each architecture's cubins, as NVIDIA's own tool sees them."""
+"""Each architecture's default cubins: as NVIDIA's own tool sees them, and launched."""
 
-import json
 import re
 
 import pytest
-from support import nvidia_folder, run
+from support import A100, B200, B300, GB10, L40S, OK, RTX_5090, SM_86, Call, nvidia_folder, run
+
+from aotgemm.formats.manifest import read_manifest
+from aotgemm.formats.tile import parse_name
+
+CARDS = {80: A100, 86: SM_86, 89: L40S, 100: B200, 103: B300, 120: RTX_5090, 121: GB10}
+SHARED_BYTES = {80: 166912, 100: 232448, 103: 232448}  # the others have 101376
 
 
-def instruction(dtype, arch, rows):
-    """The tensor-core instruction of a tile. Hopper's and Blackwell's own need 64 rows."""
-    letter = {"int8": "I", "fp8": "Q"}.get(dtype, "H")
-    if rows >= 64 and arch in (90, 100, 103):
-        return f"{letter}GMMA" if arch == 90 else f"UTC{letter}MMA"
-    return "HMMA" if dtype == "fp8" and arch not in (89, 120) else f"{letter}MMA"
+def instruction(dtype, arch, tile):
+    """The tensor-core instruction of a tile. tcgen05 needs 64 rows."""
+    letter = "Q" if dtype == "fp8" else "H"
+    if arch in (100, 103):
+        return f"UTC{letter}MMA" if (tile.n if tile.swap_ab else tile.m) >= 64 else "HMMA"
+    return f"{letter}MMA"
 
 
-@pytest.mark.parametrize("arch", [80, 86, 89, 90, 100, 103, 120, 121])
-def test_default_tiles_use_the_tensor_cores_and_do_not_spill(built, arch):
-    folder, sizes = built("tests/archs.yaml"), set()
-    variants = [
-        (op["name"].rpartition("_")[2], algo["name"], variant)
-        for op in json.loads((folder / "manifest.json").read_text())["ops"]
-        for algo in op["algos"]
-        for variant in algo["variants"]
-        if variant["arch"] == f"sm_{arch}"
+@pytest.mark.parametrize("arch", CARDS)
+def test_default_tiles_use_the_best_instructions_and_do_not_spill(built, arch):
+    folder, seen = built("tests/archs.yaml"), set()
+    cubins = [
+        (op.name.rpartition("_")[2], parse_name(algo.name), cubin)
+        for op in read_manifest(folder).ops
+        for algo in op.algos
+        for variant in algo.variants
+        for cubin in variant.cubins
+        if variant.arch == f"sm_{arch}"
     ]
-    for dtype, algo, variant in variants:
-        rows, cols = map(int, re.findall(r"\d+", algo)[:2])
-        sizes.add((rows, cols))
-        for cubin in variant["cubins"]:
-            path = folder / "obj" / cubin["file"]
-            dump = run(nvidia_folder() / "bin" / "cuobjdump", "-elf", "-sass", path).stdout
-            assert set(re.findall(r"code for sm_(\d+)", dump)) == {str(arch)}
-            assert re.search(r"toolkit=12\.?9|release 12\.9", dump)
-            wanted = {instruction(dtype, arch, rows)} if cubin["symbol"] == "gemm" else set()
-            assert set(re.findall(r" ([A-Z]+MMA)\b", dump)) == wanted, path.name
-            assert not re.search(r" (STL|LDL)\b", dump), path.name
-            assert cubin["stack_bytes"] == 0
-    assert len(sizes) >= 4
-    assert arch not in (100, 103) or {(128, 128), (128, 256), (256, 128)} <= sizes
+    for dtype, tile, cubin in cubins:
+        tool = nvidia_folder() / "bin" / "cuobjdump"
+        dump = run(tool, "-elf", "-sass", folder / "obj" / cubin.file).stdout
+        opcodes = set(re.findall(r" ([A-Z0-9]+)[ .;]", dump))
+        assert set(re.findall(r"code for sm_(\d+)", dump)) == {str(arch)}
+        assert re.search(r"toolkit=12\.?9|release 12\.9", dump)
+        assert {each for each in opcodes if each.endswith("MMA")} - {"MMA"} == {
+            instruction(dtype, arch, tile)
+        }
+        assert opcodes & {"UTMALDG", "LDGSTS"} == {"UTMALDG" if arch >= 100 else "LDGSTS"}
+        assert not opcodes & {"STL", "LDL"}, cubin.file
+        assert cubin.stack_bytes == 0
+        assert cubin.shared_bytes <= SHARED_BYTES.get(arch, 101376)
+        if arch >= 100 and tile.m * tile.n >= 128 * 128 and tile.split_k == 1 and dtype == "bf16":
+            assert cubin.threads > 32 * tile.warps  # the others only load
+        seen |= opcodes
+    assert len({(tile.m, tile.n) for _, tile, _ in cubins}) >= 4
+    assert ("LDTM" in seen) == (arch in (100, 103))
+    assert (max(cubin.shared_bytes for *_, cubin in cubins) > 101376) == (arch in SHARED_BYTES)
+
+
+@pytest.mark.parametrize("arch", CARDS)
+def test_every_default_tile_launches_on_its_own_gpu(built, driver, arch):
+    stream, launched = driver.stream(CARDS[arch]), 0
+    for op in driver.open(built("tests/archs.yaml")).ops.values():
+        call = Call(op, 3000, 4096, 1024)
+        call.give_workspace(1 << 40)
+        for algo in (each for each in op.algos if arch in each.archs):
+            assert call.run(stream, algo.id) == OK, call.error
+            tile, launch = parse_name(algo.name), driver.launch()
+            tiles = -(-3000 // tile.m) * (4096 // tile.n) * tile.split_k
+            assert (launch.arch, launch.overlaps) == (arch, arch >= 100)
+            assert launch.blocks == tiles or (tile.tma and launch.blocks <= 170)
+            if tile.tma:
+                assert [driver.tensor_map(index).box_rows for index in (0, 5)] == [tile.m, tile.n]
+            launched += 1
+    assert launched >= 5
+
+
+@pytest.mark.parametrize("arch", CARDS)
+def test_auto_follows_the_shape_everywhere(built, driver, arch):
+    op, rows = driver.open(built("tests/archs.yaml")).ops["archs_linear_bf16"], []
+    for m in (1, 8192):
+        status, plan = Call(op, m, 4096, 4096).query(driver.stream(CARDS[arch]))
+        assert status == OK
+        rows.append(parse_name(op.algos[plan.algo_id].name).m)
+    assert rows[0] <= 64 <= rows[1]
+
+
+@pytest.mark.parametrize(
+    ("version", "n", "cleared"),
+    [(12090, 64, True), (13030, 64, True), (13030, 4096, False), (13040, 64, False)],
+)
+def test_a_small_tensors_map_is_mended_on_blackwell(built, driver, version, n, cleared):
+    driver.c.standin_set_version(version)
+    call = Call(driver.open(built("tests/archs.yaml")).ops["archs_linear_bf16"], 8, n, 256)
+    assert call.run(driver.stream(B200)) == OK
+    assert (driver.args()[5][10] & 0x20 == 0) == cleared

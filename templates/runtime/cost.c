@@ -96,10 +96,12 @@ static void aot_self_loaded(const aot_work *w, aot_demand *demand, const aot_mac
     float cores = sums * aot_rates.multiply * aot_rates.triton_multiply * w->passes * hopper->group_operations
                 / (w->warp_mma ? sm->warp_operations : sm->group_operations);
     if (w->scalar) cores = sums * aot_rates.triton_scalar * hopper->fp32_lanes / sm->fp32_lanes;
+    /* The right operand leaves shared memory once for each instruction's rows of the left one. */
+    float atom = gpu->arch == 90 ? 64 : 128, left = w->swap_ab ? w->n : w->m;
+    float reads = w->warp_mma ? 2 * aot_sqrt(sums * w->warps) : left * w->products + sums / aot_min(atom, left);
     /* Warps that lie side by side along M each convert the same weights. */
     float others = w->n * w->converts * aot_rates.triton_convert * aot_max(1, 16.0f * w->warps * w->products / w->n)
-                 + sums * w->promotes * aot_rates.triton_promote
-                 + (w->warp_mma ? 2 * aot_sqrt(sums * w->warps) * aot_rates.triton_read : 0);
+                 + sums * w->promotes * aot_rates.triton_promote + reads * aot_rates.triton_read;
     float work = slabs * (cores + others) * aot_rates.triton_alone * 4 / w->warps;
     demand->multiply = slabs * aot_slowest(cores, others, 0);
     demand->receive = slabs * received * (w->tma ? aot_rates.triton_tma : aot_rates.triton_copy);

@@ -11,13 +11,14 @@
 
 #include "standin.h"
 
-enum { DEVICES = 8, CONTEXTS = 9, LIBRARIES = 20000, FUNCTIONS = 64, KEPT = 8 };
+enum { DEVICES = 11, CONTEXTS = 12, LIBRARIES = 20000, FUNCTIONS = 64, KEPT = 8 };
 
 static const struct { const char *name; int arch, sms, shared_bytes; } devices[DEVICES] = {
     {"NVIDIA H100 80GB HBM3", 90, 132, 232448}, {"NVIDIA A100", 80, 108, 166912},
     {"NVIDIA A10", 86, 72, 101376},             {"Tesla T4", 75, 40, 65536},
     {"NVIDIA H100 PCIe", 90, 114, 232448},       {"NVIDIA B200", 100, 148, 232448},
     {"NVIDIA GeForce RTX 5090", 120, 170, 101376}, {"Orin", 87, 16, 166912},
+    {"NVIDIA L40S", 89, 142, 101376}, {"NVIDIA B300", 103, 148, 232448}, {"NVIDIA GB10", 121, 48, 101376},
 };
 
 struct CUctx_st { int device, sms; };
@@ -26,9 +27,10 @@ struct CUevent_st { CUstream recorded_on; };
 struct CUlib_st { const char *image; char symbol[64]; _Atomic int live, shared_bytes[DEVICES]; };
 
 static struct CUctx_st contexts[CONTEXTS] = {{0, 132}, {1, 108}, {2, 72}, {3, 40}, {4, 114},
-                                             {0, 16},  {5, 148}, {6, 170}, {7, 16}};
+                                             {0, 16},  {5, 148}, {6, 170}, {7, 16},
+                                             {8, 142}, {9, 148}, {10, 48}};
 static struct CUstream_st streams[CONTEXTS] = {{0, 0}, {1, 0}, {2, 0}, {3, 0}, {4, 0}, {5, 0},
-                                              {6, 0}, {7, 0}, {8, 0}};
+                                              {6, 0}, {7, 0}, {8, 0}, {9, 0}, {10, 0}, {11, 0}};
 static struct CUlib_st libraries[LIBRARIES]; /* never reused, so that a stale handle shows */
 static _Thread_local CUcontext stack[8];
 static _Thread_local int depth;
@@ -253,7 +255,7 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap *map, CUtensorMapDataType type, cuui
     REQUIRE(sizes[0] && sizes[1] && strides[0] % 16 == 0 && strides[0] >> 40 == 0, INVALID_VALUE);
     REQUIRE(strides[0] >= sizes[0] * size && promotion <= CU_TENSOR_MAP_L2_PROMOTION_L2_256B, INVALID_VALUE);
     REQUIRE(box[1] && box[1] <= 256 && box[0] * size == span, INVALID_VALUE);
-    standin_map facts = {(uintptr_t)data, sizes[0], sizes[1], strides[0], 0, 0, box[0], box[1]};
+    standin_map facts = {(uintptr_t)data, UINT64_MAX, sizes[0], sizes[1], strides[0], 0, 0, box[0], box[1]};
     if (rank == 3) {
         REQUIRE(sizes[2] && strides[1] % 16 == 0 && strides[1] >> 40 == 0, INVALID_VALUE);
         REQUIRE(box[2] == 1 && steps[2] == 1, INVALID_VALUE);

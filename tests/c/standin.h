@@ -15,7 +15,8 @@ typedef struct {
 
 /* What the stand-in leaves in a CUtensorMap. */
 typedef struct {
-    uint64_t data, cols, rows, row_bytes, matrices, matrix_bytes; /* the last two are 0 in 2-D */
+    uint64_t data, flags; /* all set, where the real map has the bit that Blackwell needs cleared */
+    uint64_t cols, rows, row_bytes, matrices, matrix_bytes; /* the last two are 0 in 2-D */
     uint32_t box_cols, box_rows;
 } standin_map;
 

@@ -10,19 +10,8 @@ ROOT = HERE.parent.parent
 FOLDER = ROOT / "build" / "gpu"
 SHIPPED = tuple(sorted(path.stem for path in ROOT.glob("specs/*.yaml")))
 NAMES = (
-    *(
-        "families",
-        "cases",
-        "wrong",
-        "steps",
-        "hopper",
-        "portable",
-        "ptx",
-        "narrow",
-        "formats",
-        "layer",
-    ),
-    *("custom", "own", "linked", "examples", "generating", *SHIPPED),
+    *("families", "cases", "wrong", "steps", "hopper", "portable", "tma", "ptx", "narrow"),
+    *("formats", "layer_steps", "custom", "own", "linked", "examples", "generating", *SHIPPED),
 )
 
 STAGED = (
@@ -30,11 +19,14 @@ STAGED = (
     {"m": 64, "n": 96, "cluster": [1, 2], "pingpong": True},
     {"m": 48, "n": 128, "swap_ab": True},
     {"m": 128, "n": 64, "split_k": 2},
+    {"m": 48, "n": 128, "swap_ab": True, "flex": True},
+    {"m": 64, "n": 64, "unaligned": True},
 )
+TMA = ({"m": 128, "n": 128, "warps": 8}, {"m": 16, "n": 128, "swap_ab": True, "split_k": 2})
 
 
 def steps_groups():
-    """Each epilogue on both back ends, with and without split-K."""
+    """Each epilogue in every family, with and without split-K."""
     from independent import EPILOGUES
 
     return [
@@ -42,9 +34,10 @@ def steps_groups():
             "dtypes": [("bf16", "fp16")[index // 4 % 2]],
             "epilogues": {name: steps},
             "tiles": [
-                {"backend": "cute", **STAGED[index % 4]},
+                {"backend": "cute", **STAGED[index % len(STAGED)]},
                 {"backend": "cute", "m": 16, "n": 128, "swap_ab": True, "split_k": 3},
                 {"m": 16, "n": 32, "k": 64, "split_k": 2, "direct": index % 2 == 0},
+                {"tma": True, **TMA[index % 3 == 2]},
             ],
         }
         for index, (name, steps) in enumerate(EPILOGUES.items())
@@ -53,7 +46,7 @@ def steps_groups():
 
 def spec_of(name):
     import layer_steps
-    from combinations import cute_groups, narrow_groups, triton_groups
+    from combinations import cute_groups, narrow_groups, tma_groups, triton_groups
     from stored_formats import identity_groups
 
     if name in SHIPPED:
@@ -61,16 +54,15 @@ def spec_of(name):
     if (HERE / f"{name}.yaml").exists():
         return HERE / f"{name}.yaml"
     makers = {"steps": steps_groups, "hopper": cute_groups, "narrow": narrow_groups}
-    first, *others = (makers | {"formats": identity_groups, "layer_steps": layer_steps.groups}).get(
-        name, triton_groups
-    )()
+    makers |= {"formats": identity_groups, "layer_steps": layer_steps.groups, "tma": tma_groups}
+    first, *others = makers.get(name, triton_groups)()
     targets = {"archs": [80], "ptx": True} if name == "ptx" else {"archs": [90]}
     path = FOLDER / f"{name}.yaml"
     FOLDER.mkdir(parents=True, exist_ok=True)
     keys = {
         "name": name,
         **targets,
-        "fallback": name not in ("hopper", "narrow"),
+        "fallback": name not in ("hopper", "narrow", "tma"),
         **first,
         "groups": others,
     }

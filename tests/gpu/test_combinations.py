@@ -26,13 +26,14 @@ def names(library, groups):
         *names("hopper", combinations.cute_groups()),
         *names("narrow", combinations.narrow_groups()),
         *names("portable", combinations.triton_groups()),
+        *names("tma", combinations.tma_groups()),
         *names("ptx", combinations.triton_groups()),
     ],
 )
 def test_every_algo_on_awkward_cases(ops, library, name):
     op, checked = ops(library)[name], Counter()
     assert list(verify.faults(verify.awkward_cases(op), checked)) == []
-    assert list(verify.invariance_faults(op)) == []
+    assert [*verify.flex_faults(op), *verify.invariance_faults(op)] == []
     assert len(checked) == len(op.algos) + 1
     assert min(checked.values()) >= 3 * len(op.layouts)
 

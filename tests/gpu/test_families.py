@@ -16,7 +16,7 @@ def test_every_algo_on_awkward_cases(ops, name):
     op, checked = ops("families")[f"families_{name}"], Counter()
     cases = chain(verify.awkward_cases(op), [Case(op, (300, 1024, 14336))])
     assert list(verify.faults(cases, checked)) == []
-    assert list(verify.invariance_faults(op)) == []
+    assert [*verify.flex_faults(op), *verify.invariance_faults(op)] == []
     assert len(checked) == len(op.algos) + 1
     assert min(checked.values()) >= 6
 

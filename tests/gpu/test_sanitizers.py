@@ -43,12 +43,22 @@ def results_under(tool, folder, shapes, names):
         ("layer_steps", "norm_bf16 gate_bf16 static_bf16 greedy_bf16 rms rms_row rms_block static"),
         ("layer_steps", "moe_in_bf16 moe_in_block moe_out_bf16 moe_out_int4 qwen deepseek combine"),
         ("portable", "linear_none_block crowded_grouped_block plain_grouped_to_e4m3"),
+        ("hopper", "plain_none_int8 plain_none_tf32 odd_gated_grouped_tf32 odd_gated_grouped_row"),
+        ("tma", "gated_none_bf16 linear_none_tensor linear_strided_block"),
+        ("tma", "crowded_strided_fp16 gated_grouped_bf16"),
+        ("ptx", "gated_none_int4 crowded_strided_zeros gated_none_row8 linear_none_fp32"),
         ("ptx", "linear_none_int8 gated_strided_tensor quantize_row quantize_block"),
     ],
 )
 def test_every_family(prepared, tool, library, names):
     full_names = [f"{library}_{name}" for name in names.split()]
     assert results_under(tool, prepared(library), 99, full_names) > 40
+
+
+@pytest.mark.parametrize("share", range(SHARES))
+def test_every_step(prepared, tool, share):
+    names = list(Library(prepared("steps")).ops)[share::SHARES]
+    assert results_under(tool, prepared("steps"), 3, names) >= 15 * len(names)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ pytestmark = pytest.mark.gpu
 
 
 @pytest.mark.parametrize("name", independent.EPILOGUES)
-def test_an_epilogue_on_both_back_ends(ops, name):
+def test_an_epilogue_in_every_family(ops, name):
     (op,) = [op for op in ops("steps").values() if op.name.startswith(f"steps_{name}_")]
     operands, ran = op.program.operands, set()
     optional = [operand.name for operand in operands if operand.optional]
@@ -40,4 +40,4 @@ def test_an_epilogue_on_both_back_ends(ops, name):
             independent.assert_close(independent.EPILOGUES[name], values, results, dtypes)
             assert case.faults() == [], (str(case), algo.name)
             ran.add(algo.name)
-    assert len(ran) == 4
+    assert len(ran) == 5

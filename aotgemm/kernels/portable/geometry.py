@@ -47,7 +47,16 @@ def overlaps_tiles(tile: Tile, program: Program) -> bool:
     be the only inner one for that, and all its loads to go through TMA."""
     other_loops = program.grouped or program.slots("k_parts")
     other_loads = program.block_scales or A not in mapped_slots(tile, program)
-    return is_persistent(tile) and not (other_loops or other_loads or program.promotes)
+    fits_twice = tile.m * tile.n < 256 * 256  # in tensor memory
+    return (
+        is_persistent(tile) and fits_twice and not (other_loops or other_loads or program.promotes)
+    )
+
+
+def is_specialized(tile: Tile, program: Program, arch: int) -> bool:
+    """On Hopper, Triton cannot specialize warps with host-side maps. Elsewhere, the extra warps
+    take registers that a long epilogue needs."""
+    return arch >= 100 and overlaps_tiles(tile, program) and sums_in_thread(program, arch) == 128
 
 
 def part_width(tile: Tile, program: Program) -> int:
@@ -96,6 +105,7 @@ def sums_in_thread(program: Program, arch: int) -> int:
         not usual or turned,
         program.multiplied_as == "fp32" and program.product.precision == "tf32x3",
         program.span > 1 or program.reductions or matrix_bytes > 4 or len(program.nodes) > 24,
+        program.heads,
         len(program.slots("per_col")) >= 2,
         len(program.slots("per_col")) >= 4,
     )

@@ -90,11 +90,11 @@ def space(program: Program, arch: int) -> list[Tile]:
 
 
 def candidates(program: Program, arch: int) -> list[Tile]:
-    """What `auto` chooses from. A cluster shares no copies, so only tuning can speak for one."""
+    """What `auto` chooses from. Only tuning can speak for a cluster, which shares no copies, or
+    for sums that fill tensor memory, which keep an epilogue from running beside a main loop."""
     wants_tma = _takes_tma(program, arch)
-    return [
-        each for each in space(program, arch) if each.tma == wants_tma and each.cluster == (1, 1)
-    ]
+    own = (each for each in space(program, arch) if each.tma == wants_tma)
+    return [each for each in own if each.cluster == (1, 1) and each.m * each.n < 256 * 256]
 
 
 def _takes_tma(program: Program, arch: int) -> bool:
@@ -125,11 +125,13 @@ def _warps(tile: Tile, program: Program, arch: int) -> int:
     """The fewest whose registers hold the sums; or 0."""
     sums, most = tile.m * tile.n, geometry.sums_in_thread(program, arch)
     rows = tile.n // len(program.weights)
-    if has_tensor_memory(arch) and geometry.overlaps_tiles(tile, program):
+    if has_tensor_memory(arch) and geometry.is_persistent(tile) and not program.promotes:
         return 8 if tile.m * geometry.part_width(tile, program) <= 256 * most else 0
     if geometry.is_scalar(program):
         least = 8 if sums >= 64 * 128 else 4 if sums >= 64 * 64 or tile.m == 8 else 2
     else:
         least = 2 if rows < (64 if tile.swap_ab else 32) else 4
+    if tile.swap_ab and program.packing and program.packing.zero_points == "none":
+        most *= 2  # converting takes few registers, and more warps would each do it again
     most //= 2 if program.gated and not tile.tma and sums <= 128 * 128 else 1
     return next((warps for warps in (2, 4, 8) if warps >= least and sums <= 32 * warps * most), 0)

@@ -17,6 +17,7 @@ from aotgemm.kernels.portable.code.swizzling import swizzling
 from aotgemm.kernels.portable.geometry import (
     is_persistent,
     is_scalar,
+    is_specialized,
     overlaps_tiles,
     part_width,
     program_size,
@@ -79,14 +80,16 @@ def kernel_call(job: Job, may_overlap: bool = True) -> KernelCall:
 def _tile_facts(tile: Tile, program: Program, arch: int, may_overlap: bool) -> TileFacts:
     rows, cols = program_size(tile, program)
     overlaps = may_overlap and overlaps_tiles(tile, program)
+    specializes = may_overlap and is_specialized(tile, program, arch)
     few_rows = tile.m <= 32 and not uses_group_mma(tile, program, arch)
     return TileFacts(
         *(rows, cols, tile.k, tile.split_k, tile.swap_ab, is_persistent(tile)),
-        flattens=overlaps,
-        specializes=overlaps and arch >= 100,  # on Hopper, Triton cannot with host-side maps
+        flattens=overlaps and not (specializes and program.gated),  # Triton cannot do both
+        specializes=specializes,
         masks_all=tile.fallback or tile.tma or few_rows,
         parts=cols // part_width(tile, program),
         prefetches=tile.tma and not (program.grouped or program.transposed(W)),
+        splits_at_once=max(1, min(tile.split_k, 64 * 32 * tile.warps // (tile.m * tile.n))),
     )
 
 

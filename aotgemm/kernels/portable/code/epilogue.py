@@ -57,7 +57,8 @@ def _reduce(operand, x, place, KIND: tl.constexpr):
         x = key_of(x, cols[None, :])
     kept = tl.where((rows < m)[:, None] & (cols < n)[None, :], x, neutral(KIND))
     pointers = operand[0] + rows.to(tl.int64) * operand[1] + tile_n
-    tl.store(pointers, reduce_rows(KIND, kept), rows < tl.where(present(operand), m, 0))
+    wanted = present(operand) & (tile_n < operand[1])  # a tile's last parts may lie past N
+    tl.store(pointers, reduce_rows(KIND, kept), rows < tl.where(wanted, m, 0))
 
 
 @triton.jit

@@ -55,3 +55,4 @@ class TileFacts(NamedTuple):
     masks_all: bool  # of K, and not only its last tile
     parts: int  # along N, that the epilogue takes one after the other
     prefetches: bool
+    splits_at_once: int  # whose sums the last CTA has registers for

@@ -62,7 +62,7 @@ def add_up(found, sums, inside, OP: tl.constexpr, TILE: tl.constexpr):
     tl.store(found[0], 0)
     product = tl.zeros(sums.shape, sums.dtype.element_ty)
     up = product
-    for split in tl.static_range(TILE.split):
+    for split in tl.range(TILE.split, num_stages=1, loop_unroll_factor=TILE.splits_at_once):
         product += tl.load(sums + split * TILE.n, inside, 0, cache_modifier=".cg")
         if OP.up:
             up += tl.load(sums + (TILE.split + split) * TILE.n, inside, 0, cache_modifier=".cg")

@@ -133,8 +133,9 @@ def weights(
     STRIPS: tl.constexpr = code_words.shape[1]
     GROUPS: tl.constexpr = groups.shape[2]
     stored = tl.cdiv(k, CHUNK_K) * CHUNK_K - start if MASKED and K > CHUNK_K else K
-    to_codes = (fragment_offset(0, start, PACKED) - PACKED.header_bytes) // 4
-    to_scales = (scale_offset(0, start, PACKED) - PACKED.header_bytes - PACKED.code_bytes) // 4
+    top = tl.full((), 0, tl.int32)
+    to_codes = (fragment_offset(top, start, PACKED) - PACKED.header_bytes) // 4
+    to_scales = (scale_offset(top, start, PACKED) - PACKED.header_bytes - PACKED.code_bytes) // 4
     WORDS: tl.constexpr = code_words.shape[2] // 32
     words = tl.load(code_words + to_codes // WORDS * WORDS, runs < stored, 0)
     words = words.reshape(words.shape[0], STRIPS, 8, 4, WORDS).permute(1, 2, 0, 4, 3)
