@@ -253,8 +253,21 @@ def bench(
     **choices: Any,
 ) -> None:
     """Time the ops in DIR beside cuBLASLt."""
-    from aotgemm.measure import bench, report
+    from aotgemm.measure import bench, display
 
-    report.check_destinations(json_file, plot)
+    display.check_destinations(json_file, plot)
     results = bench.run(_select(**choices), static_weights, batch_invariant, best_algo, apart)
-    report.publish(results, json_file, plot)
+    display.publish(results, json_file, plot)
+
+
+@main.command()
+@_on_gpu
+@click.option("-o", "--output", type=_FILE, help="The report.  [default: NAME.report.txt]")
+@click.option(
+    "--tuning", type=_FILE, help="The tuning file to add to.  [default: NAME.tuning.jsonl]"
+)
+def report(output: Path | None, tuning: Path | None, **choices: Any) -> None:
+    """Verify, tune and benchmark DIR on this GPU. Writes a report and a tuning file."""
+    from aotgemm.measure import report
+
+    report.run(_select(**choices), output, tuning)

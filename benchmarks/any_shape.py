@@ -1,10 +1,10 @@
 """AUTO on shapes that nothing was tuned or fitted for, and in the rarer types. Needs PyTorch.
 
     aotgemm build specs/llm.yaml && aotgemm build benchmarks/peers.yaml
-    python benchmarks/any_shape.py build/llm build/peers [bf16 fp8 unaligned tf32 int8]
+    python benchmarks/any_shape.py build/llm build/peers [bf16 fp8 unaligned tf32 fp32 int8]
 
-Each call is checked against float64 first. cuBLASLt is the peer, except in tf32 and int8, where
-PyTorch is. Where the call takes a workspace, it is also timed without one.
+Each call is checked against float64 first. cuBLASLt is the peer, except in tf32, fp32 and int8,
+where PyTorch is. Where the call takes a workspace, it is also timed without one.
 """
 
 import random
@@ -40,7 +40,7 @@ def cublaslt(contest):
 
 
 def pytorch(contest):
-    torch.backends.cuda.matmul.allow_tf32 = True
+    torch.backends.cuda.matmul.allow_tf32 = contest.case.op.name.endswith("tf32")
     matrices = contest.case.matrices
     a, d = tensor(matrices[A]), tensor(matrices[D])
     multiply = torch._int_mm if a.dtype == torch.int8 else torch.mm
@@ -57,11 +57,14 @@ WORK = {
         [(m, *nk) for nk in ((1152, 588), (4096, 1001), (4096, 4100)) for m in (1, 64, 1024)],
         cublaslt,
     ),
-    "tf32": (
-        ["peers_linear_tf32"],
-        [(m, *nk) for nk, m in product(SQUARE_AND_WIDE, (1, 32, 256, 4096))],
-        pytorch,
-    ),
+    **{
+        name: (
+            [f"peers_linear_{name}"],
+            [(m, *nk) for nk, m in product(SQUARE_AND_WIDE, (1, 32, 256, 4096))],
+            pytorch,
+        )
+        for name in ("tf32", "fp32")
+    },
     "int8": (
         ["peers_linear_int8"],
         [(m, *nk) for nk, m in product(SQUARE_AND_WIDE, (32, 256, 4096))],

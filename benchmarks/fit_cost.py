@@ -1,11 +1,12 @@
 """Fits the cost model to the samples of sweep.py. It needs SciPy and PyTorch, but no GPU.
 
-    python benchmarks/fit_cost.py rates samples.jsonl build/sweep [RATE ...]
+    python benchmarks/fit_cost.py rates samples.jsonl build/sweep ['triton_*' ...]
     python benchmarks/fit_cost.py correction samples.jsonl build/sweep
 
-The first rewrites templates/runtime/rates.c: the named rates, or all that the samples exercise.
-The second has to follow it, and rewrites correction_weights.h. Both leave one shape in eight out
-of the fit, and say for those how far the model's choice is behind the fastest algo.
+The first rewrites templates/runtime/rates.c: the rates that the globs name, or all of them.
+The second has to follow any change to the CuTe kernel's rates, and rewrites correction_weights.h.
+Both leave one shape in eight out of the fit, and say for those how far the model's choice is
+behind the fastest algo.
 """
 
 import ctypes
@@ -13,6 +14,7 @@ import json
 import re
 import sys
 import textwrap
+from fnmatch import fnmatch
 from functools import cache
 from pathlib import Path
 
@@ -29,7 +31,7 @@ from aotgemm.system.toolchain import TEMPLATES
 
 RUNTIME = TEMPLATES / "runtime"
 RATE = re.compile(r"(    \.(\w+) = )[\d.]+f,")
-NEURONS, WEIGHT_OF_ONE, EPOCHS = 64, 256, 200
+NEURONS, WEIGHT_OF_ONE, EPOCHS = 48, 256, 200
 
 
 class Samples:
@@ -85,7 +87,7 @@ class Samples:
 def fit_rates(samples, held_out, *names):
     source = RUNTIME / "rates.c"
     known = [name for _, name in RATE.findall(source.read_text())]
-    free = [known.index(name) for name in names or known]
+    free = [i for i, name in enumerate(known) if any(fnmatch(name, each) for each in names or "*")]
     rates = np.ctypeslib.as_array((ctypes.c_float * len(known)).in_dll(cost.model(), "aot_rates"))
     start, scale = rates.copy(), samples.weights / np.bincount(samples.race)[samples.race] ** 0.5
 
@@ -165,6 +167,7 @@ def main(what, samples, folder, *names):
     ops = read_manifest(Path(folder)).ops
     programs = {op.name: (op.program, best_arch(op.algos[0].archs, 90)) for op in ops}
     lines = Path(samples).read_text().splitlines()
+    lines = [line for line in lines if what == "rates" or '"cute_' in line]
     kept = [line for number, line in enumerate(lines) if number % 8]
     fit = {"rates": fit_rates, "correction": fit_correction}[what]
     fit(Samples(kept, programs), Samples(lines[::8], programs), *names)

@@ -4,6 +4,7 @@ archs: [sm_90]
 dtypes:
   - int8
   - tf32
+  - fp32
   - {name: row, a: e4m3, w: e4m3, d: bf16, scaling: row}
   - &block {name: block, a: e4m3, w: e4m3, d: bf16, scaling: block}
 epilogues: {linear: []}

@@ -11,14 +11,10 @@ import json
 import sys
 from collections import defaultdict
 from functools import partial
-from statistics import geometric_mean
 
 import torch
-from humming.forward import humming_forward
-from humming.kernel.humming import HummingKernel
-from humming.layer import HummingLayer
-from humming.tune import get_heuristics_config
 from on_torch import BF16, LLAMA_SHAPES, Rotation, Weights, on_our_stream, time_calls
+from ratios import summarise
 
 import aotgemm
 
@@ -69,6 +65,11 @@ def machete(w):
 
 def humming(w, all_m):
     """With its heuristic's kernel, with and without dependent launch."""
+    from humming.forward import humming_forward
+    from humming.kernel.humming import HummingKernel
+    from humming.layer import HummingLayer
+    from humming.tune import get_heuristics_config
+
     config, tensors = {"quant_method": "mxfp4"}, {"weight_scale": w.scales}
     tensors["weight"] = w.codes.view(torch.uint8)
     if w.kind == "int4":
@@ -145,14 +146,12 @@ def main(int4_build, mxfp4_build, vllm_ops, *all_m):
                     own, spacing = times.pop("ours"), "apart" if apart else "back to back"
                     peer = min(times, key=times.get)
                     band = next(name for name, span in BANDS.items() if m in span)
-                    ratios[kind, band, spacing].append((times[peer] / own, f"{m}x{n}x{k}"))
+                    ratios[f"{kind}, {band}, {spacing}"].append((times[peer] / own, f"{m}x{n}x{k}"))
                     print(
                         f"{kind} {m}x{n}x{k} {spacing}: {own:.1f} us; {peer} {times[peer]:.1f}",
                         flush=True,
                     )
-    for key, own in ratios.items():
-        mean, (worst, shape) = geometric_mean(ratio for ratio, _ in own), min(own)
-        print(", ".join(key) + f": {mean:.3f}; worst {worst:.3f} at {shape}")
+    summarise(ratios)
 
 
 if __name__ == "__main__":

@@ -55,7 +55,7 @@ def test_failures(tmp_path, args, environment, status, message):
 
 
 @pytest.mark.skipif(bool(ctypes.util.find_library("cuda")), reason="this machine has a driver")
-@pytest.mark.parametrize("command", [["verify"], ["bench"], ["tune", "-o", "t.jsonl"]])
+@pytest.mark.parametrize("command", [["verify"], ["bench"], ["tune", "-o", "t.jsonl"], ["report"]])
 def test_gpu_commands_say_that_they_need_one(tiny, tmp_path, command):
     message = "error: this needs an NVIDIA GPU, and there is no driver here\n"
     assert aotgemm(*command, tiny, cwd=tmp_path) == (1, message)
@@ -64,7 +64,7 @@ def test_gpu_commands_say_that_they_need_one(tiny, tmp_path, command):
 
 def test_gpu_commands_import_nothing_that_only_a_build_needs():
     script = (
-        "import sys, aotgemm.cli; from aotgemm.measure import bench, report, tune;"
+        "import sys, aotgemm.cli; from aotgemm.measure import bench, display, report, tune;"
         "from aotgemm.check import verify;"
         "print({'triton', 'cutlass', 'ruamel', 'jinja2'} & set(sys.modules))"
     )

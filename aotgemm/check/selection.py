@@ -22,6 +22,13 @@ class Selection:
     nk: tuple[tuple[int, int], ...] = ()
     batch: int | None = None
 
+    def arguments(self) -> list[str]:
+        """As a command line has it."""
+        options: list[tuple[object, ...]] = [("--op", name) for name in self.ops]
+        options += [("-m", m) for m in self.m] + [("--nk", *nk) for nk in self.nk]
+        options += [("--batch", self.batch)] if self.batch else []
+        return [str(word) for option in options for word in option] + ["--", str(self.folder)]
+
     def load(self) -> list[Op]:
         built = Library(self.folder).ops
         wanted = [built[name] for name in matching(list(built), self.ops)]

@@ -1,87 +1,75 @@
-"""Shows bench results: as a table, as JSON, as a plot."""
+"""`aotgemm report`: verifies, tunes and benchmarks, and keeps all that they say in one file."""
 
-import importlib.util
-import json
-import math
-from dataclasses import asdict
-from itertools import groupby
+import platform
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
-from statistics import geometric_mean
+from typing import TextIO
 
-from rich.box import SIMPLE_HEAD
-from rich.console import Console
-from rich.table import Column, Table
+import click
 
-from aotgemm.errors import InputError
-from aotgemm.measure.bench import Results, Row
-
-FORMAT = 1
-
-
-def check_destinations(json_file: Path | None, plot: Path | None) -> None:
-    """Before the GPU time is spent."""
-    for path in filter(None, (json_file, plot)):
-        if not path.parent.is_dir():
-            raise InputError(f"cannot write {path}: there is no folder {path.parent}")
-    if plot and plot.suffix not in (".png", ".svg"):
-        raise InputError(f"{plot}: a plot's name ends in .png or .svg")
-    if plot and not importlib.util.find_spec("matplotlib"):
-        raise InputError("--plot needs matplotlib; `pip install matplotlib`")
+from aotgemm.binding.driver import call
+from aotgemm.check.gpu import gpu
+from aotgemm.check.selection import Selection
+from aotgemm.errors import AotgemmError, InputError
+from aotgemm.formats.manifest import Manifest, read_manifest
+from aotgemm.formats.tuning import read_tuning
+from aotgemm.version import __version__
 
 
-def publish(results: Results, json_file: Path | None, plot: Path | None) -> None:
-    console = Console(width=160, highlight=False, markup=False)
-    spacing = "apart" if results.apart else "back to back"
-    setting = f"{results.gpu}, cuBLASLt {results.cublaslt}, {spacing}"
-    console.print(f"{setting}. Ratios above 1 are in our favour.")
-    for _, rows in groupby(results.rows, lambda row: (row.op, row.layout)):
-        _print_op(console, list(rows))
-    if json_file:
-        json_file.write_text(json.dumps({"format": FORMAT, **asdict(results)}, indent=1) + "\n")
-    if plot:
-        draw(results, plot)
+def run(selection: Selection, output: Path | None, tuning: Path | None) -> None:
+    manifest = read_manifest(selection.folder)
+    output = output or Path(f"{manifest.name}.report.txt")
+    tuning = tuning or Path(f"{manifest.name}.tuning.jsonl")
+    if output.resolve() == tuning.resolve():
+        raise InputError(f"{output} cannot be both the report and the tuning file")
+    if tuning.is_file():
+        read_tuning(tuning)  # a damaged one is refused before the GPU time is spent
+    selection.load()
+    steps = (["verify"], ["tune", f"--output={tuning}"], ["bench", "--best-algo"])
+    with output.open("w", encoding="utf-8") as file:
+        say = partial(_say, file)
+        for line in _setting(manifest):
+            say(line)
+        failed = [step[0] for step in steps if _run_step([*step, *selection.arguments()], say)]
+        if tuning.is_file():
+            file.write(f"\n== {tuning.name}\n{tuning.read_text('utf-8')}")
+    if failed:
+        raise AotgemmError(f"{' and '.join(failed)} failed; attach {output} to a bug report")
+    click.echo(
+        f"\nWrote {output} and {tuning}. Name the latter as `tuning:` in the spec, and build."
+    )
 
 
-def _print_op(console: Console, rows: list[Row]) -> None:
-    numbers = ("M", "N", "K", "batch", "us", "cuBLASLt us", "ratio", "to its best", "roofline")
-    columns = [Column(title, justify="right") for title in numbers]
-    title = f"{rows[0].op} in {rows[0].layout} against cuBLASLt's {rows[0].peer}"
-    table = Table(*columns, "algo", title=title, box=SIMPLE_HEAD)
-    for row in rows:
-        peers = (row.peer_us, row.peer_best_us)
-        table.add_row(
-            *map(str, (row.m, row.n, row.k, row.batch)),
-            *(f"{us:.1f}" if us else "-" for us in (row.us, row.peer_us)),
-            *(f"{us / row.us:.2f}" if us else "-" for us in peers),
-            f"{row.roofline_us / row.us:.0%}",
-            row.algo,
-        )
-    console.print(table)
-    if ratios := [row.peer_us / row.us for row in rows if row.peer_us]:
-        to_best = [row.peer_best_us / row.us for row in rows if row.peer_best_us]
-        console.print(
-            f"geometric mean {geometric_mean(ratios):.3f} (least {min(ratios):.3f}); "
-            f"{geometric_mean(to_best):.3f} to cuBLASLt's best"
-        )
-    if losses := [row.us / row.best_algo_us for row in rows if row.best_algo_us]:
-        console.print(
-            f"the default call takes {geometric_mean(losses):.3f} of our best algo's time"
-        )
+def _say(file: TextIO, line: str) -> None:
+    """At once, so that a run that hangs leaves what came before."""
+    click.echo(line)
+    print(line, file=file, flush=True)
 
 
-def draw(results: Results, path: Path) -> None:
-    from matplotlib.figure import Figure
+def _setting(manifest: Manifest) -> Iterator[str]:
+    own, driver = gpu(), call("cuDriverGetVersion")
+    yield f"aotgemm {__version__} on {platform.platform()}, Python {platform.python_version()}"
+    yield f"library {manifest.name}, built by aotgemm {manifest.aotgemm}"
+    yield f"{own.name}: sm_{own.arch}, {own.sms} SMs at {own.hertz / 1e6:.0f} MHz"
+    yield f"L2 {own.l2_bytes >> 20} MiB, DRAM {own.dram_bytes_per_s / 1e9:.0f} GB/s"
+    yield f"driver for CUDA {driver // 1000}.{driver % 1000 // 10}"
 
-    figure = Figure(figsize=(8, 4), layout="constrained")
-    axes = figure.subplots()
-    for (op, n, k), group in groupby(results.rows, lambda row: (row.op, row.n, row.k)):
-        rows = list(group)
-        ratios = [(row.peer_us or math.nan) / row.us for row in rows]
-        axes.plot([row.m for row in rows], ratios, marker="o", label=f"{op} {n}x{k}")
-    axes.axhline(1, color="black", linewidth=1)
-    axes.set_xscale("log", base=2)
-    axes.xaxis.set_major_formatter("{x:g}")
-    axes.set(xlabel="M (tokens)", ylabel="speed over cuBLASLt's first choice", title=results.gpu)
-    axes.grid(alpha=0.3)
-    axes.legend(fontsize="small")
-    figure.savefig(path, dpi=110)
+
+def _run_step(arguments: list[str], say: Callable[[str], None]) -> int:
+    """In a process of its own, because a kernel that faults ends its process's use of the GPU."""
+    say(f"\n== aotgemm {' '.join(arguments)}")
+    command = [sys.executable, "-u", "-m", "aotgemm", *arguments]
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace"
+    ) as process:
+        try:
+            for line in process.stdout or ():
+                say(line.rstrip())
+        except BaseException:
+            process.kill()
+            raise
+    say(f"exit status {process.returncode}")
+    return process.returncode

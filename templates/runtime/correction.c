@@ -44,14 +44,12 @@ static void aot_features(const aot_estimate *e, const aot_machine *gpu, float *f
         aot_on_scale((float)s->m * row_bytes * of_l2, 256), aot_on_scale(weight_rows * row_bytes * of_l2, 1024),
         aot_on_scale((float)s->m * s->n * w->matrix_bytes * of_l2, 256),
         aot_on_scale(aot_min(w->band, e->clusters_m) * w->cluster_m * w->m / 128, 16),
-        row_bytes % 128 != 0, row_bytes % 4 != 0, row_bytes % 2048 == 0, s->n % 8 != 0,
-        s->static_weights != 0,
+        row_bytes % 128 != 0, row_bytes % 4 != 0, row_bytes % 2048 == 0, s->static_weights != 0,
         /* the tile */
         aot_on_scale(w->m / 8, 32), w->n / 256.0f, w->m * w->n / 49152.0f, 3.0f / w->stages,
         w->k * w->input_size / 512.0f, w->warps / 12.0f, 1.0f / w->split_k, 1.0f / w->cluster_m,
         1.0f / w->cluster_n, 1.0f / w->resident, w->persistent, w->pingpong, w->swap_ab, w->direct,
         w->least_m != 0, w->realigns, w->waiting_stores != 0, w->sub_cols / 64.0f,
-        w->has_producer, w->tma, w->warp_mma, w->scalar,
         /* the op */
         w->promotes != 0, w->scales != 0, w->converts != 0, w->grouped, w->products - 1,
         w->input_size / 4.0f, w->matrix_bytes > 2,
@@ -71,7 +69,7 @@ static void aot_layer(const float *inputs, int count, const int16_t weights[][AO
 }
 
 static float aot_correction(const aot_estimate *e, const aot_machine *gpu) {
-    if (gpu->arch != 90 || !e->work.has_producer || e->work.fallback) return 1; /* not in the fit */
+    if (gpu->arch != 90 || !e->work.has_producer) return 1; /* it knows only the CuTe kernel */
     float features[AOT_FEATURES], first[AOT_NEURONS], second[AOT_NEURONS], sum = 0;
     aot_features(e, gpu, features);
     aot_layer(features, AOT_FEATURES, aot_first_layer, first);
