@@ -22,3 +22,10 @@ groups:
     tiles: [{backend: cute, m: 128, n: 128, cluster: [2, 1]}]
     epilogues:
       strict: []
+  - archs: [sm_90]
+    fallback: false
+    tiles:
+      - {backend: cute, m: 128, n: 128, swap_ab: true, flex: true}
+      - {backend: cute, m: 64, n: 64, unaligned: true}
+    epilogues:
+      odd: []

@@ -191,7 +191,7 @@ def test_the_stride_of_a_lone_row_is_ignored(library, driver):
 
 def test_split_k_asks_for_its_workspace(library, driver):
     call = Call(library.ops["sample_linear_bf16"], m=10, n=200, k=4096)
-    algo, need = call.algo("_k4"), 10 * 256 * 4 * 4
+    algo, need = call.algo("_k4"), 10 * 256 * 4 * 4 + 512  # the sums, and the counters
     call.give_workspace(need - 1)
     status, plan = call.query(driver.stream(), algo)
     assert (status, plan.workspace_bytes) == (WORKSPACE_TOO_SMALL, need)
@@ -201,8 +201,7 @@ def test_split_k_asks_for_its_workspace(library, driver):
     assert driver.calls("cuLaunchKernelEx") == 0
     call.give_workspace(need)
     assert call.run(driver.stream(), algo) == OK
-    symbols = [driver.ffi.string(driver.launch(back).symbol) for back in (1, 0)]
-    assert symbols == [b"gemm", b"sum_splits"]
+    assert (driver.calls("cuLaunchKernelEx"), driver.launch().blocks) == (1, 4 * 4)
 
 
 def test_reductions_need_a_workspace_and_d_may_be_null(library, driver):
@@ -231,3 +230,22 @@ def test_query_works_before_the_buffers_exist(library, driver, with_params):
     assert call.run(driver.stream(), plan.algo_id) == OK
     call.give_workspace(plan.workspace_bytes - 1)
     assert call.run(driver.stream(), plan.algo_id) == WORKSPACE_TOO_SMALL
+
+
+@pytest.mark.parametrize(("m", "rows"), [(144, 72), (200, 104), (250, 128)])
+def test_a_flex_tile_takes_the_fewest_rows_that_need_no_more_waves(library, driver, m, rows):
+    call = Call(library.ops["sample_odd_bf16"], m, 66 * 128, 512)
+    assert call.run(driver.stream(), call.algo("flex")) == OK
+    assert driver.launch().blocks == 132
+    assert driver.args()[11] == struct.pack("i", rows)
+
+
+def test_an_unaligned_tile_takes_any_start_and_row_stride(library, driver):
+    call = Call(library.ops["sample_odd_bf16"], 100, 256, 1001)
+    call.point("a", (1 << 40) + 2)
+    assert call.query(driver.stream())[1].algo_id == call.algo("unaligned")
+    assert call.run(driver.stream()) == OK
+    assert driver.calls("cuTensorMapEncodeTiled") == 1  # for D
+    call.problem.a.row_stride, call.problem.a.col_stride = 2002, 2
+    assert call.run(driver.stream(), call.algo("unaligned")) == NOT_SUPPORTED
+    assert "needs a col_stride of 1" in call.error

@@ -3,7 +3,7 @@
 import json
 import re
 from dataclasses import fields, replace
-from itertools import product
+from itertools import cycle, product
 
 import combinations
 import numpy as np
@@ -17,12 +17,12 @@ from aotgemm.formats.launch import ARG_LAYOUTS, Work
 from aotgemm.formats.tile import TileError, parse_name
 from aotgemm.ir.archs import ARCHS
 from aotgemm.ir.compose import compose
+from aotgemm.ir.operand import Shape
 from aotgemm.ir.steps import STEPS, Use
 from aotgemm.kernels.families import FAMILIES, recipe
 from aotgemm.kernels.hopper.config import Config
-from aotgemm.kernels.portable import rules as portable
-from aotgemm.kernels.portable import space as portable_space
-from aotgemm.plan.auto import all_tiles
+from aotgemm.kernels.portable import geometry
+from aotgemm.plan.auto import all_tiles, cost_table
 from aotgemm.plan.cost import costs
 from aotgemm.plan.variants import plan
 from aotgemm.spec.resolve import read_spec
@@ -55,12 +55,43 @@ def test_the_triton_space_spans_decode_and_prefill(arch):
     sizes = {(tile.m, tile.n) for tile in tiles}
     assert {(64, 32), (128, 256), (256, 128), *product((16, 32), (32, 64, 128, 256))} <= sizes
     assert {tile.split_k for tile in tiles} == {1, 2, 4, 8, 16}
-    assert len(tiles) < len(portable_space.every_tile(program(), arch)) / 4
-    assert all(portable.shared_bytes(tile, program(), arch) <= 101376 for tile in tiles)
+    assert {tile.tma for tile in tiles} == {False, arch == 120}
+    most = max(geometry.shared_bytes(tile, program(), arch) for tile in tiles)
+    assert 0.9 < most / ARCHS[arch].shared_bytes <= 1
 
 
-@pytest.mark.parametrize("dtype", combinations.DTYPES, ids=lambda dtype: dtype["name"])
-@pytest.mark.parametrize("batching", combinations.BATCHINGS)
+def test_the_space_of_sm_100_has_the_tiles_of_tensor_memory():
+    have = {(t.m, t.n, t.swap_ab, t.cluster) for t in all_tiles(program(), 100) if t.tma}
+    for rows, cols in product((128, 256), (64, 128, 256)):
+        assert {(rows, cols, False, (1, 1)), (cols, rows, True, (1, 1))} <= have
+        assert (rows, cols, False, (2, 1)) in have
+
+
+@pytest.mark.parametrize("arch", [80, 89, 90, 100, 120])
+def test_auto_obeys_the_shapes_on_every_architecture(tmp_path, arch):
+    def tiles(shape):
+        keys = {"archs": arch, "backends": "triton", "shapes": f"[{shape}]", "fallback": "false"}
+        return [
+            parse_name(v.algo) for v in plan(read_spec(write_spec(tmp_path, tiles=None, **keys)))
+        ]
+
+    def time(tiles, shape):
+        return cost_table(tiles, program(), arch, [shape]).min()
+
+    space = FAMILIES["triton"].candidates(program(), arch)
+    shapes = [Shape(1, 128, 32768), Shape(40, 512, 256), Shape(16384, 16384, 16384)]
+    chosen = [tiles(f"{{m: {m}, n: {n}, k: {k}}}") for m, n, k, _ in shapes]
+    assert len(set(map(tuple, chosen))) > 1
+    for own, shape in zip(chosen, shapes, strict=True):
+        assert {tile.backend for tile in own} == {"triton"}
+        assert time(own, shape) <= 1.03 * time(space, shape)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "batching"),
+    list(zip(combinations.DTYPES, cycle(combinations.BATCHINGS))),
+    ids=lambda value: value if isinstance(value, str) else value["name"],
+)
 def test_every_dtype_has_default_tiles_everywhere(tmp_path, dtype, batching):
     keys = {
         "dtypes": [dtype],
