@@ -81,6 +81,8 @@ def triton_groups():
     for i, each in enumerate(NARROW):
         own = [tiles[i % 2], swapped[0] | {"m": 16, "k": 256 if i % 2 else 128}]
         groups.append(_group([each], ("gated", "crowded")[i % 2], BATCHINGS[i % 3], ["mk_nk"], own))
+    groups.append(_group(["fp16"], "gated", "pointers", LAYOUTS[::3], tiles))
+    groups.append(_group([NARROW[0], FP8[3]], "crowded", "pointers", ["mk_nk"], tiles))
     return groups
 
 

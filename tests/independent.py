@@ -33,6 +33,8 @@ MAPS = {
     "bias": (["bias"], lambda x, k, bias: x + bias),
     "residual": (["residual"], lambda x, k, residual: x + residual),
     "add_c": (["beta", "c"], lambda x, k, beta, c: x + beta * c),
+    "device_scale": (["alpha"], lambda x, k, alpha: x * alpha),
+    "device_add_c": (["beta", "c"], lambda x, k, beta, c: x + beta * c),
     "row_scale": (["row_scale"], lambda x, k, scale: x * scale),
     "col_scale": (["col_scale"], lambda x, k, scale: x * scale),
     "rms_scale": (["sumsq", "eps"], lambda x, k, sumsq, eps: x / np.sqrt(sumsq / k + eps)),

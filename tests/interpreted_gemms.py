@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import triton
 import triton.language as tl
-from interpreting import Buffer, launch, read_ops
+from interpreting import Buffer, launch, pointers_to, read_ops
 
 from aotgemm.check.bounds import rounded, stored
 from aotgemm.formats.tile import parse_name
@@ -34,6 +34,7 @@ def check(tmp_path, steps, algo, shape, transposed=False, absent=(), dtype="fp16
     """`options` may have a layout, a batch or offsets, and the name of an operand to broadcast."""
     offsets, random = options.get("offsets"), np.random.default_rng(0)
     batching = "grouped" if offsets else "strided" if "batch" in options else "none"
+    batching = options.get("batching", batching)
     shape = (*shape, len(offsets) - 1 if offsets else options.get("batch", 1))
     program = read_ops(tmp_path, steps, dtype, batching)[0].program
     program, buffers = replace(program, layout=options.get("layout", "mk_nk")), []
@@ -54,7 +55,11 @@ def check(tmp_path, steps, algo, shape, transposed=False, absent=(), dtype="fp16
             buffer.put(random_input(operand, buffer.bits.shape, shape[2], random))
         buffers.append(buffer)
     passed = [
-        buffer.get().item() if operand.kind == "scalar" else buffer
+        buffer.get().item()
+        if operand.kind == "scalar"
+        else pointers_to(buffer)
+        if operand.by_pointers
+        else buffer
         for operand, buffer in zip(program.operands, buffers, strict=True)
     ]
     tile = parse_name(algo)
@@ -133,6 +138,8 @@ def test_dtypes(tmp_path, index, dtype):
         (ALGOS[0], {"batch": 3, "layout": "km_kn"}),
         (ALGOS[1], {"batch": 2, "layout": "mk_kn"}),
         (ALGOS[2], {"batch": 2}),
+        (ALGOS[0], {"batch": 3, "batching": "pointers", "layout": "km_kn"}),
+        (ALGOS[1], {"batch": 2, "batching": "pointers"}),
         (ALGOS[0], {"offsets": [0, 0, 3, 3, 40], "layout": "km_nk"}),
         (ALGOS[1], {"offsets": [5, 22, 23, 33]}),
         (ALGOS[2], {"offsets": [0, 0, 3, 3, 40]}),
@@ -157,6 +164,18 @@ def test_an_int32_c_is_added_exactly(tmp_path):
     plan = recipe(parse_name("triton_16x16x32_s2_w4"), program, 80)
     launch(plan, (16, 16, 32, 1), [a, w, d, 3.0, 1.0, d], program)
     assert (d.get() == 2**30 + 1 + 3 * 32).all()
+
+
+@pytest.mark.parametrize(("beta", "expected"), [(0, 48), (2, np.nan)])
+def test_a_beta_of_0_on_the_device_drops_c(tmp_path, beta, expected):
+    steps = [{"step": name, "dtype": "fp16"} for name in ("device_scale", "device_add_c")]
+    program = read_ops(tmp_path, steps, "fp16")[0].program
+    a, w = (Buffer((16, 32), "fp16", (32, 1)).put(1) for _ in range(2))
+    d = Buffer((16, 16), "fp16", (16, 1)).put(np.nan)
+    scalars = [Buffer((1, 1), "fp16", (1, 1)).put(value) for value in (1.5, beta)]
+    plan = recipe(parse_name("triton_16x16x32_s2_w4"), program, 80)
+    launch(plan, (16, 16, 32, 1), [a, w, d, *scalars, d], program)
+    assert np.array_equal(d.get(), np.full((1, 16, 16), expected), equal_nan=True)
 
 
 def test_more_groups_than_one_pass_over_the_offsets_takes(tmp_path):

@@ -113,6 +113,14 @@ class Buffer:
         return (self.all == -1).all()
 
 
+def pointers_to(buffer):
+    """An array with the address of each of its matrices, as `batching: pointers` takes it."""
+    array = Buffer((1, len(buffer.bits)), "int64", (0, 1), buffer.present)
+    array.bits[0, 0] = [matrix.ctypes.data for matrix in buffer.bits]
+    array.dtype, array.strides = buffer.dtype, buffer.strides | {"batch_stride": 16}
+    return array
+
+
 def region_type(region, program):
     if region.only_with:
         return piece_type(program.reductions[region.only_with])

@@ -1,7 +1,7 @@
 """A built library, for arrays with DLPack or `__cuda_array_interface__`."""
 
 import operator
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -17,7 +17,7 @@ from aotgemm.binding.driver import current_context
 from aotgemm.binding.sources import Source
 from aotgemm.binding.streams import Place
 from aotgemm.errors import InputError, unknown
-from aotgemm.ir.operand import Shape
+from aotgemm.ir.operand import Operand, Shape
 from aotgemm.ir.program import FIRST_FIELD, A, W
 
 _WORKSPACE = -1  # beside the slots
@@ -117,6 +117,7 @@ class Op:
         **fields: Any,
     ) -> Iterator[tuple[Call, int, int]]:
         operands = self._op.program.operands
+        _refuse_pointer_arrays(self._op.name, operands)
         names = [operand.name for operand in operands[FIRST_FIELD:]]
         # A spec could name a field like one of these options before it existed. The field wins.
         no_overlap = "no_overlap" not in names and fields.pop("no_overlap", False)
@@ -162,6 +163,11 @@ class Op:
         return call
 
 
+def _refuse_pointer_arrays(name: str, operands: Iterable[Operand]) -> None:
+    if any(operand.by_pointers for operand in operands):
+        raise InputError(f"{name} takes arrays of device pointers, so call it from C")
+
+
 def _pack(
     caller: _Caller,
     helper: library.Helper,
@@ -205,6 +211,7 @@ def _run_helper(
     caller: _Caller, helper: library.Helper, /, *args: Any, stream: int | None = None
 ) -> None:
     """Takes the C function's operands, and not its sizes."""
+    _refuse_pointer_arrays(helper.name, helper.operands)
     names = [name for name in helper.parameters if name not in Shape._fields]
     if len(args) != len(names):
         raise InputError(f"{helper.name} takes {', '.join(names)}")

@@ -13,7 +13,7 @@ from aotgemm.binding.library import AUTO, NOT_SUPPORTED, Op
 from aotgemm.check.gpu import gpu
 from aotgemm.check.indexes import Indexes
 from aotgemm.check.intervals import Array
-from aotgemm.check.matrix import POISON, Expectation, Matrix, View
+from aotgemm.check.matrix import POISON, Expectation, Matrix, Pointers, View
 from aotgemm.check.packing import pack
 from aotgemm.check.patterns import PERIOD_M, VARIETIES, Patterns, Values
 from aotgemm.ir.dtypes import Dtype
@@ -72,6 +72,7 @@ class Case:
         self.rows = self._rows_by_batch()
         self._indexes = Indexes(op.program, self.shape, self.rows)
         self._scattered: dict[int, Strided] = {}  # the outputs whose rows lie anywhere
+        self._pointers: dict[tuple[int, Matrix, int], Pointers] = {}
         self._maker = Patterns(op.program, self.shape, self.trial.given, self.trial.values)
         self.varieties: list[dict[int, Array]] = [{} for _ in self.rows[:VARIETIES]]
         self.patterns = self.varieties[0]
@@ -87,7 +88,7 @@ class Case:
     def _rows_by_batch(self) -> list[range]:
         m, _, _, batch = self.shape
         if not self.op.program.grouped:
-            return [range(m)] * (batch if self.op.program.batching == "strided" else 1)
+            return [range(m)] * (batch if self.op.program.stacked else 1)
         # Rows in no group, at either end.
         outside = 0 if self.trial.placement == "packed" else m // 10
         offsets = [outside + offset for offset in skewed_offsets(m - 2 * outside, batch)]
@@ -176,11 +177,23 @@ class Case:
     def parts(self, slot: int) -> list[View]:
         """An operand's share for each matrix of the batch, or each group."""
         matrix, by_rows = self.matrices[slot], self._follows_groups(slot)
-        return [matrix.part(i, rows if by_rows else None) for i, rows in enumerate(self.rows)]
+        parts = [matrix.part(i, rows if by_rows else None) for i, rows in enumerate(self.rows)]
+        operand = self.op.program.operands[slot]
+        # Backwards, so that no stride can stand in for the pointers.
+        return parts[::-1] if operand.by_pointers and operand.kind != "weight" else parts
 
     def bind(self, slot: int, matrix: Matrix) -> None:
         self.matrices[slot] = matrix
-        self.call.set(slot, matrix.strided)
+        self.call.set(slot, self.passed(slot))
+
+    def passed(self, slot: int, shift: int = 0) -> Strided:
+        """An operand as the call takes it; or a copy of it that lies `shift` bytes further on."""
+        matrix = self.matrices[slot]
+        if not self.op.program.operands[slot].by_pointers:
+            return matrix.strided._replace(address=matrix.address + shift)
+        if (slot, matrix, shift) not in self._pointers:
+            self._pointers[slot, matrix, shift] = Pointers(self.parts(slot), shift)
+        return self._pointers[slot, matrix, shift].strided
 
     def prepare(self, algo: int = AUTO, flags: int = 0) -> int | None:
         """Sets the flags and a workspace. Returns the algo that will run, or None if none fits."""

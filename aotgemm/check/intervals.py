@@ -57,6 +57,10 @@ def around(value: Array, error: Array | float = 0.0) -> Bounded:
 
 def apply(op: str, arguments: Sequence[Bounded], in_fp32: bool = True) -> Bounded:
     """One of a program's primitives."""
+    if op == "mul_or_0":
+        factor, other = arguments
+        kept = other.moved(lambda part: np.where(factor.value == 0, part.dtype.type(0), part))
+        return apply("mul", [factor, kept], in_fp32)
     if op == "fma":
         result = _exactly("add", [_exactly("mul", arguments[:2]), arguments[2]])
     else:

@@ -1,5 +1,6 @@
 """Strided matrices on the GPU, in the middle of poison, filled and checked from small patterns."""
 
+from collections.abc import Sequence
 from functools import cache, cached_property
 from typing import Any, Self
 
@@ -168,3 +169,13 @@ class Matrix(View):
         if touched:
             self.poison()
         return not touched
+
+
+class Pointers:
+    """An array with the addresses of some views. It is aligned to 8 bytes, and not to 16."""
+
+    def __init__(self, views: Sequence[View], shift: int = 0) -> None:
+        addresses = np.array([0, *(view.address + shift for view in views)], np.uint64)
+        self._memory, first = Memory.holding(addresses), views[0]
+        alignment = 1 if (addresses % 16).any() else 16 // first.size
+        self.strided = Strided(self._memory.address + 8, *first.strides, alignment)

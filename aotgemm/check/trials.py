@@ -73,6 +73,10 @@ def _options(program: Program) -> Iterator[Trial]:
             switch = operands[operand.unread_if_zero].name
             for unread in (np.nan, None):
                 yield Trial(ALIGNED, "padded", {switch: 0, operand.name: unread})
+    for node in program.nodes:
+        if node.op == "mul_or_0":
+            switch, ignored = (operands[program.nodes[i].slot].name for i in node.inputs)
+            yield Trial(ALIGNED, "padded", {switch: 0, ignored: np.nan})
     pairs = product(program.slots("matrix", output=True), program.slots("matrix", output=False))
     for output, source in pairs:
         if operands[output].dtype == operands[source].dtype and not operands[output].index:

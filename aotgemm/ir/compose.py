@@ -27,6 +27,7 @@ MAX_FIELDS = MAX_OPERANDS - FIRST_FIELD
 MAX_NODES = 256
 
 _VARY_ALONG_N: tuple[Kind, ...] = ("per_col", "matrix")
+_MATRICES: tuple[Kind, ...] = ("activation", "weight", "matrix")
 _A_SCALES: dict[Scaling, Kind] = {"tensor": "device_scalar", "row": "per_row", "block": "a_blocks"}
 _W_SCALES: dict[Scaling, Kind] = {"tensor": "device_scalar", "row": "per_col", "block": "w_blocks"}
 _PLAIN = Product()
@@ -60,7 +61,11 @@ def compose(
             composer.apply(use)
         except FormulaError as error:
             raise StepError(index, str(error)) from None
-    return replace(composer.finish(), product=product, batching=batching)
+    program = replace(composer.finish(), product=product, batching=batching)
+    if batching != "pointers":
+        return program
+    operands = (replace(each, by_pointers=each.kind in _MATRICES) for each in program.operands)
+    return replace(program, operands=tuple(operands))
 
 
 def _check_order(uses: Sequence[Use]) -> None:
@@ -140,7 +145,8 @@ class _Composer(Draft):
         if use.rename and not kinds:
             raise FormulaError("'as' needs a step with a field to name")
         always_so = bool(kinds) and "weight" not in kinds and use.dtype == _own_type(use)
-        if use.dtype and not kinds.intersection(_VARY_ALONG_N) and not always_so:
+        typed = step.typed_scalars or kinds.intersection(_VARY_ALONG_N)
+        if use.dtype and not typed and not always_so:
             raise FormulaError("'dtype' applies only to per_col and matrix fields")
 
     def _add_fields(self, use: Use) -> list[dict[str, int]]:
@@ -164,10 +170,11 @@ class _Composer(Draft):
             return Operand(name, kind, "fp32")
         if kind == "weight":
             return replace(self.w, name=name)
+        usual = self.default if kind in _VARY_ALONG_N else _own_type(use)
         return Operand(
             name,
             kind,
-            (use.dtype or self.default) if kind in _VARY_ALONG_N else _own_type(use),
+            (use.dtype or usual) if kind in _VARY_ALONG_N or step.typed_scalars else usual,
             output=step.action not in ("map", "gate"),
             optional=use.optional,
             unread_if_zero=earlier[step.skipped_if_zero] if step.skipped_if_zero else None,

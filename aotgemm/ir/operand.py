@@ -100,6 +100,7 @@ class Operand:
     own_axes: tuple[Axis, Axis] | None = None
     index: int | None = None  # the slot of a list that says which of its rows each row of D uses
     row_count: int | None = None  # the slot of an integer that counts its rows, in place of M
+    by_pointers: bool = False  # `data` is an array of addresses, one for each matrix of a batch
 
     @property
     def size(self) -> int:

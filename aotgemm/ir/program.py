@@ -11,7 +11,7 @@ from aotgemm.ir.operand import Kind, Operand
 from aotgemm.ir.packing import Packing
 
 Scaling = Literal["none", "tensor", "row", "block"]
-Batching = Literal["none", "strided", "grouped"]
+Batching = Literal["none", "strided", "grouped", "pointers"]
 Layout = Literal["mk_nk", "mk_kn", "km_nk", "km_kn"]
 
 # A slot is an index into Program.operands. The params struct's fields follow these three.
@@ -26,7 +26,7 @@ ACROSS = ("sum_across", "max_across", "partner")  # these need other columns' va
 
 _EXACT_IN_FP64 = (
     *("product", "up", "const", "load", "if_present", "store"),
-    *("add", "sub", "mul", "fma", "min", "max", "abs"),
+    *("add", "sub", "mul", "mul_or_0", "fma", "min", "max", "abs"),
 )
 
 
@@ -50,6 +50,7 @@ class Node:
     partner        the other value of a column's RoPE pair, negated for the pair's first
     if_turned      inputs[0] in the columns of a head that RoPE turns, else inputs[1]
     store_cache    writes k's heads to `slot`, and v's to the next
+    mul_or_0       a product that is 0 if its first factor is, even where the second is NaN
     anything else  a primitive: add sub mul div fma min max abs exp2 log sqrt rsqrt rcp tanh erf
     """
 
@@ -135,6 +136,11 @@ class Program:
         return self.batching == "grouped"
 
     @property
+    def stacked(self) -> bool:
+        """Whether `batch` counts products of one shape."""
+        return self.batching in ("strided", "pointers")
+
+    @property
     def reductions(self) -> dict[int, str]:
         """Each reduced output's slot, with its member of REDUCTIONS."""
         return {node.slot: node.op for node in self.nodes if node.op in REDUCTIONS}
@@ -210,4 +216,4 @@ class Program:
         operand = self.operands[slot]
         if self.grouped:
             return operand.kind in ("weight", "per_col") or operand.scales in ("w", "up")
-        return self.batching == "strided" and operand.kind != "scalar"
+        return self.stacked and operand.kind != "scalar"

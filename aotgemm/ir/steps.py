@@ -9,7 +9,7 @@ from aotgemm.ir.operand import Kind
 
 # Each kernel family implements these; the value is the number of arguments.
 PRIMITIVES = {"log": 1, "sqrt": 1, "rsqrt": 1, "abs": 1, "min": 2, "max": 2, "tanh": 1}
-PRIVATE_PRIMITIVES = {"exp2": 1, "rcp": 1, "erf": 1}  # for this file's formulas only
+PRIVATE_PRIMITIVES = {"exp2": 1, "rcp": 1, "erf": 1, "mul_or_0": 2}  # for this file's formulas only
 
 ACTIVATIONS = {
     "relu": "max(x, 0)",
@@ -57,6 +57,7 @@ class Step:
     action: Action = "map"
     skipped_if_zero: str | None = None  # a scalar field that switches the step off
     from_spec: bool = False
+    typed_scalars: bool = False  # `dtype` applies to its device scalars too
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,10 @@ STEPS = {
     "bias": Step("x + bias", {"bias": "per_col"}),
     "residual": Step("x + residual", {"residual": "matrix"}),
     "add_c": Step("beta * c + x", {"beta": "scalar", "c": "matrix"}, skipped_if_zero="beta"),
+    "device_scale": Step("x * alpha", {"alpha": "device_scalar"}, typed_scalars=True),
+    "device_add_c": Step(
+        "mul_or_0(beta, c) + x", {"beta": "device_scalar", "c": "matrix"}, typed_scalars=True
+    ),
     "row_scale": Step("x * row_scale", {"row_scale": "per_row"}),
     "col_scale": Step("x * col_scale", {"col_scale": "per_col"}),
     "rms_scale": Step("x * rsqrt(sumsq / K + eps)", {"sumsq": "per_row", "eps": "scalar"}),

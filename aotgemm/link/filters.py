@@ -38,6 +38,7 @@ def remark(operand: Operand) -> str:
     text = f"{operand.dtype} [{extent}]"
     if operand.passed_as == "address":
         text = f"[{extent}], on the device"
+    text += ", by an array of pointers" if operand.by_pointers else ""
     text += ", by row_stride" if operand.by_row_stride else ""
     return text + (", may be null" if operand.optional else "")
 

@@ -129,11 +129,15 @@ class Contest:
         self.keep(own.workspace)
         slots, half = own.op.program.weights, own.matrices[W].all_bytes
 
+        passed = {
+            (copy, slot): own.passed(slot, copy + index * half - own.matrices[slot].address)
+            for copy in map(self.weights.at, range(self.weights.count))
+            for index, slot in enumerate(slots)
+        }
+
         def enqueue(weights: int) -> None:
-            for index, slot in enumerate(slots):
-                own.call.set(
-                    slot, own.matrices[slot].strided._replace(address=weights + index * half)
-                )
+            for slot in slots:
+                own.call.set(slot, passed[weights, slot])
             own.launch(algo)
 
         graph = self.graph(enqueue)

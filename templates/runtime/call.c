@@ -71,7 +71,7 @@ static aotgemm_status aot_check_layout(aot_call *call, int slot) {
         return AOT_INVALID(call, "%s.col_stride is negative", operand->name);
     if (value->batch_stride < 0)
         return AOT_INVALID(call, "%s.batch_stride is negative", operand->name);
-    if (operand->output && operand->batched && call->batch > 1 && !value->batch_stride)
+    if (operand->output && operand->batched && !operand->by_pointers && call->batch > 1 && !value->batch_stride)
         return AOT_INVALID(call, "%s.batch_stride is 0, so its matrices overlap", operand->name);
     aot_ignore_lone_strides(value, call->flags & AOTGEMM_BATCH_INVARIANT && has_rows && has_cols);
     if (!aot_measure(call, operand->size, value))
@@ -116,6 +116,22 @@ static aotgemm_status aot_check_cache(aot_call *call, int slot, const void *fiel
     return AOTGEMM_OK;
 }
 
+/* Only the device knows where these matrices are, so they have no `bytes` to overlap. */
+static aotgemm_status aot_check_pointers(aot_call *call, int slot, int64_t alignment) {
+    const aot_operand *operand = &call->op->operands[slot];
+    aot_value *value = &call->values[slot];
+    if (value->data % 8) return AOT_INVALID(call, "%s.data is not aligned to its 8-byte pointers", operand->name);
+    if (alignment < 0) return AOT_INVALID(call, "%s.batch_stride is negative", operand->name);
+    if (operand->passed_as == AOT_AS_PACKED) {
+        value->row_stride = value->cols, value->col_stride = 1;
+        if (!alignment || alignment % 16)
+            return AOT_INVALID(call, "%s is packed, so its batch_stride has to promise 16 bytes", operand->name);
+    }
+    AOT_TRY(aot_check_layout(call, slot));
+    value->by_pointers = true, value->batch_stride = alignment ? alignment : 1, value->bytes = 0;
+    return AOTGEMM_OK;
+}
+
 static aotgemm_status aot_check_operand(aot_call *call, int slot, const void *field, bool query) {
     const aot_operand *operand = &call->op->operands[slot];
     aot_value *value = &call->values[slot];
@@ -155,6 +171,7 @@ static aotgemm_status aot_check_operand(aot_call *call, int slot, const void *fi
         if (!described) value->row_stride = value->cols, value->col_stride = 1;
         if (!described) given.batch_stride = value->rows * value->cols;
     }
+    if (operand->by_pointers) return aot_check_pointers(call, slot, given.batch_stride);
     if (batched) value->batch_stride = given.batch_stride;
     if (operand->passed_as == AOT_AS_PACKED) {
         value->row_stride = value->cols, value->col_stride = 1;

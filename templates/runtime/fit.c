@@ -18,7 +18,7 @@ static int64_t aot_parts(const aot_call *call, const aot_grid *grid) {
 
 static uint64_t aot_region_bytes(const aot_call *call, const aot_region *region) {
     if (region->only_with && !call->values[region->only_with].data) return 0;
-    int64_t rows = call->m * (call->op->batching == AOT_STRIDED ? call->batch : 1);
+    int64_t rows = call->m * (call->op->batching == AOT_GROUPED ? 1 : call->batch);
     uint64_t pieces = (uint64_t)(rows * aot_ceil_div(call->n, region->width));
     return (pieces * (uint64_t)region->piece_bytes + 255) & ~UINT64_C(255);
 }

@@ -4,7 +4,7 @@ enum { AOT_MAX_OPERANDS = 32, AOT_MAX_ARGS = 5 * AOT_MAX_OPERANDS, AOT_FIRST_FIE
 enum { AOT_REMEMBERED = 1024 };
 enum { AOT_PTX = 0 }; /* as an arch */
 
-typedef enum { AOT_NONE, AOT_STRIDED, AOT_GROUPED } aot_batching;
+typedef enum { AOT_NONE, AOT_STRIDED, AOT_GROUPED, AOT_POINTERS } aot_batching;
 
 /* `Axis` in aotgemm/ir/operand.py. */
 typedef enum { AOT_DIM_M, AOT_DIM_N, AOT_DIM_K, AOT_DIM_BATCH, AOT_DIM_ONE } aot_dim;
@@ -20,7 +20,7 @@ typedef struct {
     int size; /* the bytes that a stride of 1 stands for */
     aot_axis rows, cols;
     aot_passing passed_as;
-    bool output, optional, by_row_stride;
+    bool output, optional, by_row_stride, by_pointers;
     bool batched; /* each matrix of a batch, or each group, has its own */
     int unread_if_zero, index, row_count;
     size_t offset; /* in the problem, or from AOT_FIRST_FIELD on in the params */

@@ -7,6 +7,7 @@ typedef struct {
     int64_t bytes; /* from its first to its last; 0 also if a query has not allocated it yet */
     int64_t integer;
     float scalar;
+    bool by_pointers; /* `data` is an array of addresses, and `batch_stride` their alignment */
 } aot_value;
 
 typedef struct {
@@ -42,7 +43,7 @@ static bool aot_is_aligned_stride(int64_t stride, int size) {
 }
 
 static void aot_add_misfits(aot_misfits *misfits, int slot, const aot_value *v, int size) {
-    bool starts = v->data % 16 == 0 && aot_is_aligned_stride(v->batch_stride, size);
+    bool starts = (v->by_pointers || v->data % 16 == 0) && aot_is_aligned_stride(v->batch_stride, size);
     bool rows = v->col_stride == 1 && v->row_stride >= v->cols
              && aot_is_aligned_stride(v->row_stride, size);
     bool columns = (v->row_stride == 1 || v->rows == 1) && v->col_stride >= v->rows

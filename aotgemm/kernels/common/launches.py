@@ -45,10 +45,8 @@ def finish_reductions(
     rows, pieces = (1, 512) if width <= 32 else (4, 64)
     regions, launches = [], []
     for region, (slot, kind) in enumerate(program.reductions.items()):
-        batching = {
-            "strided": [Arg("batch_stride", slot)],
-            "grouped": [Arg("pointer", OFFSETS), Arg("batch")],
-        }.get(program.batching, [])
+        batching = [Arg("batch_stride", slot)] if program.stacked else []
+        batching += [Arg("pointer", OFFSETS), Arg("batch")] if program.grouped else []
         args = (
             *(Arg("pointer", slot), Arg("row_stride", slot)),
             *(Arg("region", region), Arg("pieces", region), Arg("m")),

@@ -23,6 +23,7 @@ class OperandFacts(NamedTuple):
     index_slot: int = 0  # `Operand`'s index and row_count, or 0 for none
     count_slot: int = 0
     map_number: int = 0  # of its tensor map, counting from 1; or 0 for none
+    pointed_at: int = 0  # if its addresses come from an array, the bytes that they are aligned to
 
 
 @triton.jit
@@ -52,9 +53,18 @@ def addresses(operand, FACTS: tl.constexpr, rows, cols):
 
 
 @triton.jit
+def pointer_in(array, index, ALIGNMENT: tl.constexpr):
+    """A null array's pointers are null."""
+    address = tl.load(array[0].to(tl.pointer_type(tl.int64)) + index, present(array), 0)
+    return tl.multiple_of(address.to(array[0].dtype), ALIGNMENT)
+
+
+@triton.jit
 def _in_batch(operand, batch, m, FACTS: tl.constexpr):
     if not FACTS.batched:
         return operand
+    elif FACTS.pointed_at:
+        return pointer_in(operand, batch, FACTS.pointed_at), operand[1], operand[2]
     elif FACTS.reduced:
         return operand[0] + tl.where(present(operand), batch * m * operand[1], 0), operand[1]
     else:

@@ -17,6 +17,8 @@ MAX_SPLIT = 16
 def tma_refusal(program: Program) -> str | None:
     """Why the TMA family has no tile for a program, if so. It converts nothing on the way."""
     a, w, product = program.operands[A].dtype, program.operands[W].dtype, program.product
+    if program.batching == "pointers":
+        return "tma takes no pointer arrays, as its tensor maps are made on the host"
     if a == w and a in HALVES:
         return None
     integers = a == w == "int8" and product.acc == "int32"

@@ -30,6 +30,8 @@ _INSTRUCTIONS = {
 
 
 def primitive(op: str, *inputs: Float32) -> Float32:
+    if op == "mul_or_0":
+        return select(inputs[0] == 0, Float32(0.0), primitive("mul", *inputs))
     if op not in _INSTRUCTIONS:
         return Float32(getattr(cute.math, op)(*inputs))
     operands = ", ".join(f"${i}" for i in range(len(inputs) + 1))

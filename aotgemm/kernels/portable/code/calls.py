@@ -72,9 +72,13 @@ def kernel_call(job: Job, may_overlap: bool = True) -> KernelCall:
     for each in maps:
         call.elements[each] = program.operands[each.value].dtype
         call.blocks[each] = block_of(tile, program, each.value)
-    aligned = (*aligned_slots(tile, program), *(program.weights if program.packing else ()))
-    call.aligned = [*(Arg("pointer", slot) for slot in aligned), *regions]
+    direct = (s for s in _starts_aligned(tile, program) if not program.operands[s].by_pointers)
+    call.aligned = [*(Arg("pointer", slot) for slot in direct), *regions]
     return call
+
+
+def _starts_aligned(tile: Tile, program: Program) -> tuple[int, ...]:
+    return (*aligned_slots(tile, program), *(program.weights if program.packing else ()))
 
 
 def _tile_facts(tile: Tile, program: Program, arch: int, may_overlap: bool) -> TileFacts:
@@ -94,7 +98,7 @@ def _tile_facts(tile: Tile, program: Program, arch: int, may_overlap: bool) -> T
 
 
 def _operand_facts(tile: Tile, program: Program) -> tuple[OperandFacts, ...]:
-    aligned = aligned_slots(tile, program)
+    aligned, starts = aligned_slots(tile, program), _starts_aligned(tile, program)
     numbers = {each.value: number for number, each in enumerate(tensor_maps(tile, program), 1)}
     return tuple(
         OperandFacts(
@@ -109,6 +113,7 @@ def _operand_facts(tile: Tile, program: Program) -> tuple[OperandFacts, ...]:
             index_slot=operand.index or 0,
             count_slot=operand.row_count or 0,
             map_number=numbers.get(slot, 0),
+            pointed_at=operand.by_pointers * (16 if slot in starts else operand.size),
         )
         for slot, operand in enumerate(program.operands)
     )
@@ -120,7 +125,7 @@ def _op_facts(program: Program, operands: tuple[OperandFacts, ...], arch: int) -
         operands,
         tuple(NodeFacts(_KINDS.get(each.op, ""), **vars(each)) for each in _loads_first(program)),
         HeadFacts(**vars(program.heads)) if program.heads else HeadFacts(),
-        program.batching,
+        "strided" if program.stacked else program.batching,
         "fp8" if program.fp8 and has_fp8(arch) else program.multiplied_as,
         program.product.acc,
         program.product.precision,

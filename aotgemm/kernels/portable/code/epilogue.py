@@ -120,6 +120,8 @@ def _binary(OP: tl.constexpr, x, y):
         return x - y
     elif OP == "mul":
         return x * y
+    elif OP == "mul_or_0":
+        return tl.where(x == 0, 0.0, x * y)
     elif OP == "div":
         return x / y
     elif OP == "min":
