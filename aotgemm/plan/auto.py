@@ -88,7 +88,7 @@ def choose_tiles(
     weights = [0.5 / len(group) for group in (shapes, others) for _ in group]
     work = recipe(tiles[0], program, arch).work
     assert work
-    least = family.LEAST_GAIN * work.operations**0.7  # a longer epilogue makes a larger kernel
+    least = family.LEAST_GAIN * work.operations  # a longer epilogue makes a larger kernel
     chosen = list(range(len(given)))
     best = loss[chosen].min(axis=0, initial=_NO_TILE + 4 * _NO_TILE**2)
     while len(chosen) < len(given) + family.MOST_TILES["auto"]:
