@@ -54,8 +54,9 @@ def _work_on(
             regions, found, product, up, own, rows, tile_n, split, m, end, n, OP, TILE
         )
         if is_last:
-            product, up = splits.add_up(found, sums, (rows < end)[:, None], OP, TILE)
-            run_in_parts(operands, product, up, rows, tile_n, m, end, n, k, OP, TILE.parts)
+            # These have the workspace's type, which is wider than fp16 sums.
+            total, up_total = splits.add_up(found, sums, (rows < end)[:, None], OP, TILE)
+            run_in_parts(operands, total, up_total, rows, tile_n, m, end, n, k, OP, TILE.parts)
 
 
 @triton.jit
