@@ -5,8 +5,8 @@
 
 No shape has the N and K of a matrix in real_models.py, so those can judge the fit. Nothing is
 checked here, and the graphs are short: a fit needs many shapes more than it needs exact times.
-Each op has a process, or one for each time it is named, so
-that one captures its graphs while another has the GPU.
+Each op has a process, or one for each time it is named, so that one captures its graphs while
+another has the GPU.
 """
 
 import json
@@ -133,6 +133,10 @@ class Sweep:
             with lock:
                 offsets = Memory.holding(np.array(ends, np.int32))
             call.set(slot, Strided(offsets.address))
+        plans = {algo: call.query(gpu().stream, algo) for algo in algos}
+        algos = [
+            a for a, (no, plan) in plans.items() if not no and plan.workspace_bytes <= POOL_BYTES
+        ]
         launches = int(min(40, max(2, GRAPH_US / least + 1)))
         graphs = {self.op.algos[a].name: self.graph(call, shape, a, launches) for a in algos}
         with lock:
