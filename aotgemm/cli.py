@@ -107,7 +107,7 @@ def _float(context: click.Context, option: click.Parameter, value: str | None) -
 @click.option("--force", is_flag=True, help="Replace the output file, if there is one.")
 def init(model: str, output: Path | None, tp: int, ep: int, force: bool, **choices: Any) -> None:
     """Write a spec for MODEL: a checkpoint's folder, its config.json, a safetensors or GGUF file,
-    or a name on Hugging Face."""
+    a name on Hugging Face, or an AOTGEMM_LOG of cuBLAS calls."""
     from aotgemm.starter.spec import starter_spec
 
     text = starter_spec(model, tp, expert_sets=ep, **choices)

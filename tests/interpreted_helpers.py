@@ -9,15 +9,15 @@ import layer_steps
 import numpy as np
 import pytest
 import stored_formats
-from interpreting import Buffer, launch, read_ops
+from interpreting import Buffer, launch, pointers_to, read_ops
 from support import write_spec
 
 from aotgemm.binding.checkpoint import TENSORS, format_of
-from aotgemm.check import norming, routing
-from aotgemm.check.bounds import rounded, stored
+from aotgemm.check import norming, routing, solving
+from aotgemm.check.bounds import first_wrong, rounded, stored
 from aotgemm.formats.tile import parse_name
 from aotgemm.ir.checkpoint import SCALE_TYPES
-from aotgemm.kernels.helpers import pack, quantize
+from aotgemm.kernels.helpers import pack, quantize, triangular_solve
 from aotgemm.kernels.portable.launches import recipe
 from aotgemm.spec.resolve import read_spec
 
@@ -145,3 +145,17 @@ def test_a_checkpoints_weights_come_through_packing_and_the_product(tmp_path, ca
         launch(recipe(parse_name(f"triton_{algo}"), program, 80), (k, n, k, 1), [a, w, d], program)
         stored_formats.assert_weights(d.take()[0].T, expected, dtype)
         assert d.is_poison()
+
+
+@pytest.mark.parametrize(("upper", "unit"), [(False, False), (True, False), (True, True)])
+def test_triangular_solve(upper, unit):
+    helper, (m, n, batch) = triangular_solve.define(), (18, 37, 2)
+    systems = [solving.system(m, n, upper, unit, 1.5, seed) for seed in range(batch)]
+    triangle = Buffer((n, n), "fp32", (1, n + 3), count=batch).put([s.triangle for s in systems])
+    x = Buffer((m, n), "fp32", (n + 1, 1), count=batch).put([s.b for s in systems])
+    alphas = (1.5 / 3**unit, Buffer((1, 1), "fp32", (1, 1), present=unit).put(3))
+    passed = [pointers_to(triangle), int(upper), int(unit), *alphas, pointers_to(x)]
+    launch(triangular_solve.recipes(helper, 80)["triton"], (m, n, 1, batch), passed)
+    faults = [first_wrong(got, s.x, "fp32") for got, s in zip(x.take(), systems, strict=True)]
+    assert faults == [None] * batch
+    assert x.is_poison()

@@ -3,8 +3,22 @@
 import re
 
 import pytest
-from support import A100, B200, B300, GB10, L40S, OK, RTX_5090, SM_86, Call, nvidia_folder, run
+from support import (
+    A100,
+    B200,
+    B300,
+    GB10,
+    L40S,
+    OK,
+    RTX_5090,
+    SM_86,
+    Call,
+    nvidia_folder,
+    run,
+    write_spec,
+)
 
+from aotgemm.builder.library import build
 from aotgemm.formats.manifest import read_manifest
 from aotgemm.formats.tile import parse_name
 
@@ -89,3 +103,10 @@ def test_a_small_tensors_map_is_mended_on_blackwell(built, driver, version, n, c
     call = Call(driver.open(built("tests/archs.yaml")).ops["archs_linear_bf16"], 8, n, 256)
     assert call.run(driver.stream(B200)) == OK
     assert (driver.args()[5][10] & 0x20 == 0) == cleared
+
+
+def test_split_k_compiles_for_each_type_of_sums(tmp_path):
+    dtypes = "[{name: half, a: fp16, w: fp16, acc: fp16}, int8, fp32]"
+    keys = {"dtypes": dtypes, "tiles": "[{m: 16, n: 16, split_k: 2}]", "fallback": "false"}
+    build(write_spec(tmp_path, archs=80, **keys), tmp_path / "out")
+    assert [len(op.algos) for op in read_manifest(tmp_path / "out").ops] == [1, 1, 1]

@@ -109,6 +109,8 @@ def test_as_editors_save_it(tmp_path, encoding, newline):
             "neither pingpong nor a cluster",
         ),
         ({"backends": "[tritan]"}, "did you mean 'triton'?"),
+        ({"cublas": "[11]"}, "6: there is a stand-in for cuBLAS 12 and 13, and not for 11"),
+        ({"batching": "pointers", "tiles": "[{backend: cute, m: 64, n: 64}]"}, "no pointer arrays"),
         ({"backends": "[]"}, "6: backends cannot be empty"),
         ({"tiles": "[{backend: cute, m: 256, n: 256}]"}, "needs 256 accumulators"),
         ({"tiles": "[{backend: cute, m: 48, n: 64}]"}, "m must be a multiple of 128"),

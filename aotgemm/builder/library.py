@@ -9,6 +9,8 @@ from pathlib import Path
 
 from aotgemm.builder.prefix import Prefix
 from aotgemm.compile.cache import compiler_versions, digest_of
+from aotgemm.cublas.services import find_services
+from aotgemm.errors import warn
 from aotgemm.ir.archs import arch_name
 from aotgemm.plan.size import check_size
 from aotgemm.spec.model import Spec
@@ -39,11 +41,13 @@ def build(
     from aotgemm.builder.clashes import check_clashes
     from aotgemm.compile.objects import write_objects
     from aotgemm.compile.pool import default_processes
+    from aotgemm.cublas.libraries import link_cublas
     from aotgemm.link.library import link
     from aotgemm.plan.variants import plan
     from aotgemm.user_kernels.objects import write_custom_objects
 
     check_clashes(spec)
+    _warn_if_nothing_is_served(spec_file, spec)
     variants, processes = plan(spec), processes or default_processes()
     with prefix.locked(), prefix.staging() as staged:
         prefix.refuse_another_library(spec.name)
@@ -51,6 +55,8 @@ def build(
         compiled = write_custom_objects(spec, staged / "obj", processes)
         compiled += write_objects(variants, staged / "obj", processes)
         link(staged)
+        if spec.cublas:
+            link_cublas(staged, spec.cublas)
         prefix.publish(staged, fingerprint)
     return Built(library, compiled)
 
@@ -67,6 +73,11 @@ def list_variants(spec_file: Path, max_variants: int | None) -> Iterator[str]:
     for kernel in spec.kernels:
         for (index, algo), arch in product(enumerate(kernel.algos), kernel.archs):
             yield f"{kernel.name} {index} {algo} {arch_name(arch)}"
+
+
+def _warn_if_nothing_is_served(spec_file: Path, spec: Spec) -> None:
+    if spec.cublas and not find_services((op.name, op.program, op.layouts) for op in spec.ops):
+        warn(f"{spec_file}: cublas: none of its ops computes what a call of cuBLAS does")
 
 
 def _fingerprint(spec: Spec) -> str:

@@ -8,7 +8,7 @@ import click
 import numpy as np
 
 from aotgemm.binding.library import AUTO, NO_OVERLAP, STATIC_WEIGHTS, Helper, Library, Op
-from aotgemm.check import norming, routing
+from aotgemm.check import norming, routing, solving
 from aotgemm.check.case import Case
 from aotgemm.check.gpu import gpu
 from aotgemm.check.helper_call import on_gpu
@@ -103,6 +103,7 @@ HELPER_CHECKS: dict[str, Callable[[Helper], Iterator[str]]] = {
     "rms_norm": lambda helper: norming.faults(helper, on_gpu(helper)),
     "route": lambda helper: routing.route_faults(helper, on_gpu(helper)),
     "combine": lambda helper: routing.combine_faults(helper, on_gpu(helper)),
+    "triangular_solve": solving.faults,
 }
 
 

@@ -18,21 +18,24 @@ class _Entry(Section):
     """The keys after `helper` are the arguments of `define`, in that helper's file."""
 
     helper: str
-    dtype: Float = "bf16"
 
     @property
     def options(self) -> tuple[Any, ...]:
         return tuple(self.model_dump(exclude={"helper"}).values())
 
 
-class QuantizeEntry(_Entry):
+class _TypedEntry(_Entry):
+    dtype: Float = "bf16"
+
+
+class QuantizeEntry(_TypedEntry):
     helper: Annotated[str, choice("helper", ["quantize"])]
     to: Quantized = "e4m3"
     scaling: Annotated[Scaling, choice("scaling", ("tensor", "row", "block"))] = "tensor"
     """`tensor` reads a static scale, and the others write theirs."""
 
 
-class NormEntry(_Entry):
+class NormEntry(_TypedEntry):
     helper: Annotated[str, choice("helper", ["rms_norm"])]
     to: Quantized = "e4m3"
     scaling: Annotated[Scaling, choice("scaling", ("none", "tensor", "row", "block"))] = "none"
@@ -47,7 +50,7 @@ class NormEntry(_Entry):
         return self
 
 
-class RouteEntry(_Entry):
+class RouteEntry(_TypedEntry):
     helper: Annotated[str, choice("helper", ["route"])]
     experts: Annotated[int, Field(ge=1, le=1024)]
     top_k: TopK
@@ -71,12 +74,16 @@ class RouteEntry(_Entry):
         return self
 
 
-class CombineEntry(_Entry):
+class CombineEntry(_TypedEntry):
     helper: Annotated[str, choice("helper", ["combine"])]
     top_k: TopK
 
 
-KINDS = ("rms_norm", "quantize", "route", "combine")
+class SolveEntry(_Entry):
+    helper: Annotated[str, choice("helper", ["triangular_solve"])]
+
+
+KINDS = ("rms_norm", "quantize", "route", "combine", "triangular_solve")
 
 
 def _with_kind(entry: Any) -> dict[str, Any]:
@@ -89,7 +96,8 @@ HelperEntry = Annotated[
     Annotated[NormEntry, Tag("rms_norm")]
     | Annotated[QuantizeEntry, Tag("quantize")]
     | Annotated[RouteEntry, Tag("route")]
-    | Annotated[CombineEntry, Tag("combine")],
+    | Annotated[CombineEntry, Tag("combine")]
+    | Annotated[SolveEntry, Tag("triangular_solve")],
     Discriminator(lambda entry: entry["helper"]),
     BeforeValidator(_with_kind),
     short_form(lambda text: {"helper": text}, *any_of(KINDS)),

@@ -66,3 +66,4 @@ class Spec:
     ops: tuple[Op, ...]
     helpers: tuple[HelperUse, ...]
     kernels: tuple[CustomKernel, ...]
+    cublas: tuple[int, ...]  # the major versions to stand in for

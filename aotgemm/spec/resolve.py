@@ -76,7 +76,8 @@ def read_spec(path: Path) -> Spec:
         )
         for name, own in file.helpers.items()
     )
-    spec = Spec(file.name, tuple(ops), helpers, custom_kernels(document, file, groups[0].archs))
+    kernels = custom_kernels(document, file, groups[0].archs)
+    spec = Spec(file.name, tuple(ops), helpers, kernels, tuple(sorted(set(file.cublas))))
     _check_names(spec)
     if file.tuning is not None and not any(op.tuned for op in ops):
         reason = "it has no entries" + (" for this spec's ops, archs and layouts" if tuned else "")

@@ -334,6 +334,15 @@ class KernelEntry(Section):
     constants: dict[str, Annotated[list[Scalar], Field(min_length=1), Listed]] = {}
 
 
+def _check_cublas_version(version: int) -> int:
+    if version not in (12, 13):
+        raise ValueError(f"there is a stand-in for cuBLAS 12 and 13, and not for {version}")
+    return version
+
+
+CublasVersion = Annotated[int, AfterValidator(_check_cublas_version)]
+
+
 class SpecFile(Group):
     """An aotgemm spec. Each epilogue in each dtype becomes a C function, NAME_EPILOGUE_DTYPE."""
 
@@ -350,6 +359,8 @@ class SpecFile(Group):
     """Triton kernels of your own. A build runs their Python files."""
     tuning: str | None = None
     """A file from `aotgemm tune`, relative to the spec."""
+    cublas: Annotated[list[CublasVersion], Listed] = []
+    """The major versions of cuBLAS to write a stand-in for."""
 
 
 def json_schema() -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Writes a model's projections as a commented spec."""
+"""Writes a commented spec: for a model's projections, or for a log of calls."""
 
 import re
 from collections.abc import Sequence
@@ -6,11 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from aotgemm.errors import InputError, warn
+from aotgemm.formats.call_log import is_log, read_log
 from aotgemm.ir.archs import arch_name
 from aotgemm.ir.dtypes import FLOATS, Dtype
 from aotgemm.ir.names import MAX_LENGTH, check_name, collision, unusable_for_library
 from aotgemm.link.render import render
-from aotgemm.starter import matching
+from aotgemm.starter import from_log, matching
 from aotgemm.starter.fusing import Fuser, plain_steps
 from aotgemm.starter.model.blocks import projections
 from aotgemm.starter.model.families import FAMILIES, family_of
@@ -36,6 +37,12 @@ def starter_spec(
     fuse: bool = False,
     dtype: Dtype | None = None,
 ) -> str:
+    targets = [arch_name(arch) for arch in archs or DEFAULT_ARCHS]
+    if is_log(Path(model)):
+        if parts > 1 or expert_sets > 1 or fuse or dtype:
+            raise InputError(f"{model} is a log of calls, so only --arch and --name apply to it")
+        values = from_log.spec_values(read_log(Path(model)))
+        return render("from_log.yaml.j2", name=_checked(name or "aotblas"), archs=targets, **values)
     checkpoint, split = _read(model), Split(parts, expert_sets)
     family, config = family_of(checkpoint)
     if not family:
@@ -76,13 +83,13 @@ def starter_spec(
     steps += [plain_steps(each, split) for each in others]
     return render(
         "starter.yaml.j2",
-        name=_library_name(name, config),
+        name=_checked(name or _model_name(config)),
         family=_model_name(config),
         known=bool(known),
         has_plain_ops=bool(others),
         convolutions=[re.sub(r"\.\d+\b", ".*", each) for each in convolutions],
         split=split,
-        archs=[arch_name(arch) for arch in archs or DEFAULT_ARCHS],
+        archs=targets,
         dtype=dtype,
         dtype_assumed=not given,
         names=names,
@@ -132,8 +139,7 @@ def _model_name(config: Config) -> str:
     return re.sub(r"[^a-z0-9]+", "_", given).lstrip("_0123456789")[:MAX_LENGTH] or "model"
 
 
-def _library_name(given: str | None, config: Config) -> str:
-    name = given or _model_name(config)
+def _checked(name: str) -> str:
     try:
         if reason := unusable_for_library(check_name(name)):
             raise ValueError(reason)

@@ -293,7 +293,7 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction kernel, void 
     REQUIRE(config->blockDimY * config->blockDimZ == 1, INVALID_VALUE);
     standin_launch launch = {standin_current(), arch_of(library), config->hStream, "", config->gridDimX,
                              config->gridDimY, config->gridDimZ, config->blockDimX,
-                             config->sharedMemBytes, .cluster = 1};
+                             config->sharedMemBytes, .cluster = 1, .image = library->image};
     for (unsigned i = 0; i < config->numAttrs; i++) {
         const CUlaunchAttribute *attribute = &config->attrs[i];
         REQUIRE(launch.arch >= 90, NOT_SUPPORTED);

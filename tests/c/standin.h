@@ -2,7 +2,7 @@
  *
  * Contexts 0 to 4 are on devices 0 to 4: an H100, an A100, an sm_86, an sm_75 and another H100.
  * Context 5 is a green context with 16 of device 0's SMs. Contexts 6 to 8 are on a B200, an
- * RTX 5090 and an Orin. */
+ * RTX 5090 and an Orin, and 9 to 11 on an L40S, a B300 and a GB10. */
 
 typedef struct {
     int context, arch; /* PTX has an arch of 0 */
@@ -11,6 +11,7 @@ typedef struct {
     unsigned blocks, blocks_y, blocks_z, threads, shared_bytes, cluster, overlaps;
     int arg_count, arg_sizes[160];
     unsigned char args[160][128];
+    const char *image;
 } standin_launch;
 
 /* What the stand-in leaves in a CUtensorMap. */

@@ -1,0 +1,1 @@
+"""A stand-in for cuBLAS, made of a library's ops."""

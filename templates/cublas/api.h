@@ -1,0 +1,49 @@
+/* The numbers of cuBLAS's ABI, and of CUDA's data types. */
+
+#define _GNU_SOURCE
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define BLAS_COUNT(array) (sizeof(array) / sizeof *(array))
+
+enum {
+    BLAS_SUCCESS = 0, BLAS_NOT_INITIALIZED = 1, BLAS_ALLOC_FAILED = 3, BLAS_INVALID_VALUE = 7,
+    BLAS_EXECUTION_FAILED = 13, BLAS_NOT_SUPPORTED = 15
+};
+
+enum {
+    BLAS_NO_TYPE = -1, BLAS_FP32 = 0, BLAS_FP16 = 2, BLAS_INT8 = 3, BLAS_INT32 = 10, BLAS_BF16 = 14,
+    BLAS_E4M3 = 28, BLAS_E5M2 = 29
+};
+
+enum {
+    BLAS_COMPUTE_16F = 64, BLAS_COMPUTE_16F_PEDANTIC = 65, BLAS_COMPUTE_32F = 68,
+    BLAS_COMPUTE_32F_PEDANTIC = 69, BLAS_COMPUTE_32I = 72, BLAS_COMPUTE_32I_PEDANTIC = 73,
+    BLAS_COMPUTE_FAST_16F = 74, BLAS_COMPUTE_FAST_16BF = 75, BLAS_COMPUTE_FAST_TF32 = 77,
+    BLAS_COMPUTE_EMULATED_32F = 78
+};
+
+enum { BLAS_OP_N, BLAS_OP_T, BLAS_OP_C };
+enum { BLAS_ON_HOST, BLAS_ON_DEVICE };
+enum { BLAS_TENSOR_OP_MATH = 1, BLAS_TF32_MATH = 3, BLAS_MATH_MODE_BITS = 15, BLAS_MATH_FLAG = 16 };
+
+/* The spec's name for a type; null for one that no op can have. */
+static inline const char *blas_type_name(int type) {
+    static const char *const names[] = {
+        [BLAS_FP32] = "fp32", [BLAS_FP16] = "fp16", [BLAS_INT8] = "int8", [BLAS_INT32] = "int32",
+        [BLAS_BF16] = "bf16", [BLAS_E4M3] = "e4m3", [BLAS_E5M2] = "e5m2",
+    };
+    return (size_t)type < BLAS_COUNT(names) ? names[type] : NULL;
+}
+
+static inline int blas_bytes(int type) {
+    return type == BLAS_FP32 || type == BLAS_INT32 ? 4 : type == BLAS_FP16 || type == BLAS_BF16 ? 2 : 1;
+}
+
+static inline bool blas_is_fp8(int type) { return type == BLAS_E4M3 || type == BLAS_E5M2; }

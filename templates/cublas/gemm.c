@@ -1,0 +1,107 @@
+/* cuBLAS's GEMM functions. */
+
+typedef struct { const void *data; int type; int64_t ld, stride; } blas_matrix;
+
+typedef struct {
+    int transa, transb;
+    int64_t m, n, k;
+    const void *alpha, *beta;
+    blas_matrix a, b, c;
+    int compute;
+    blas_batching batching;
+    int64_t batch;
+} blas_gemm_call;
+
+static bool blas_is_operation(int operation) { return operation >= BLAS_OP_N && operation <= BLAS_OP_C; }
+
+static bool blas_holds(int64_t ld, int64_t rows) { return ld >= rows && ld >= 1; }
+
+static const char *blas_illegal_in_gemm(const blas_gemm_call *g) {
+    if (!blas_is_operation(g->transa)) return "transa";
+    if (!blas_is_operation(g->transb)) return "transb";
+    if (g->m < 0 || g->n < 0 || g->k < 0) return g->m < 0 ? "m" : g->n < 0 ? "n" : "k";
+    if (!blas_holds(g->a.ld, g->transa ? g->k : g->m)) return "lda";
+    if (!blas_holds(g->b.ld, g->transb ? g->n : g->k)) return "ldb";
+    if (!blas_holds(g->c.ld, g->m)) return "ldc";
+    return g->batch < 0 ? "batchCount" : NULL;
+}
+
+/* Older programs pass a data type. And the handle may allow tf32. */
+static int blas_compute_type(const blas_handle *handle, int compute) {
+    int math = handle->math_mode & BLAS_MATH_MODE_BITS;
+    if (compute == BLAS_FP16) return BLAS_COMPUTE_16F;
+    if (compute == BLAS_INT32) return BLAS_COMPUTE_32I;
+    if (compute != BLAS_FP32 && compute != BLAS_COMPUTE_32F) return compute;
+    return math == BLAS_TF32_MATH || math == BLAS_TENSOR_OP_MATH ? BLAS_COMPUTE_FAST_TF32 : BLAS_COMPUTE_32F;
+}
+
+/* Its rows are the matrix's columns, unless it is `transposed`. */
+static blas_operand blas_operand_of(blas_matrix x, bool transposed) {
+    blas_operand columns = {x.data, x.ld, 1, x.stride};
+    return transposed ? blas_transposed(columns) : columns;
+}
+
+static int blas_gemm(blas_caller caller, const blas_handle *handle, const blas_gemm_call *g) {
+    if (!handle) return BLAS_NOT_INITIALIZED;
+    const char *illegal = blas_illegal_in_gemm(g);
+    if (illegal) return aotgemm_blas_reject(caller, illegal);
+    int compute = blas_compute_type(handle, g->compute);
+    if (!g->m || !g->n || !g->batch) return BLAS_SUCCESS;
+    if (!blas_has_types(compute, g->a.type, g->b.type, g->c.type))
+        return aotgemm_blas_refuse(caller, "this combination of types");
+    blas_request r = {
+        .caller = caller,
+        .needs = {.a = g->b.type, .w = g->a.type, .d = g->c.type, .c = g->c.type, .bias = BLAS_NO_TYPE,
+                  .sums = blas_sums_for(compute, g->a.type),
+                  .batching = g->batching == BLAS_STRIDED && g->batch == 1 ? BLAS_SINGLE : g->batching},
+        .layout = (g->transb ? BLAS_KM_NK : BLAS_MK_NK) + !g->transa,
+        .m = g->n, .n = g->m, .k = g->k, .batch = g->batch,
+        .a = blas_operand_of(g->b, g->transb), .w = blas_operand_of(g->a, !g->transa),
+        .d = blas_operand_of(g->c, false), .c = blas_operand_of(g->c, false),
+        .stream = handle->stream, .workspace = handle->workspace, .workspace_bytes = handle->workspace_bytes,
+    };
+    if (g->batching == BLAS_POINTERS) blas_promise_alignment(&r);
+    int status = blas_set_scalars(&r, handle->pointer_mode, blas_sum_type(compute), g->alpha, g->beta);
+    return status ? status : aotgemm_blas_serve(&r);
+}
+
+/* The functions differ in four ways: whether a type follows each matrix, whether a stride does, what
+ * comes last, and the width of the integers. Each macro below gives parameters P, or arguments A. */
+#define BLAS_IF_0(...)
+#define BLAS_IF_1(...) __VA_ARGS__
+#define BLAS_P(type, name) type name
+#define BLAS_A(type, name) name
+#define BLAS_MATRIX(X, Int, x, typed, strided) \
+    X(const void *, x) BLAS_IF_##typed(, X(int, x##_type)), X(Int, ld##x) BLAS_IF_##strided(, X(long long, x##_stride))
+#define BLAS_LIST(X, Int, typed, strided, batched, computed)                                                     \
+    (X(void *, handle), X(int, transa), X(int, transb), X(Int, m), X(Int, n), X(Int, k), X(const void *, alpha), \
+     BLAS_MATRIX(X, Int, a, typed, strided), BLAS_MATRIX(X, Int, b, typed, strided), X(const void *, beta),      \
+     BLAS_MATRIX(X, Int, c, typed, strided) BLAS_IF_##batched(, X(Int, batch))                                   \
+     BLAS_IF_##computed(, X(int, compute), X(__attribute__((unused)) int, algo)))
+
+/* A parameter that a function lacks has the value of these. */
+#define BLAS_GIVEN_0(given, otherwise) otherwise
+#define BLAS_GIVEN_1(given, otherwise) given
+#define BLAS_VALUE(x, own, typed, strided) {x, BLAS_GIVEN_##typed(x##_type, own), ld##x, BLAS_GIVEN_##strided(x##_stride, 0)}
+
+#define BLAS_GEMM_IN(name, Int, own, typed, strided, batched, computed)                                          \
+    BLAS_COMPUTES(name, BLAS_LIST(BLAS_P, Int, typed, strided, batched, computed),                               \
+                  BLAS_LIST(BLAS_A, Int, typed, strided, batched, computed),                                     \
+                  blas_gemm(BLAS_CALLER, blas_own(handle), &(blas_gemm_call){                                    \
+                      transa, transb, m, n, k, alpha, beta, BLAS_VALUE(a, own, typed, strided),                  \
+                      BLAS_VALUE(b, own, typed, strided), BLAS_VALUE(c, own, typed, strided),                    \
+                      BLAS_GIVEN_##computed(compute, own), strided ? BLAS_STRIDED : batched * BLAS_POINTERS,     \
+                      BLAS_GIVEN_##batched(batch, 1)}))
+#define BLAS_GEMM(name, ...) BLAS_GEMM_IN(name, int, __VA_ARGS__) BLAS_GEMM_IN(name##_64, int64_t, __VA_ARGS__)
+
+/*                                    own type   typed strided batched computed */
+BLAS_GEMM(cublasSgemm_v2,             BLAS_FP32, 0,    0,      0,      0)
+BLAS_GEMM(cublasHgemm,                BLAS_FP16, 0,    0,      0,      0)
+BLAS_GEMM(cublasSgemmEx,              BLAS_FP32, 1,    0,      0,      0)
+BLAS_GEMM(cublasGemmEx,               0,         1,    0,      0,      1)
+BLAS_GEMM(cublasSgemmStridedBatched,  BLAS_FP32, 0,    1,      1,      0)
+BLAS_GEMM(cublasHgemmStridedBatched,  BLAS_FP16, 0,    1,      1,      0)
+BLAS_GEMM(cublasGemmStridedBatchedEx, 0,         1,    1,      1,      1)
+BLAS_GEMM(cublasSgemmBatched,         BLAS_FP32, 0,    0,      1,      0)
+BLAS_GEMM(cublasHgemmBatched,         BLAS_FP16, 0,    0,      1,      0)
+BLAS_GEMM(cublasGemmBatchedEx,        0,         1,    0,      1,      1)
