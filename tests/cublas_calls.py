@@ -35,6 +35,8 @@ FUNCTIONS = [
 FAULTS = ("transa", "transb", "m", "n", "k", "lda", "ldb", "ldc", "batch", "handle", "types")
 EPILOGUES = {1: None, 2: "relu", 4: None, 6: "relu", 32: "gelu_tanh", 36: "gelu_tanh"}
 SCALE_MODES = {"tensor": (0, 0), "row": (3, 3), "block": (5, 4)}
+SPLIT_SUMS_IN_COMPUTE_TYPE = 2  # or else cuBLASLt may add them up in bf16
+INVALID_VALUE, NOT_SUPPORTED = 7, 15
 ROUNDING = {"fp16": 2.0**-11, "bf16": 2.0**-8, "fp32": 2.0**-24, "int32": 0}
 
 
@@ -90,6 +92,11 @@ class Call:
     def sizes(self):
         a, d = self.matrices["a"], self.matrices["d"]
         return d.rows, d.cols, a.rows if self.transa else a.cols
+
+    @property
+    def is_undefined(self):
+        """cuBLAS's Ex functions take a negative batch count, and then succeed or fail at random."""
+        return self.fault == "batch" and "BatchedEx" in self.function
 
     @property
     def allows_tf32(self):
@@ -300,7 +307,8 @@ def _run_lt(lt, call, base, alpha, beta, stream, workspace):
         set_attributes(lt, "MatrixLayout", layouts[name], values)
     assert not lt.cublasLtMatmulPreferenceCreate(byref(preference))
     alignments = {5 + i: _alignment(call.matrices[name]) for i, name in enumerate("abcd")}
-    set_attributes(lt, "MatmulPreference", preference, {1: c_int64(ARENA_BYTES), **alignments})
+    limits = {1: c_int64(ARENA_BYTES), 3: SPLIT_SUMS_IN_COMPUTE_TYPE}
+    set_attributes(lt, "MatmulPreference", preference, limits | alignments)
     algo, count = create_string_buffer(96), c_int()
     status = lt.cublasLtMatmulAlgoGetHeuristic(
         lt.handle, operation, *layouts.values(), preference, 1, algo, byref(count)
@@ -341,3 +349,11 @@ def with_handles(blas, lt):
 
 def recorded_statuses():
     return [int(digit, 16) for digit in "".join(STATUSES.read_text().split())]
+
+
+def stand_in_status(call, real):
+    """The real status, but for the two differences in the manual."""
+    if call.is_undefined:
+        return INVALID_VALUE
+    in_integers = call.compute == "32I" and not (call.fault == "types" and "Ex" in call.function)
+    return 0 if in_integers and real == NOT_SUPPORTED else real

@@ -46,9 +46,9 @@ static int blas_gemm(blas_caller caller, const blas_handle *handle, const blas_g
     const char *illegal = blas_illegal_in_gemm(g);
     if (illegal) return aotgemm_blas_reject(caller, illegal);
     int compute = blas_compute_type(handle, g->compute);
-    if (!g->m || !g->n || !g->batch) return BLAS_SUCCESS;
     if (!blas_has_types(compute, g->a.type, g->b.type, g->c.type))
         return aotgemm_blas_refuse(caller, "this combination of types");
+    if (!g->m || !g->n || !g->batch) return BLAS_SUCCESS;
     blas_request r = {
         .caller = caller,
         .needs = {.a = g->b.type, .w = g->a.type, .d = g->c.type, .c = g->c.type, .bias = BLAS_NO_TYPE,

@@ -1,0 +1,124 @@
+"""The stand-in for cuBLAS beside the real one: alone, and in front of it."""
+
+import ctypes
+import json
+import os
+import sys
+from pathlib import Path
+
+import cublas_calls
+import numpy as np
+import pytest
+from cuda.pathfinder import DynamicLibNotFoundError, load_nvidia_dynamic_lib
+from support import ROOT, run
+
+from aotgemm.check import solving
+from aotgemm.check.bounds import first_wrong
+from aotgemm.check.gpu import Memory, gpu
+from aotgemm.check.matrix import Matrix, Pointers
+from aotgemm.formats.call_log import read_log
+
+pytestmark = pytest.mark.gpu
+
+SHARES = 4
+
+
+@pytest.fixture
+def real(prepared):
+    try:
+        return Path(load_nvidia_dynamic_lib("cublasLt").abs_path).parent
+    except DynamicLibNotFoundError:
+        pytest.skip("there is no cuBLAS to compare with")
+
+
+@pytest.fixture
+def ours(prepared):
+    return prepared("cublas") / "cublas"
+
+
+def script(name, *args, **environment):
+    environment["PYTHONPATH"] = os.pathsep.join([str(ROOT), str(ROOT / "tests"), *sys.path])
+    environment = os.environ | {key: str(value) for key, value in environment.items()}
+    return run(sys.executable, Path(__file__).with_name(name), *args, env=environment).stdout
+
+
+@pytest.mark.parametrize("share", range(SHARES))
+@pytest.mark.parametrize("way", ["real", "alone", "in front"])
+def test_random_calls_give_the_real_status_and_the_right_result(real, ours, tmp_path, way, share):
+    environment = {"AOTGEMM_LOG": tmp_path / "log"}
+    environment |= {"LD_PRELOAD": ours / "libaotblas_preload.so"} if way == "in front" else {}
+    output = script(
+        "random_cublas.py", ours if way == "alone" else real, share, SHARES, **environment
+    )
+    results = [json.loads(line[5:]) for line in output.splitlines() if line.startswith("call ")]
+    assert [number for number, *_ in results] == list(range(share, cublas_calls.COUNT, SHARES))
+    recorded = cublas_calls.recorded_statuses()
+    for number, status, fault in results:
+        call, theirs = cublas_calls.random_call(number), recorded[number]
+        own = cublas_calls.stand_in_status(call, theirs)
+        allowed = {"real": [theirs], "alone": [own], "in front": [theirs, own]}[way]
+        if way == "alone" or not call.is_undefined:
+            assert (status in allowed, fault) == (True, None), (status, call)
+    if way != "real":
+        assert sum(call.served for call in read_log(tmp_path / "log")) > 300
+
+
+def test_pytorch_gives_the_same_results_under_the_preload(ours, tmp_path):
+    torch = pytest.importorskip("torch")
+    pytest.importorskip("transformers")
+    script("under_preload.py", tmp_path / "real.pt")
+    environment = {"LD_PRELOAD": ours / "libaotblas_preload.so", "AOTGEMM_LOG": tmp_path / "log"}
+    script("under_preload.py", tmp_path / "ours.pt", **environment)
+    expected, got = (torch.load(tmp_path / name) for name in ("real.pt", "ours.pt"))
+    for name, value in expected.items():
+        error = (got[name].double() - value.double()).abs().max() / value.abs().max()
+        assert error <= {torch.bfloat16: 2**-6, torch.float32: 1e-5}.get(value.dtype, 0), name
+    served = [call for call in read_log(tmp_path / "log") if call.served]
+    assert {"cublasGemmEx", "cublasLtMatmul"} <= {call.function for call in served}
+    assert len({call.layout for call in served}) >= 3
+
+
+def in_a_graph(blas, handle):
+    a, b, c = (Matrix((32, 32), "fp32", count=2) for _ in range(3))
+    for index in range(2):
+        a.part(index).fill(np.full((1, 1), index + 1.0))
+        b.part(index).fill(np.ones((1, 1)))
+    arrays, scalars = Memory(48), [ctypes.byref(ctypes.c_float(x)) for x in (1, 0)]
+    pa, pb, pc = (ctypes.c_void_p(arrays.address + 16 * i) for i in range(3))
+    arguments = (handle, 1, 0, 32, 32, 32, scalars[0], pa, 32, pb, 32, scalars[1], pc, 32, 2)
+    graph = gpu().capture(lambda: blas.cublasSgemmBatched(*arguments))
+    for order in ((0, 1), (1, 0)):
+        parts = [*map(a.part, order), *(x.part(i) for x in (b, c) for i in range(2))]
+        arrays.upload(np.array([part.address for part in parts], np.uint64))
+        graph.launch()
+        assert [set(c.part(i).read().flat) for i in range(2)] == [{32 * (i + 1)} for i in order]
+
+
+def every_triangular_solve(blas, handle):
+    for right, upper, transposes, unit in np.ndindex(2, 2, 2, 2):
+        # X op(A) = B is op(A)^T X^T = B^T.
+        turned = right != transposes
+        system = solving.system(21, 70, bool(upper != turned), bool(unit), 2, seed=upper)
+        a = Matrix((70, 70), "fp32", (1, 72)).fill(system.triangle.T if turned else system.triangle)
+        b = Matrix((21, 70), "fp32", (1, 75) if right else (75, 1)).fill(system.b)
+        arrays = Pointers([a]), Pointers([b])
+        pa, pb = (ctypes.c_void_p(each.strided.address) for each in arrays)
+        sizes, alpha = (21, 70) if right else (70, 21), ctypes.byref(ctypes.c_float(2))
+        options = (right, upper, transposes, unit)
+        assert not blas.cublasStrsmBatched(handle, *options, *sizes, alpha, pa, 72, pb, 75, 1)
+        assert first_wrong(b.read(), system.x, "fp32") is None, options
+
+
+@pytest.mark.parametrize("check", ["in_a_graph", "every_triangular_solve"])
+def test_alone(ours, real, check):
+    """Each runs in a process with one cuBLAS. The real one shows that the check is right."""
+    for folder in (ours, real):
+        script("test_cublas.py", check, folder)
+
+
+if __name__ == "__main__":
+    stream = ctypes.c_void_p(gpu().stream)
+    lt, blas = (ctypes.CDLL(f"{sys.argv[2]}/libcublas{own}.so.13") for own in ("Lt", ""))
+    cublas_calls.with_handles(blas, lt)
+    assert not blas.cublasSetStream_v2(blas.handle, stream)
+    globals()[sys.argv[1]](blas, blas.handle)
