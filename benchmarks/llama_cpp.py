@@ -55,11 +55,18 @@ def write_model(path, kind):
     writer.close()
 
 
+def environment_with(program, folder):
+    path = os.pathsep.join(filter(None, (folder, os.environ.get("LD_LIBRARY_PATH"))))
+    environment = os.environ | {"LD_LIBRARY_PATH": path}
+    loaded = subprocess.check_output(["ldd", program], env=environment, text=True)
+    assert f"{Path(folder)}/libcublas.so" in loaded, f"it does not load cuBLAS from {folder}"
+    return environment
+
+
 def speeds(program, model, folder):
     """Tokens a second, by the prompt's length."""
     command = [program, "-m", model, "-fa", "0", "-p", TOKENS, "-n", "0", "-r", str(REPEATS)]
-    path = os.pathsep.join(filter(None, (folder, os.environ.get("LD_LIBRARY_PATH"))))
-    environment = os.environ | {"LD_LIBRARY_PATH": path}
+    environment = environment_with(program, folder)
     done = subprocess.run([*command, "-o", "json"], env=environment, capture_output=True)
     assert not done.returncode, done.stderr.decode()
     return {row["n_prompt"]: median(row["samples_ts"]) for row in json.loads(done.stdout)}
