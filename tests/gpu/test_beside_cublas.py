@@ -113,7 +113,7 @@ def every_triangular_solve(blas, handle):
 def test_alone(ours, real, check):
     """Each runs in a process with one cuBLAS. The real one shows that the check is right."""
     for folder in (ours, real):
-        script("test_cublas.py", check, folder)
+        script(Path(__file__).name, check, folder)
 
 
 if __name__ == "__main__":
