@@ -4,6 +4,7 @@ archs: [sm_90]
 backends: [triton]
 dtypes: [bf16]
 tiles: auto
+tuning: portable.tuning.jsonl
 epilogues: {linear: []}
 shapes:
   - {n: 6144, k: 4096}
