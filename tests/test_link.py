@@ -188,7 +188,7 @@ def test_a_subset_of_a_build(sample, standin_file, tmp_path):
         }""")
     linking = (standin_file, f"-Wl,-rpath,{standin_file.parent}", "-ldl", "-lpthread")
     run("cc", *STRICT, f"-I{C_SOURCES}", "main.c", "few.c", *linking, cwd=tmp_path)
-    assert run(tmp_path / "a.out").stdout == "0 sum_splits 1 triton_16x64x128_s4_w4_k4_direct"
+    assert run(tmp_path / "a.out").stdout == "0 gemm 1 triton_16x64x128_s4_w4_k4_direct"
     assert "mixed" not in (tmp_path / "few.h").read_text()
 
 

@@ -63,8 +63,8 @@ def test_the_triton_space_spans_decode_and_prefill(arch):
 def test_the_space_of_sm_100_has_the_tiles_of_tensor_memory():
     have = {(t.m, t.n, t.swap_ab, t.cluster) for t in all_tiles(program(), 100) if t.tma}
     for rows, cols in product((128, 256), (64, 128, 256)):
-        assert {(rows, cols, False, (1, 1)), (cols, rows, True, (1, 1))} <= have
-        assert (rows, cols, False, (2, 1)) in have
+        assert {(rows, cols, False, (1, 1)), (rows, cols, False, (2, 1))} <= have
+        assert ((cols, rows, True, (1, 1)) in have) == (rows * cols < 256 * 256)
 
 
 @pytest.mark.parametrize("arch", [80, 89, 90, 100, 120])
@@ -114,7 +114,9 @@ def test_every_dtype_has_default_tiles_everywhere(tmp_path, dtype, batching):
 @pytest.mark.parametrize("gated", [False, True])
 def test_the_space_has_the_large_tiles(gated):
     tiles = all_tiles(program("swiglu") if gated else program(), 90)
-    have = {(t.m, t.n, t.pingpong, t.cluster, t.swap_ab, t.swizzle > 0) for t in tiles}
+    have = {
+        (t.m, t.n, t.pingpong, t.cluster, t.swap_ab, t.swizzle > 0) for t in tiles if not t.flex
+    }
     for size, cluster, swizzled in product(COOPERATIVE + PINGPONG, [(1, 2), (2, 1)], [False, True]):
         plain = (*size, size in PINGPONG, cluster, False, swizzled)
         swapped = (*size[::-1], size in PINGPONG, cluster, True, swizzled)
@@ -148,7 +150,8 @@ def test_an_epilogues_buffers_cost_stages(tmp_path):
         if "cute" in v.algo
     )
     assert (plain.tile.stages, crowded.tile.stages) == (5, 4)
-    assert plain.smem.bytes == 5 * 320 * 128 + 2 * 2 * 64 * 32 * 2 + (2 * 5 + 1) * 8
+    assert plain.smem.output_buffers == 3  # for each of two warpgroups, in the room that is left
+    assert plain.smem.bytes == 5 * 320 * 128 + 2 * 3 * 64 * 32 * 2 + (2 * 5 + 1) * 8
 
 
 def test_the_llm_spec_has_both_back_ends_and_ends_each_op_with_the_fallback():
