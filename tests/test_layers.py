@@ -101,6 +101,12 @@ def test_each_architecture_has_default_tiles(tmp_path, name, dtype):
     assert all(tile.n % spec.ops[0].program.span == 0 for _, tile in tiles)
 
 
+def test_with_no_candidate_an_op_has_only_its_fallback(tmp_path, monkeypatch):
+    monkeypatch.setattr("aotgemm.kernels.portable.family.candidates", lambda *_: [])
+    spec = spec_of(tmp_path, "gate", tiles=None, archs=80)
+    assert [parse_name(v.algo).fallback for v in plan(spec) if v.recipe.work] == [True]
+
+
 @pytest.mark.parametrize("name", layer_steps.EPILOGUES)
 def test_a_pass_has_what_it_needs(tmp_path, name):
     program, done = spec_of(tmp_path, name).ops[0].program, set()

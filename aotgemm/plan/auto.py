@@ -80,6 +80,8 @@ def choose_tiles(
         return []
     family, others = families[-1], _other_shapes(program)
     tiles = list(dict.fromkeys([*given, *family.candidates(program, arch)]))
+    if not tiles:  # the epilogue leaves room only for the fallback
+        return []
     table = np.minimum(cost_table(tiles, program, arch, [*shapes, *others]), 1e9)
     if (runner := smallest_runner(arch)) != arch:  # a third of the other shapes stand for that GPU
         table[[_too_large(tile, program, runner) for tile in tiles], len(shapes) :: 3] = 1e9

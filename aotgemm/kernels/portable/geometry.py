@@ -7,6 +7,7 @@ from aotgemm.ir.program import A, Program, W
 from aotgemm.kernels.portable.maps import mapped_slots
 
 _PART_WIDTH = 64
+_EPILOGUE_BYTES = 17 << 10  # of a plain one at the most, with the barriers
 
 
 def factor_size(program: Program, arch: int) -> int:
@@ -91,6 +92,12 @@ def shared_bytes(tile: Tile, program: Program, arch: int) -> int:
             converted += (tile.stages - 1) * stage + (copy if is_scalar(program) and changes else 0)
     barriers_and_scales = tile.stages * (32 + 8 * tile.m * bool(program.block_scales))
     return max(as_loaded, converted) + (barriers_and_scales if tile.tma else 0)
+
+
+def specialized_bytes(tile: Tile, program: Program, arch: int) -> int:
+    """What a tile needs to keep its warps specialized: every stage, and room for an epilogue."""
+    stage = (tile.m + tile.n) * tile.k * factor_size(program, arch)
+    return tile.stages * stage + _EPILOGUE_BYTES if is_specialized(tile, program, arch) else 0
 
 
 def sums_in_thread(program: Program, arch: int) -> int:

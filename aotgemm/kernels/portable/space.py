@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from aotgemm.formats.tile import Tile, TileError
 from aotgemm.ir.archs import ARCHS, compiled_for, has_tensor_memory, has_tma, smallest_runner
+from aotgemm.ir.operand import SCALE_BLOCK
 from aotgemm.ir.program import Program
 from aotgemm.kernels.portable import geometry, rules
 
@@ -31,7 +32,7 @@ _POINTER = (
     *(Draft(m, 256, 128, 4) for m in (16, 32, 64)),
     *(Draft(64, 32, 256, 7), Draft(64, 64, 256, 6), Draft(64, 64, 128, 5, (1, 2, 4))),
     *(Draft(64, 128, 128, 4, (1, 2, 4)), Draft(128, 32, 128, 5), Draft(128, 64, 128, 4, (1, 2))),
-    *(Draft(128, 128, 128, 3, (1, 2)), Draft(128, 128, 64, 4), Draft(256, 64, 128, 3)),
+    *(Draft(128, 128, 128, 3), Draft(128, 128, 64, 4), Draft(256, 64, 128, 3)),
     *(Draft(128, 256, 128, 3), Draft(256, 128, 128, 3)),
 )
 # Weights of 4 or 8 bits are converted in the registers of the left operand. Here n is one matrix's.
@@ -112,9 +113,12 @@ def _fitted(draft: Draft, tma: bool, program: Program, arch: int, room: int) -> 
     depths = [draft.k_bytes >> halved for halved in range(4) if draft.k_bytes >> halved >= 64]
     if size == 4 and not tma and not geometry.is_scalar(program):
         depths = [each for each in depths if each <= 128]  # a deeper one spills
+    if geometry.promotes(program, arch) and not tma and draft.m >= 64:
+        depths = [each for each in depths if each // size <= SCALE_BLOCK]  # likewise
     for k_bytes, stages in product(depths, range(draft.stages, 2, -1)):
         tile = replace(base, k=k_bytes // size, stages=stages, warps=warps)
-        if geometry.shared_bytes(tile, program, arch) <= room:
+        needs = geometry.shared_bytes, geometry.specialized_bytes
+        if all(need(tile, program, arch) <= room for need in needs):
             with suppress(TileError):
                 rules.check(tile, program, arch)
                 yield from (replace(tile, split_k=split) for split in draft.splits)
@@ -133,5 +137,8 @@ def _warps(tile: Tile, program: Program, arch: int) -> int:
         least = 2 if rows < (64 if tile.swap_ab else 32) else 4
     if tile.swap_ab and program.packing and program.packing.zero_points == "none":
         most *= 2  # converting takes few registers, and more warps would each do it again
-    most //= 2 if program.gated and not tile.tma and sums <= 128 * 128 else 1
+    lopsided = max(tile.m, tile.n) >= 4 * min(tile.m, tile.n)
+    in_registers = not geometry.uses_group_mma(replace(tile, warps=4), program, arch)
+    if in_registers and (program.gated or lopsided or tile.tma):  # the factors crowd the sums out
+        most = min(most, 64)
     return next((warps for warps in (2, 4, 8) if warps >= least and sums <= 32 * warps * most), 0)
