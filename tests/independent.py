@@ -6,6 +6,8 @@ import random
 
 import numpy as np
 
+BELOW_ONE = 1 - 2.0**-13  # in tf32, 1 is the nearest, and cutting its last bits off gives less
+
 
 def sigmoid(x):
     return 0.5 + 0.5 * np.tanh(x / 2)

@@ -52,7 +52,8 @@ def check(tmp_path, steps, algo, shape, transposed=False, absent=(), dtype="fp16
         if operand.kind == "offsets":
             buffer.put(offsets)
         elif not operand.output:
-            buffer.put(random_input(operand, buffer.bits.shape, shape[2], random))
+            values = random_input(operand, buffer.bits.shape, shape[2], random)
+            buffer.put(rounded(values, "fp16") if program.rounds_to_tf32(slot) else values)
         buffers.append(buffer)
     passed = [
         buffer.get().item()
@@ -107,6 +108,16 @@ def test_a_persistent_cta_takes_several_tiles(tmp_path):
 @pytest.mark.parametrize("algo", ["triton_16x32x32_s2_w4_k2_swap", "triton_16x32x64_s2_w4"])
 def test_8_bit_weights_come_four_in_a_word(tmp_path, dtype, algo):
     check(tmp_path, [], algo, (5, 40, 112), dtype=combinations.dtype("w8", "fp16", dtype))
+
+
+@pytest.mark.parametrize("algo", [*ALGOS, TMA[0]])
+def test_tf32_rounds_its_factors_to_the_nearest(tmp_path, algo):
+    program, tile = read_ops(tmp_path, [], "tf32", "none")[0].program, parse_name(algo)
+    a, w = (Buffer((rows, 32), "fp32", (32, 1)).put(independent.BELOW_ONE) for rows in (4, 8))
+    a.bits[0, 3, 5] = 0x7FFFFFFF  # the NaN that a GPU makes
+    d = Buffer((4, 8), "fp32", (8, 1))
+    launch(recipe(tile, program, 90 if tile.tma else 80), (4, 8, 32, 1), [a, w, d], program)
+    np.testing.assert_array_equal(d.get()[0], np.full((8, 4), [32, 32, 32, np.nan]).T)
 
 
 def test_the_fallback_takes_any_stride(tmp_path):

@@ -88,14 +88,14 @@ class Buffer:
     def data_ptr(self):
         return self.all[GUARD:].ctypes.data if self.present else 0
 
-    def tensor_map(self, block, by_columns):
+    def tensor_map(self, block, by_columns, rounds):
         """As runtime/maps.c encodes it."""
         order = -1 if by_columns else 1
         stride = self.strides["col_stride" if by_columns else "row_stride"]
         count = len(self.bits) if self.strides["batch_stride"] else 1
         sizes = [count, *(max(1, size) for size in self.shape[::order])][-len(block) :]
         strides = [self.strides["batch_stride"], stride, 1][-len(block) :]
-        return TensorDescriptor(self, sizes, strides, list(block))
+        return TensorDescriptor(self, sizes, strides, list(block), round_f32_to_tf32=rounds)
 
     def put(self, values):
         self.bits[...] = stored(values, self.name).view(self.bits.dtype)
@@ -147,7 +147,8 @@ def launch(plan, shape, buffers, program=None):
 
     def value(arg):
         if arg in call.blocks:
-            return buffers[arg.value].tensor_map(call.blocks[arg], arg.kind == "columns")
+            rounds = program.rounds_to_tf32(arg.value)
+            return buffers[arg.value].tensor_map(call.blocks[arg], arg.kind == "columns", rounds)
         if arg.kind in ("region", "pieces"):
             return (regions if arg.kind == "region" else pieces)[arg.value]
         if arg.kind.endswith("stride"):

@@ -75,7 +75,7 @@ def test_every_default_tile_launches_on_its_own_gpu(built, driver, arch):
         for algo in (each for each in op.algos if arch in each.archs):
             assert call.run(stream, algo.id) == OK, call.error
             tile, launch = parse_name(algo.name), driver.launch()
-            tiles = -(-3000 // tile.m) * (4096 // tile.n) * tile.split_k
+            tiles = -(-3000 // tile.m) * (4096 * len(op.program.weights) // tile.n) * tile.split_k
             assert (launch.arch, launch.overlaps) == (arch, arch >= 100)
             assert launch.blocks == tiles or (tile.tma and launch.blocks <= 170)
             if tile.tma:
@@ -103,6 +103,21 @@ def test_a_small_tensors_map_is_mended_on_blackwell(built, driver, version, n, c
     call = Call(driver.open(built("tests/archs.yaml")).ops["archs_linear_bf16"], 8, n, 256)
     assert call.run(driver.stream(B200)) == OK
     assert (driver.args()[5][10] & 0x20 == 0) == cleared
+
+
+def test_tma_rounds_the_factors_of_tf32_and_nothing_else(driver, tmp_path):
+    keys = {"tiles": "[{backend: cute, m: 64, n: 64}]", "epilogues": "{r: [residual]}"}
+    build(write_spec(tmp_path, dtypes="tf32", fallback="false", **keys), tmp_path / "in" / "tf32")
+    (op,) = driver.open(tmp_path / "in" / "tf32").ops.values()
+    call = Call(op, 64, 64, 64)
+    assert call.run(driver.stream()) == OK
+    launch = driver.launch()
+    maps = [driver.tensor_map(i) for i in range(launch.arg_count) if launch.arg_sizes[i] == 128]
+    rounded = {each.data for each in maps if each.rounds}
+    assert rounded == {
+        int(driver.ffi.cast("uintptr_t", x.data)) for x in (call.problem.a, call.problem.w)
+    }
+    assert len({each.data for each in maps if each.data}) == 4
 
 
 def test_split_k_compiles_for_each_type_of_sums(tmp_path):

@@ -38,7 +38,7 @@ def _summing_error(a: Array, w: Array, value: Array, program: Program) -> Array:
         error += 2.0**-8 * typical + additions * 2.0**-13 * size
     elif product.acc == "fp16":
         error += math.sqrt(k) * (2.0**-11 * size + 2.0**-24)
-    elif product.precision == "tf32":  # the factors are cut to 11 bits
+    elif product.precision == "tf32":  # the factors keep 11 bits; 0.1's objects truncate them
         error += 2.0**-8 * typical + 2.0**-9 * size
     return error
 

@@ -217,3 +217,8 @@ class Program:
         if self.grouped:
             return operand.kind in ("weight", "per_col") or operand.scales in ("w", "up")
         return self.stacked and operand.kind != "scalar"
+
+    def rounds_to_tf32(self, slot: int) -> bool:
+        """The tensor cores would cut this operand's last bits off, which shrinks every product."""
+        is_factor = slot in (A, *self.weights) and self.operands[slot].dtype == "fp32"
+        return is_factor and self.product.precision == "tf32"

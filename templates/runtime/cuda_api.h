@@ -15,7 +15,8 @@ enum {
     AOT_CU_CLUSTER_DIMENSION = 4, /* launch attributes */
     AOT_CU_PROGRAMMATIC_SERIALIZATION = 6,
     AOT_CU_RESOURCE_SM = 1,
-    AOT_CU_L2_PROMOTION_128B = 2
+    AOT_CU_L2_PROMOTION_128B = 2, /* tensor maps */
+    AOT_CU_TFLOAT32 = 11
 };
 
 typedef struct { _Alignas(64) uint64_t opaque[16]; } aot_tensor_map;

@@ -31,7 +31,8 @@ static aotgemm_status aot_encode_map(const aot_call *call, const aot_arg *arg, i
     }
     uint32_t rank = operand->batched || arg->kind == AOT_ARG_RAGGED ? 3 : 2, element_strides[] = {1, 1, 1};
     /* The driver counts types from 8 bits and swizzles from 32 bytes, each doubling. */
-    int type = __builtin_ctzll(size), swizzle = __builtin_ctzll(box[0] * size / 16);
+    int type = operand->as_tf32 ? AOT_CU_TFLOAT32 : __builtin_ctzll(size);
+    int swizzle = __builtin_ctzll(box[0] * size / 16);
     AOT_TRY(AOT_CUDA(cuTensorMapEncodeTiled, map, type, rank, (void *)data, sizes, strides, box,
                      element_strides, 0, swizzle, AOT_CU_L2_PROMOTION_128B, 0));
     uint64_t bytes = sizes[0] * size + (sizes[1] - 1) * strides[0] + (rank - 2) * (sizes[2] - 1) * strides[1];

@@ -22,6 +22,7 @@ typedef struct {
     aot_passing passed_as;
     bool output, optional, by_row_stride, by_pointers;
     bool batched; /* each matrix of a batch, or each group, has its own */
+    bool as_tf32; /* TMA rounds its elements as it copies them */
     int unread_if_zero, index, row_count;
     size_t offset; /* in the problem, or from AOT_FIRST_FIELD on in the params */
 } aot_operand;

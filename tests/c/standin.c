@@ -246,8 +246,9 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap *map, CUtensorMapDataType type, cuui
                                 CUtensorMapL2promotion promotion, CUtensorMapFloatOOBfill fill) {
     ENTER;
     NEEDS_CONTEXT;
+    int rounds = type == CU_TENSOR_MAP_DATA_TYPE_TFLOAT32;
     unsigned size = type == CU_TENSOR_MAP_DATA_TYPE_UINT8 ? 1 : type == CU_TENSOR_MAP_DATA_TYPE_UINT16 ? 2
-                  : type == CU_TENSOR_MAP_DATA_TYPE_UINT32 ? 4 : 0;
+                  : type == CU_TENSOR_MAP_DATA_TYPE_UINT32 || rounds ? 4 : 0;
     unsigned span = swizzle == CU_TENSOR_MAP_SWIZZLE_128B ? 128 : swizzle == CU_TENSOR_MAP_SWIZZLE_64B ? 64
                   : swizzle == CU_TENSOR_MAP_SWIZZLE_32B ? 32 : 16;
     REQUIRE((uintptr_t)map % 64 == 0 && (uintptr_t)data % 16 == 0 && data && size, INVALID_VALUE);
@@ -255,7 +256,7 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap *map, CUtensorMapDataType type, cuui
     REQUIRE(sizes[0] && sizes[1] && strides[0] % 16 == 0 && strides[0] >> 40 == 0, INVALID_VALUE);
     REQUIRE(strides[0] >= sizes[0] * size && promotion <= CU_TENSOR_MAP_L2_PROMOTION_L2_256B, INVALID_VALUE);
     REQUIRE(box[1] && box[1] <= 256 && box[0] * size == span, INVALID_VALUE);
-    standin_map facts = {(uintptr_t)data, UINT64_MAX, sizes[0], sizes[1], strides[0], 0, 0, box[0], box[1]};
+    standin_map facts = {(uintptr_t)data, UINT64_MAX, sizes[0], sizes[1], strides[0], 0, 0, box[0], box[1], rounds};
     if (rank == 3) {
         REQUIRE(sizes[2] && strides[1] % 16 == 0 && strides[1] >> 40 == 0, INVALID_VALUE);
         REQUIRE(box[2] == 1 && steps[2] == 1, INVALID_VALUE);

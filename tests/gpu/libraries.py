@@ -11,7 +11,8 @@ FOLDER = ROOT / "build" / "gpu"
 SHIPPED = tuple(sorted(path.stem for path in ROOT.glob("specs/*.yaml")))
 NAMES = (
     *("families", "cases", "wrong", "steps", "hopper", "portable", "tma", "ptx", "narrow"),
-    *("formats", "layer_steps", "custom", "own", "linked", "examples", "generating", *SHIPPED),
+    *("formats", "layer_steps", "custom", "own", "linked", "examples", "generating", "rounding"),
+    *SHIPPED,
 )
 
 STAGED = (

@@ -4,6 +4,7 @@ from collections import Counter
 
 import combinations
 import pytest
+from independent import BELOW_ONE
 
 from aotgemm.check import verify
 from aotgemm.check.case import Case
@@ -54,6 +55,22 @@ def test_int8_sums_are_exact_past_what_fp32_holds(ops, library):
         case.prepare(algo.id)
         case.launch(algo.id)
         assert (case.matrices[2].read() == 127 * 127 * 4095 + 254).all(), algo.name
+
+
+@pytest.mark.parametrize("epilogue", ["linear", "gated", "ptx"])
+def test_tf32_rounds_its_factors_to_the_nearest(ops, epilogue):
+    op = ops("rounding")[f"rounding_{epilogue}_tf32"]
+    assert [
+        *verify.faults(verify.awkward_cases(op), Counter()),
+        *verify.invariance_faults(op),
+    ] == []
+    given = {op.program.operands[factor.data].name: BELOW_ONE for factor in op.program.factors}
+    case = Case(op, (150, 256, 256), given=given)
+    for algo in op.algos:
+        assert case.prepare(algo.id) == algo.id
+        case.launch(algo.id)
+        expected = 256 ** len(op.program.weights)
+        assert abs(case.matrices[2].read() / expected - 1).max() < 1e-6, algo.name
 
 
 @pytest.mark.parametrize(

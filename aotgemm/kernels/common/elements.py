@@ -20,6 +20,13 @@ def widen(x, DTYPE: tl.constexpr):
 
 
 @triton.jit
+def nearest_tf32(x):
+    """Ties go away from zero. The carry would turn some NaNs into numbers."""
+    bits = (x.to(tl.int32, bitcast=True) + 0x1000) & -0x2000
+    return tl.where(x != x, x, bits.to(tl.float32, bitcast=True))
+
+
+@triton.jit
 def _fp8_byte(x, MANTISSA: tl.constexpr, BIAS: tl.constexpr, LARGEST: tl.constexpr):
     size = tl.minimum(tl.abs(x), LARGEST)
     bits, DROPPED = size.to(tl.int32, bitcast=True) - ((127 - BIAS) << 23), 23 - MANTISSA

@@ -32,6 +32,8 @@ def refusal(program: Program) -> str | None:
         return "the cute back end takes block scaling only for fp8 and for 8-bit weights"
     if product.acc != "fp32" and not (integers or program.fp8):
         return "the cute back end takes only 'acc: fp32' for floats"
+    if tf32 and program.gathers:
+        return "the cute back end takes no gather in tf32, as nothing would round those rows"
     if program.batching == "pointers":
         return "the cute back end takes no pointer arrays, as its tensor maps are made on the host"
     if program.grouped and program.transposed(A):

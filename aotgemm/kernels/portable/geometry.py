@@ -84,7 +84,8 @@ def shared_bytes(tile: Tile, program: Program, arch: int) -> int:
         as_loaded += (tile.stages if from_memory else max(1, tile.stages - 1)) * stage
         changes = operand.dtype != program.multiplied_as and size > 1
         if from_memory:
-            changes |= parts > 1 or (program.transposed(slot) and size != 2)
+            rounded = program.rounds_to_tf32(slot) and slot not in mapped_slots(tile, program)
+            changes |= parts > 1 or rounded or (program.transposed(slot) and size != 2)
             in_registers = (slot == W) == tile.swap_ab and changes
             converted += (tile.stages - 1 if changes else tile.stages) * stage
             converted += copy if changes and not in_registers else 0

@@ -259,6 +259,11 @@ def funnel_shift(low: Int32, high: Int32, bits: Int32) -> Int32:
     return asm("shf.r.wrap.b32 $0, $1, $2, $3;", low, high, bits, out=[Int32], pure=True)
 
 
+def nearest_tf32(word: Int32) -> Int32:
+    """Ties go to even, as in TMA's copies."""
+    return asm("cvt.rn.tf32.f32 $0, $1;", word, out=[Int32], pure=True)
+
+
 def arrive_after_copies(barrier: Int32) -> None:
     asm("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [$0];", barrier)
 

@@ -98,17 +98,19 @@ def _copy_slab(rows: _Rows, slab: Int32, offset: Int64, left: Int32, thread: Int
 
 def realign(cta: Cta, work: Assignment, stage: Int32) -> None:
     """Call it with all consumers. Eight lanes share a row, and read it before they write."""
-    row, piece = cta.thread >> 3, cta.thread & 7
+    row, piece, rounds = cta.thread >> 3, cta.thread & 7, cta.program.rounds_to_tf32(A)
     for rows in _factors(cta, work):
         shift = rows.shift(row)
-        with when((shift != 0) & (row < rows.present)):
+        with when(((shift != 0) | rounds) & (row < rows.present)):
             places = list(_places(rows, stage, row, piece))
             for first in range(0, len(places), REALIGNED_AT_ONCE):
                 own = places[first : first + REALIGNED_AT_ONCE]
                 loaded = [_load(at) + _load(after) for at, after, _ in own]
                 ptx.sync_lanes(Int32(255) << (cta.lane & 24))
                 for (at, _, exists), words in zip(own, loaded, strict=True):
-                    ptx.store_shared_words(at, _shifted(words, shift), exists)
+                    words = _shifted(words, shift)
+                    words = [ptx.nearest_tf32(word) for word in words] if rounds else words
+                    ptx.store_shared_words(at, words, exists)
     ptx.fence_for_tma()
     cta.sync_consumers()
 

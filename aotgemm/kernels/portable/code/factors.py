@@ -6,7 +6,7 @@ The `LEFT` operand of a product comes as [rows, K], and the other as [K, rows].
 import triton
 import triton.language as tl
 
-from aotgemm.kernels.common.elements import widen
+from aotgemm.kernels.common.elements import nearest_tf32, widen
 from aotgemm.kernels.common.operands import addresses, source_rows, whole
 from aotgemm.kernels.common.packed import as_pointer
 from aotgemm.kernels.portable.code import pairs, unpack
@@ -118,4 +118,6 @@ def read(
             left = whole(k - start, FACTS.vector * (not FACTS.transposed))
             inside &= along(tl.arange(0, DEPTH) < left, not LEFT)
         x = tl.load(pointers + start.to(tl.int64) * stride, inside, 0.0)
+        if OP.precision == "tf32" and FACTS.element == "fp32":
+            x = nearest_tf32(x)
         return x if OP.factor == "fp8" else widen(x, FACTS.element).to(type_of(OP.factor))
