@@ -244,15 +244,15 @@ def test_gguf(tmp_path):
 def test_a_name_on_the_hub(tmp_path, monkeypatch):
     (tmp_path / "config.json").write_text(json.dumps(LLAMA))
 
-    def settings(name, allow_patterns):
-        assert all(each.endswith(".json") for each in allow_patterns)
-        if name != "some/model":
-            raise ConnectionError("the network is down")
-        return tmp_path
+    def settings(name, file):
+        assert file.endswith(".json")
+        if name != "some/model" or not (tmp_path / file).exists():
+            raise huggingface_hub.errors.LocalEntryNotFoundError("the network is down")
+        return tmp_path / file
 
     tensors = {"lm_head.weight": SimpleNamespace(dtype="F16", shape=[128256, 4096])}
     headers = SimpleNamespace(files_metadata={"file": SimpleNamespace(tensors=tensors)})
-    monkeypatch.setattr(huggingface_hub, "snapshot_download", settings)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", settings)
     monkeypatch.setattr(huggingface_hub, "get_safetensors_metadata", lambda name: headers)
     assert shapes(spec_of("some/model", tmp_path)) == {"head_fp16": "128256x4096"}
     with pytest.raises(AotgemmError, match="cannot fetch other/model: the network"):

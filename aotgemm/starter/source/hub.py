@@ -41,8 +41,19 @@ def _first_line(error: Exception) -> str:
     return str(error).strip().partition("\n")[0]
 
 
+def _fetch_settings(model: str) -> Path:
+    """Returns where the config is, if there is one. Not every mirror can list a commit's files, so
+    each is asked for by name. Offline, the cache has to have only the config."""
+    folder = Path(model)
+    for name in SETTINGS_FILES:
+        needed = name == "config.json"
+        with suppress(errors.RemoteEntryNotFoundError if needed else errors.EntryNotFoundError):
+            folder = Path(hub.hf_hub_download(model, name)).parent
+    return folder / "config.json"
+
+
 def _repo(model: str) -> Checkpoint:
-    config = Path(hub.snapshot_download(model, allow_patterns=[*SETTINGS_FILES])) / "config.json"
+    config = _fetch_settings(model)
     tensors: dict[str, Tensor] = {}
     try:
         for file in hub.get_safetensors_metadata(model).files_metadata.values():
