@@ -246,7 +246,7 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap *map, CUtensorMapDataType type, cuui
                                 CUtensorMapL2promotion promotion, CUtensorMapFloatOOBfill fill) {
     ENTER;
     NEEDS_CONTEXT;
-    int rounds = type == CU_TENSOR_MAP_DATA_TYPE_TFLOAT32;
+    unsigned rounds = type == CU_TENSOR_MAP_DATA_TYPE_TFLOAT32;
     unsigned size = type == CU_TENSOR_MAP_DATA_TYPE_UINT8 ? 1 : type == CU_TENSOR_MAP_DATA_TYPE_UINT16 ? 2
                   : type == CU_TENSOR_MAP_DATA_TYPE_UINT32 || rounds ? 4 : 0;
     unsigned span = swizzle == CU_TENSOR_MAP_SWIZZLE_128B ? 128 : swizzle == CU_TENSOR_MAP_SWIZZLE_64B ? 64

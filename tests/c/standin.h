@@ -19,7 +19,7 @@ typedef struct {
     uint64_t data, flags; /* all set, where the real map has the bit that Blackwell needs cleared */
     uint64_t cols, rows, row_bytes, matrices, matrix_bytes; /* the last two are 0 in 2-D */
     uint32_t box_cols, box_rows;
-    int rounds; /* to tf32 */
+    uint64_t rounds; /* to tf32 */
 } standin_map;
 
 typedef struct { void *later, *earlier; int launches_before; } standin_wait; /* between streams */
