@@ -87,6 +87,16 @@ def test_auto_obeys_the_shapes_on_every_architecture(tmp_path, arch):
         assert time(own, shape) <= 1.03 * time(space, shape)
 
 
+@pytest.mark.parametrize("arch", [80, 90])
+@pytest.mark.parametrize("dtype", ["fp32", "bf16"])
+def test_auto_has_a_decode_tile_that_needs_no_workspace(tmp_path, dtype, arch):
+    path = write_spec(tmp_path, tiles=None, archs=arch, dtypes=dtype, backends="triton")
+    variants = [each for each in plan(read_spec(path)) if not each.recipe.regions]
+    own, shape = variants[0].function.program, [Shape(1, 4096, 4096)]
+    time = cost_table([parse_name(each.algo) for each in variants], own, arch, shape).min()
+    assert time < 1.6 * cost_table(all_tiles(own, arch, ["triton"]), own, arch, shape).min()
+
+
 @pytest.mark.parametrize(
     ("dtype", "batching"),
     list(zip(combinations.DTYPES, cycle(combinations.BATCHINGS))),

@@ -85,12 +85,13 @@ def choose_tiles(
     table = np.minimum(cost_table(tiles, program, arch, [*shapes, *others]), 1e9)
     if (runner := smallest_runner(arch)) != arch:  # a third of the other shapes stand for that GPU
         table[[_too_large(tile, program, runner) for tile in tiles], len(shapes) :: 3] = 1e9
+    works = [each for tile in tiles if (each := recipe(tile, program, arch).work)]
+    # A tenth stand for calls that bring no workspace.
+    table[[w.split_k > 1 and not w.split_in_cluster for w in works], len(shapes) + 1 :: 10] = 1e9
     behind = np.minimum(table / table.min(axis=0) - 1, _NO_TILE)
     loss = behind + 4 * behind**2  # one bad shape is worse than several that are a little slow
     weights = [0.5 / len(group) for group in (shapes, others) for _ in group]
-    work = recipe(tiles[0], program, arch).work
-    assert work
-    least = family.LEAST_GAIN * work.operations  # a longer epilogue makes a larger kernel
+    least = family.LEAST_GAIN * works[0].operations  # a longer epilogue makes a larger kernel
     chosen = list(range(len(given)))
     best = loss[chosen].min(axis=0, initial=_NO_TILE + 4 * _NO_TILE**2)
     while len(chosen) < len(given) + family.MOST_TILES["auto"]:
