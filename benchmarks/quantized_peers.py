@@ -25,7 +25,8 @@ VLLM_TYPES = {"int4": 1125899907892224, "mxfp4": 562949953487106}
 
 def ours(library, w):
     op, copies = getattr(library, f"linear_{w.kind}"), Rotation(w.packed(library))
-    return lambda a, d: {"ours": lambda: op(a, *copies.next(), d, static_weights=True)}
+    op = partial(op, static_weights=True, workspace=torch.empty(32 << 20, dtype=torch.uint8))
+    return lambda a, d: {"ours": lambda: op(a, *copies.next(), d)}
 
 
 def marlin(w):
