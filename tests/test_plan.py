@@ -201,6 +201,15 @@ def test_the_model_sees_waves_and_the_epilogue():
     assert min(fused) > plain
 
 
+def test_aligned_experts_never_get_a_tile_for_unaligned_rows():
+    sizes = product((8, 48, 1000), (512, 1536, 4608), (1024, 4096), (8, 128))
+    shapes = [Shape(*each) for each in sizes]
+    for op in read_spec(ROOT / "specs" / "moe.yaml").ops:
+        tiles = all_tiles(op.program, 90, ["cute"])
+        cheapest = cost_table(tiles, op.program, 90, shapes).argmin(axis=0)
+        assert not any(tiles[index].unaligned for index in cheapest), op.name
+
+
 def test_python_and_c_list_the_same_fields():
     runtime = ROOT / "templates" / "runtime"
     work = re.search(r"typedef struct \{(.*?)\} aot_work", (runtime / "cost.h").read_text(), re.S)[

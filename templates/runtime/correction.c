@@ -7,6 +7,8 @@
 #include "correction_weights.h"
 
 #define AOT_MOST_CORRECTION 0.35f /* up or down */
+/* Where TMA can copy the rows it is nearly always faster, also in ops outside the fit. */
+#define AOT_NEEDLESS_REALIGNING 1.3f
 
 /* Close to log2 of a value of 1 or more, and smooth. */
 static float aot_log(float value) {
@@ -84,6 +86,7 @@ static float aot_cost(const aot_work *w, const aot_machine *gpu, const aot_shape
                       float to_beat) {
     aot_estimate estimate;
     aot_estimate_time(&estimate, w, gpu, shape);
-    if (estimate.us * (1 - AOT_MOST_CORRECTION) > to_beat) return estimate.us;
-    return estimate.us * aot_correction(&estimate, gpu);
+    float us = estimate.us;
+    if (w->realigns && shape->k * w->input_size % 16 == 0) us *= AOT_NEEDLESS_REALIGNING;
+    return us * (1 - AOT_MOST_CORRECTION) > to_beat ? us : us * aot_correction(&estimate, gpu);
 }
