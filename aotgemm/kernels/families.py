@@ -15,7 +15,7 @@ class Family(Protocol):
 
     ARCHS: tuple[int, ...]
     MOST_TILES: dict[str, int]  # that `auto` and `all` can stand for, for one op on one target
-    LEAST_GAIN: float  # of the mean time, for a plain tile to be worth its build time and its size
+    LEAST_GAIN: float  # of the mean loss, for a plain tile to be worth its build time and its size
 
     def refusal(self, program: Program) -> str | None:
         """Why it has no tile at all for a program, if so."""

@@ -68,6 +68,11 @@ def _too_large(tile: Tile, program: Program, arch: int) -> bool:
     return False
 
 
+def _loss(behind: NDArray[np.float32]) -> NDArray[np.float32]:
+    """One bad shape is worse than several that are a little slow."""
+    return behind + 16 * behind**2
+
+
 def choose_tiles(
     program: Program,
     arch: int,
@@ -89,11 +94,12 @@ def choose_tiles(
     # A tenth stand for calls that bring no workspace.
     table[[w.split_k > 1 and not w.split_in_cluster for w in works], len(shapes) + 1 :: 10] = 1e9
     behind = np.minimum(table / table.min(axis=0) - 1, _NO_TILE)
-    loss = behind + 4 * behind**2  # one bad shape is worse than several that are a little slow
+    loss = _loss(behind)
     weights = [0.5 / len(group) for group in (shapes, others) for _ in group]
-    least = family.LEAST_GAIN * works[0].operations  # a longer epilogue makes a larger kernel
+    # A longer epilogue makes a larger kernel, and a rarer op.
+    least = family.LEAST_GAIN * works[0].operations ** 1.3
     chosen = list(range(len(given)))
-    best = loss[chosen].min(axis=0, initial=_NO_TILE + 4 * _NO_TILE**2)
+    best = loss[chosen].min(axis=0, initial=_loss(np.array(_NO_TILE)))
     while len(chosen) < len(given) + family.MOST_TILES["auto"]:
         gains = ((best - np.minimum(best, loss)) * weights).sum(axis=1).round(6)
         if gains.max() < least:

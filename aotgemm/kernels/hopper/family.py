@@ -20,7 +20,7 @@ __all__ = [
 
 ARCHS: tuple[int, ...] = (90,)
 MOST_TILES = {"auto": 44, "all": 340}
-LEAST_GAIN = 0.0003
+LEAST_GAIN = 0.0004
 
 candidates = space
 

@@ -148,6 +148,8 @@ def _middle(program: Program) -> Iterator[Draft]:
     if program.promotes:  # with two slabs in a stage, one is promoted while the other is multiplied
         for n, cluster in product((96, 112, 128), ((1, 1), *_PAIRS)):
             yield replace(_cute(128, n, cluster), k=2), 1
+        for (m, n), cluster in product(((128, 64), (64, 128)), ((1, 1), *_PAIRS)):
+            yield replace(_cute(m, n, cluster), k=1), 1  # with one, more of the ring is in flight
     for m, n, cluster, split in _LARGE_CLUSTERS:
         swap = m % 64 != 0
         if _swaps(program) or not swap:

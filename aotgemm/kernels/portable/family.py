@@ -22,7 +22,7 @@ __all__ = [
 
 ARCHS = tuple(archs.ARCHS)
 MOST_TILES = {"auto": 11, "all": 150}
-LEAST_GAIN = 0.004
+LEAST_GAIN = 0.008
 
 
 def refusal(program: Program) -> None:
