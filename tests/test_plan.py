@@ -201,6 +201,13 @@ def test_the_model_sees_waves_and_the_epilogue():
     assert min(fused) > plain
 
 
+@pytest.mark.parametrize("arch", [90, 100, 120])
+def test_decode_on_tma_gets_a_tile_with_few_rows_to_fill(arch):
+    tiles = FAMILIES["triton"].candidates(program(), arch)
+    shapes = [Shape(m, n, 4096) for m, n in product((1, 16), (4096, 6144, 28672))]
+    assert max(tiles[i].m for i in cost_table(tiles, program(), arch, shapes).argmin(axis=0)) <= 32
+
+
 def test_aligned_experts_never_get_a_tile_for_unaligned_rows():
     sizes = product((8, 48, 1000), (512, 1536, 4608), (1024, 4096), (8, 128))
     shapes = [Shape(*each) for each in sizes]

@@ -142,6 +142,7 @@ static aot_demand aot_main_loop(const aot_work *w, const aot_machine *gpu,
     float received = (w->grouped ? w->m : aot_min(w->m, s->m)) + w->n * narrow;
     if (w->has_producer) aot_produced(w, &demand, rows, received, k_tiles);
     else aot_self_loaded(w, &demand, gpu, received, k_tiles);
+    if (w->tma && !w->grouped) demand.receive += slabs * (w->m - s->m / tiles_m) * aot_rates.triton_fill;
     return demand;
 }
 

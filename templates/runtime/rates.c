@@ -72,6 +72,7 @@ AOT_RATES_LINKAGE struct {
     float triton_promote;  /* a slab's promotion, for one element of a tile */
     float triton_copy;     /* as `receive`, through pointers */
     float triton_tma;      /* and through TMA */
+    float triton_fill;     /* a row of a slab that lies past M, which TMA fills with zeros */
     float triton_turn;     /* the barriers of one iteration */
     float triton_alone;    /* the factor for a slab's work, where one warp has a scheduler to itself */
     float triton_latency;  /* as `latency` */
@@ -148,6 +149,7 @@ AOT_RATES_LINKAGE struct {
     .triton_promote = 0.01f,
     .triton_copy = 2.18f,
     .triton_tma = 0.79f,
+    .triton_fill = 4.7f,
     .triton_turn = 20.5f,
     .triton_alone = 0.368f,
     .triton_latency = 1080.0f,
