@@ -217,6 +217,14 @@ def test_aligned_experts_never_get_a_tile_for_unaligned_rows():
         assert not any(tiles[index].unaligned for index in cheapest), op.name
 
 
+@pytest.mark.parametrize("rows", [256, 512])
+def test_groups_that_fill_their_tiles_on_average_cost_as_much_as_slightly_larger_ones(rows):
+    own = read_spec(ROOT / "specs" / "moe.yaml").ops[0].program
+    shapes = [Shape(32 * each, 4096, 7168, 32) for each in (rows, rows + 1)]
+    full, over = cost_table([parse_name("cute_128x256x64_s4_c2x1")], own, 90, shapes)[0]
+    assert full == pytest.approx(over, rel=0.02)
+
+
 def test_python_and_c_list_the_same_fields():
     runtime = ROOT / "templates" / "runtime"
     work = re.search(r"typedef struct \{(.*?)\} aot_work", (runtime / "cost.h").read_text(), re.S)[

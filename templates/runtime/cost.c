@@ -234,12 +234,14 @@ typedef struct {
     float clusters_m, clusters_n, ctas, room, waves, wave, epilogue, us;
 } aot_estimate;
 
-/* The offsets are on the device. So this takes the mean of two cases: groups of one size, and of
- * exponentially distributed sizes. Returns how many groups have rows. */
+/* The offsets are on the device. So this takes the mean of two cases: rows that pick their groups
+ * at random, and groups of exponentially distributed sizes. Returns how many groups have rows. */
 static float aot_average_group(aot_estimate *e) {
     aot_shape_facts *s = &e->shape;
     float rows = e->work.m * e->work.cluster_m, groups = s->batch;
-    float even = aot_ceil(s->m / groups / rows);
+    /* By chance some groups are larger, and those take another tile if the average fills its last. */
+    float each = s->m / groups, chance = 0.7f * aot_sqrt(each);
+    float even = (aot_ceil(aot_max(each - chance, 1) / rows) + aot_ceil((each + chance) / rows)) / 2;
     groups *= s->m / aot_sqrt((float)s->m * s->m + groups * groups);
     s->m = (int64_t)aot_ceil(s->m / groups), s->static_weights = false;
     float mean = s->m / rows;
