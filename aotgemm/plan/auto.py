@@ -99,7 +99,7 @@ def choose_tiles(
     # A longer epilogue makes a larger kernel, and a rarer op.
     least = family.LEAST_GAIN * works[0].operations ** 1.3
     chosen = list(range(len(given)))
-    best = loss[chosen].min(axis=0, initial=_loss(np.array(_NO_TILE)))
+    best = loss[chosen].min(axis=0, initial=_loss(np.array(_NO_TILE)).item())
     while len(chosen) < len(given) + family.MOST_TILES["auto"]:
         gains = ((best - np.minimum(best, loss)) * weights).sum(axis=1).round(6)
         if gains.max() < least:
