@@ -5,10 +5,10 @@ INSTALLED := .venv/installed
 # The plain C and C++. That leaves out a generated table, and templates/types*.h, whose text is
 # pasted into every library's public header.
 C_FILES := $(filter-out templates/runtime/correction_weights.h, $(wildcard \
-	templates/*.c templates/*/*.[ch] tests/c/*.[ch] examples/*/*.[ch] examples/*/*.cpp))
+	templates/*.c templates/*/*.[ch] tests/c/*.[ch] benchmarks/*.c examples/*/*.[ch] examples/*/*.cpp))
 CLANG_FORMAT := $(BIN)/clang-format --style=file:templates/.clang-format
 
-.PHONY: all test test-slow lint format-c gpu-libraries clean
+.PHONY: all test test-slow lint format-c refit gpu-libraries clean
 
 all: $(INSTALLED)
 	$(BIN)/aotgemm build specs/llm.yaml
@@ -16,8 +16,7 @@ all: $(INSTALLED)
 test: $(INSTALLED)
 	$(BIN)/pytest
 
-# These compile the Hopper kernel with every pair of its flags, check the library from `all`, plan
-# the shipped specs and run the tutorial.
+# These are the tests that compile many kernels. docs/contributing.md says what they cover.
 test-slow: all
 	$(BIN)/pytest -m slow
 
@@ -30,6 +29,11 @@ lint: $(INSTALLED)
 
 format-c: $(INSTALLED)
 	$(CLANG_FORMAT) -i $(C_FILES)
+
+# Fits the cost model to its samples; see cost_model/README.md. With several threads, the order of
+# a matrix product's sums could depend on the number of cores.
+refit: $(INSTALLED)
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m cost_model.refit
 
 # For running the GPU tests on a machine that lacks the compilers.
 gpu-libraries: $(INSTALLED)

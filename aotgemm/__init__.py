@@ -33,7 +33,7 @@ def build(
     max_variants: int | None = None,
 ) -> Path:
     """Does what `aotgemm build` does, and returns the build's folder."""
-    from aotgemm.builder import library as builder
+    from aotgemm.builder import build as builder
 
     folder = None if output is None else Path(output)
     built = builder.build(Path(spec), folder, jobs, max_variants)

@@ -11,11 +11,12 @@ import sys
 import warnings
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 import click
 
 from aotgemm.errors import AotgemmError, AotgemmWarning, InputError
+from aotgemm.formats.compression import Compression
 from aotgemm.ir.archs import parse_arch, spell_arch
 from aotgemm.ir.dtypes import ALIASES, FLOATS
 from aotgemm.system.outputs import write_together
@@ -70,7 +71,9 @@ def main() -> None:
 @click.argument("spec", type=_FILE)
 @click.option("-o", "--output", type=_FOLDER, help="Where to build.  [default: build/NAME]")
 @click.option("-j", "--jobs", type=click.IntRange(1, 256), help="Compilers to run at once.")
-@click.option("--dry-run", is_flag=True, help="List the variants, and build nothing.")
+@click.option(
+    "--dry-run", is_flag=True, help="List the variants, estimate size and time, and build nothing."
+)
 @click.option(
     "--max-variants", type=click.IntRange(1), help="Refuse a spec with more.  [default: 11000]"
 )
@@ -78,10 +81,13 @@ def build(
     spec: Path, output: Path | None, jobs: int | None, dry_run: bool, max_variants: int | None
 ) -> None:
     """Build the library that SPEC describes. Needs no GPU."""
-    from aotgemm.builder import library as builder
+    from aotgemm.builder import build as builder
 
     if dry_run:
-        click.echo("\n".join(builder.list_variants(spec, max_variants)))
+        planned = builder.dry_run(spec, jobs, max_variants)
+        click.echo("\n".join(planned.lines))
+        # Scripts take every line of stdout for a variant.
+        click.echo(planned.summary, err=True)
         return
     built = builder.build(spec, output, jobs, max_variants)
     if built.compiled is None:
@@ -114,7 +120,7 @@ def _parse_float_type(
 
 
 @main.command()
-@click.argument("model")
+@click.argument("models", metavar="MODEL...", nargs=-1, required=True)
 @click.option("-o", "--output", type=_FILE, help="Write the spec here, instead of printing it.")
 @click.option("--tp", type=click.IntRange(1, 1024), default=1, help="GPUs that share each matrix.")
 @click.option(
@@ -133,12 +139,15 @@ def _parse_float_type(
 )
 @click.option("--name", help="The library's name.  [default: the model's type]")
 @click.option("--force", is_flag=True, help="Replace the output file, if there is one.")
-def init(model: str, output: Path | None, tp: int, ep: int, force: bool, **choices: Any) -> None:
+def init(
+    models: tuple[str, ...], output: Path | None, tp: int, ep: int, force: bool, **choices: Any
+) -> None:
     """Write a spec for MODEL: a checkpoint's folder, its config.json, a safetensors or GGUF file,
-    OWNER/NAME[@REVISION][/FILE] on Hugging Face, or an AOTGEMM_LOG of cuBLAS calls."""
-    from aotgemm.init.spec import starter_spec
+    OWNER/NAME[@REVISION][/FILE] on Hugging Face, or an AOTGEMM_LOG of cuBLAS calls. With several
+    models, it writes one spec for all of them."""
+    from aotgemm.init.spec import initial_spec
 
-    text = starter_spec(model, tp, expert_sets=ep, **choices)
+    text = initial_spec(models, tp, expert_sets=ep, **choices)
     if output is None:
         click.echo(text, nl=False)
     elif output.is_file() and not force and output.read_bytes() not in (b"", text.encode()):
@@ -159,20 +168,50 @@ def inspect(folder: Path, ops: tuple[str, ...]) -> None:
     inspection.inspect(folder, ops)
 
 
+def _parse_bytes(context: click.Context, option: click.Parameter, value: str | None) -> int | None:
+    """A unit is required, because a bare 500 that was meant as megabytes would empty the cache."""
+    if value is None:
+        return None
+    match = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?([kmgt])(ib|b|)", value.lower())
+    if not match:
+        raise click.BadParameter("give a number and a unit, such as 500MB, 1.5GB or 2GiB")
+    number, prefix, suffix = match.groups()
+    base = 1024 if suffix == "ib" else 1000
+    exponent = {"k": 1, "m": 2, "g": 3, "t": 4}[prefix]
+    return round(float(number) * int(base**exponent))
+
+
+def _count_and_size(sizes: list[int]) -> str:
+    return f"{len(sizes)} kernels, {sum(sizes) / 1e6:.1f} MB"
+
+
 @main.command()
 @click.option("--clear", is_flag=True, help="Delete the compiled kernels.")
-def cache(clear: bool) -> None:
+@click.option(
+    "--prune",
+    "max_bytes",
+    metavar="SIZE",
+    callback=_parse_bytes,
+    help="Delete the least recently used kernels, down to a size such as 500MB.",
+)
+def cache(clear: bool, max_bytes: int | None) -> None:
     """Say where compiled kernels are cached, and how much room they take."""
     from aotgemm.compile.cache import Cache
 
+    if clear and max_bytes is not None:
+        raise click.UsageError("give either --clear or --prune")
     kernel_cache = Cache()
     if kernel_cache.folder is None:
         click.echo("There is no cache, as there is no home folder; AOTGEMM_CACHE_DIR names one")
         return
-    sizes = kernel_cache.clear() if clear else kernel_cache.sizes()
-    summary = f"{len(sizes)} kernels, {sum(sizes) / 1e6:.1f} MB"
     if clear:
-        summary = f"deleted {summary}"
+        summary = f"deleted {_count_and_size(kernel_cache.clear())}"
+    elif max_bytes is not None:
+        deleted = kernel_cache.prune(max_bytes)
+        kept = kernel_cache.sizes()
+        summary = f"deleted {_count_and_size(deleted)}; kept {_count_and_size(kept)}"
+    else:
+        summary = _count_and_size(kernel_cache.sizes())
     click.echo(f"{kernel_cache.folder}: {summary}")
 
 
@@ -217,11 +256,17 @@ def compile_kernel(**request: Any) -> None:
     "-o", "--out", type=click.Path(path_type=Path), required=True, help="Writes OUT.h and OUT.c."
 )
 @click.option("--prefix", default="", help="Goes before the names that they define.")
-def link(headers: tuple[Path, ...], out: Path, prefix: str) -> None:
+@click.option(
+    "--compression",
+    type=click.Choice(get_args(Compression)),
+    default="default",
+    help="How to store the kernels from a build's obj/.",
+)
+def link(headers: tuple[Path, ...], out: Path, prefix: str, compression: Compression) -> None:
     """Link headers from Triton's compile.py, from `compile`, or from a build's obj/."""
-    from aotgemm.link.sources import link_sources
+    from aotgemm.link.command import link_sources
 
-    for path in link_sources(headers, out, prefix):
+    for path in link_sources(headers, out, prefix, compression):
         click.echo(path)
 
 

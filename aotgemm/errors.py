@@ -1,24 +1,26 @@
-"""The errors that a user sees as a message instead of a traceback."""
+"""Defines the errors and warnings that a user sees as a message, without a traceback."""
 
 import difflib
 import warnings
 from collections.abc import Iterable
 
+_MAX_QUOTED_LENGTH = 80  # a message quotes no more of a name than this
+
 
 class AotgemmError(Exception):
-    """The work failed."""
+    """A command or a call failed. The command line prints the message and exits."""
 
     exit_status = 1
 
 
 class InputError(AotgemmError):
-    """A spec, tuning file, header or argument is wrong."""
+    """It failed because a spec, a tuning file, a header or an argument is wrong."""
 
     exit_status = 2
 
 
 class AotgemmWarning(UserWarning):
-    """The work goes on, but perhaps not as the user meant it."""
+    """A command or a call goes on, but may not do what the user meant."""
 
 
 def warn(message: str) -> None:
@@ -26,8 +28,13 @@ def warn(message: str) -> None:
 
 
 def unknown(what: str, name: str, choices: Iterable[str]) -> str:
-    """The message for a name that is not among `choices`."""
+    """Returns the message for a name that is not among `choices`.
+
+    `what` says what kind of name it is, as in "unknown step 'rleu'; did you mean 'relu'?". If no
+    choice is similar to the name, the message lists them all.
+    """
     known = list(choices)
-    close = difflib.get_close_matches(name[:80].lower(), known, n=1)
-    advice = f"did you mean '{close[0]}'?" if close else f"choose from: {', '.join(known)}"
-    return f"unknown {what} {name[:80]!r}; {advice}"
+    quoted = name[:_MAX_QUOTED_LENGTH]
+    similar = difflib.get_close_matches(quoted.lower(), known, n=1)
+    advice = f"did you mean '{similar[0]}'?" if similar else f"choose from: {', '.join(known)}"
+    return f"unknown {what} {quoted!r}; {advice}"

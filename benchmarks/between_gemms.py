@@ -1,121 +1,180 @@
-"""What lies between the GEMMs adds to their time: quantizing in a block-FP8 Llama-3-8B layer, and
-routing, gather and combine in Qwen3-30B-A3B's experts.
+"""Measures how much the work between the GEMMs adds to their time.
+
+That work is the quantizing in a block-FP8 Llama-3-8B layer, and the routing, gather and combine
+around Qwen3-30B-A3B's experts.
 
     aotgemm build specs/layer.yaml && aotgemm build benchmarks/unfused.yaml
     python benchmarks/between_gemms.py build/layer build/unfused
 """
 
 import sys
+from collections.abc import Callable
 from functools import partial
 from itertools import cycle
+from typing import NamedTuple
 
 import torch
-from on_torch import BF16, LLAMA_SHAPES, on_our_stream, time_calls
+from torch_harness import BF16, LLAMA_SHAPES, on_our_stream, time_calls
 
 import aotgemm
 
-FP8, LAYERS = torch.float8_e4m3fn, 4
-EXPERTS, TOP_K, HIDDEN, INNER = 128, 8, 2048, 768
+FP8 = torch.float8_e4m3fn
+LLAMA_LAYERS = 4
+
+# The sizes of Qwen3-30B-A3B's experts.
+EXPERTS = 128
+TOP_K = 8
+HIDDEN = 2048
+INNER = 768
 
 
-def quantized(library, rows, cols):
-    """Activations, with their scales stored by column."""
-    a, scales = torch.empty(rows, cols, dtype=FP8), torch.empty(cols // 128, rows).T
-    library.quantize_fp8(torch.randn(rows, cols, dtype=BF16), a, scales)
-    return a, scales
+class Quantized(NamedTuple):
+    """A matrix in FP8, with its block scales."""
+
+    codes: torch.Tensor
+    scales: torch.Tensor
+
+
+class Routing(NamedTuple):
+    """A call of the helper `route` on one set of logits, and what it wrote."""
+
+    route: Callable
+    weights: torch.Tensor
+    offsets: torch.Tensor
+    a_index: torch.Tensor
+    places: torch.Tensor
+    gathered: torch.Tensor  # the rows of the input that `a_index` picks
+
+
+def fp8_activations(library, rows, cols):
+    """Their scales are column-major."""
+    codes = torch.empty(rows, cols, dtype=FP8)
+    scales = torch.empty(cols // 128, rows).T
+    library.quantize_fp8(torch.randn(rows, cols, dtype=BF16), codes, scales)
+    return Quantized(codes, scales)
 
 
 def fp8_weights(n, k):
-    return (torch.randn(n, k) * 32).to(FP8), torch.full((n // 128, k // 128), k**-0.5 / 32)
+    codes = (torch.randn(n, k) * 32).to(FP8)
+    return Quantized(codes, torch.full((n // 128, k // 128), k**-0.5 / 32))
 
 
-def fp8_layer(fused, unfused, layers, m):
+def fp8_gemm(op, a, w, d, **fields):
+    """`d` is `Quantized` if the op quantizes its result, and otherwise a tensor."""
+    if isinstance(d, Quantized):
+        fields["d_scale"] = d.scales
+        d = d.codes
+    op(a.codes, w.codes, d, a_scale=a.scales, w_scale=w.scales, **fields, static_weights=True)
+
+
+def time_quantizing(fused, unfused, layers, m):
     """Without the quantizing, each GEMM reads FP8 that is already there, and writes bf16."""
-    x, attended, mid = (quantized(fused, m, k) for k in (4096, 4096, 14336))
-    hidden, wide, qkv, spare = (torch.randn(m, n, dtype=BF16) for n in (4096, 14336, 6144, 4096))
-    state, parts, rows = torch.empty_like(hidden), torch.full((m, 64), 64.0), torch.arange(m)
-    (cos, sin), (keys, values) = torch.rand(2, m, 64), torch.empty(2, m, 8, 128, dtype=BF16)
-    normed = {"parts": parts, "eps": 1e-5}
-    heads = {"q_heads": 32, "kv_heads": 8, "cos": cos, "sin": sin, "positions": rows}
-    heads |= {"k_cache": keys, "v_cache": values, "slot_mapping": rows}
-    adds = {
+    x = fp8_activations(fused, m, 4096)
+    attended = fp8_activations(fused, m, 4096)
+    inner = fp8_activations(fused, m, 14336)
+    hidden = torch.randn(m, 4096, dtype=BF16)
+    inner_bf16 = torch.randn(m, 14336, dtype=BF16)
+    qkv = torch.randn(m, 6144, dtype=BF16)
+    x_bf16 = torch.randn(m, 4096, dtype=BF16)
+    next_hidden = torch.empty_like(hidden)
+    part_sumsq = torch.full((m, 64), 64.0)
+    positions = torch.arange(m)
+    cos, sin = torch.rand(2, m, 64)
+    keys, values = torch.empty(2, m, 8, 128, dtype=BF16)
+    norm_fields = {"parts": part_sumsq, "eps": 1e-5}
+    rope_and_cache_fields = {
+        "q_heads": 32,
+        "kv_heads": 8,
+        "cos": cos,
+        "sin": sin,
+        "positions": positions,
+        "k_cache": keys,
+        "v_cache": values,
+        "slot_mapping": positions,
+    }
+    residual_fields = {
         "residual": hidden,
-        "aux": state,
-        "part_sumsq": parts,
+        "aux": next_hidden,
+        "part_sumsq": part_sumsq,
         "col_scale": torch.ones_like(hidden[0]),
     }
 
-    def gemm(op, a, w, d, **fields):
-        scales = {"d_scale": d[1]} if isinstance(d, tuple) else {}
-        d = d[0] if scales else d
-        op(a[0], w[0], d, a_scale=a[1], w_scale=w[1], **scales, **fields, static_weights=True)
-
     def run(quantizes):
-        own = fused if quantizes else unfused
-        for w_qkv, w_out, w_in, w_down in layers:
-            gate, up = zip(*(each.chunk(2) for each in w_in), strict=True)
-            gemm(fused.qkv_fp8, x, w_qkv, qkv, **normed, **heads)
-            if quantizes:  # the attention's output
-                fused.quantize_fp8(hidden, *attended)
-            gemm(own.out_fp8, attended, w_out, x if quantizes else spare, **adds)
-            gemm(
-                own.gate_up_fp8,
-                x,
-                gate,
-                mid if quantizes else wide,
-                up=up[0],
-                up_w_scale=up[1],
-                **normed,
-            )
-            gemm(own.out_fp8, mid, w_down, x if quantizes else spare, **adds)
+        library = fused if quantizes else unfused
+        x_output = x if quantizes else x_bf16
+        inner_output = inner if quantizes else inner_bf16
+        for w_qkv, w_out, w_gate_up, w_down in layers:
+            gate_codes, up_codes = w_gate_up.codes.chunk(2)
+            gate_scales, up_scales = w_gate_up.scales.chunk(2)
+            gate = Quantized(gate_codes, gate_scales)
+            up_fields = {"up": up_codes, "up_w_scale": up_scales}
+            fp8_gemm(fused.qkv_fp8, x, w_qkv, qkv, **norm_fields, **rope_and_cache_fields)
+            if quantizes:  # `hidden` takes the place of the attention's output
+                fused.quantize_fp8(hidden, attended.codes, attended.scales)
+            fp8_gemm(library.out_fp8, attended, w_out, x_output, **residual_fields)
+            fp8_gemm(library.gate_up_fp8, x, gate, inner_output, **up_fields, **norm_fields)
+            fp8_gemm(library.out_fp8, inner, w_down, x_output, **residual_fields)
 
-    calls = {quantizes: partial(run, quantizes) for quantizes in (False, True)}
-    report(f"block FP8, M = {m}", time_calls(calls, 0, rounds=15, launches=2), LAYERS)
+    calls = {"GEMMs": partial(run, quantizes=False), "all": partial(run, quantizes=True)}
+    report(f"block FP8, M = {m}", time_calls(calls, rounds=15, launches=2), LLAMA_LAYERS)
 
 
-def experts(fused, unfused, gate, up, down, tokens):
-    """Calls take turns at 16 sets of logits, so that a few tokens' experts are not in L2."""
+def make_routing(library, x, logits):
+    rows = len(x) * TOP_K
+    experts, a_index, places = torch.empty(3, rows, dtype=torch.int32)
+    weights = torch.empty(rows)
+    offsets = torch.empty(EXPERTS + 1, dtype=torch.int32)
+    # After the logits come no bias, a scale of 1, and 0 for the first expert.
+    inputs = (logits, None, 1, 0)
+    outputs = (experts, weights, offsets, a_index, None, places)
+    route = partial(library.route, *inputs, *outputs)
+    route()
+    return Routing(route, weights, offsets, a_index, places, gathered=x[a_index])
+
+
+def time_routing(fused, unfused, gate, up, down, tokens):
+    """The calls take 16 sets of logits in turn, so that a few tokens' experts are not in L2."""
     x, out = torch.randn(2, tokens, HIDDEN, dtype=BF16)
-    rows, routings = tokens * TOP_K, []
-    mid, y = (torch.empty(rows, n, dtype=BF16) for n in (INNER, HIDDEN))
-    for logits in torch.randn(16, tokens, EXPERTS, dtype=BF16):
-        chosen, a_index, places = torch.empty(3, rows, dtype=torch.int32)
-        weights, offsets = torch.empty(rows), torch.empty(EXPERTS + 1, dtype=torch.int32)
-        outputs = chosen, weights, offsets, a_index, None, places
-        (route := partial(fused.route, logits, None, 1, 0, *outputs))()
-        routings.append((route, weights, offsets, a_index, places, x[a_index]))
-    turns = cycle(routings)
+    inner = torch.empty(tokens * TOP_K, INNER, dtype=BF16)
+    y = torch.empty(tokens * TOP_K, HIDDEN, dtype=BF16)
+    all_logits = torch.randn(16, tokens, EXPERTS, dtype=BF16)
+    routings = cycle([make_routing(fused, x, logits) for logits in all_logits])
 
-    def run(everything):
-        route, weights, offsets, a_index, places, gathered = next(turns)
-        if everything:
-            route()
-            fused.experts_in_bf16(x, gate, mid, up=up, offsets=offsets, a_index=a_index)
-        else:
-            unfused.experts_in_bf16(gathered, gate, mid, up=up, offsets=offsets)
-        fused.experts_out_bf16(mid, down, y, offsets=offsets)
-        if everything:
-            fused.combine(y, places, weights, None, None, None, out)
+    def run_gemms():
+        routing = next(routings)
+        unfused.experts_in_bf16(routing.gathered, gate, inner, up=up, offsets=routing.offsets)
+        fused.experts_out_bf16(inner, down, y, offsets=routing.offsets)
 
-    calls = {everything: partial(run, everything) for everything in (False, True)}
-    report(f"experts, {tokens} tokens", time_calls(calls, 0, rounds=15, launches=16))
+    def run_all():
+        routing = next(routings)
+        routing.route()
+        fused.experts_in_bf16(
+            x, gate, inner, up=up, offsets=routing.offsets, a_index=routing.a_index
+        )
+        fused.experts_out_bf16(inner, down, y, offsets=routing.offsets)
+        fused.combine(y, routing.places, routing.weights, None, None, None, out)
+
+    calls = {"GEMMs": run_gemms, "all": run_all}
+    report(f"experts, {tokens} tokens", time_calls(calls, rounds=15, launches=16))
 
 
-def report(what, times, count=1):
-    bare, whole = times[False] / count, times[True] / count
-    rest = f"{whole - bare:.1f} ({whole / bare - 1:.1%})"
-    print(f"{what}: the GEMMs take {bare:.1f} us, and the rest adds {rest}")
+def report(what, times, layers=1):
+    gemms_us = times["GEMMs"] / layers
+    all_us = times["all"] / layers
+    rest = f"{all_us - gemms_us:.1f} ({all_us / gemms_us - 1:.1%})"
+    print(f"{what}: the GEMMs take {gemms_us:.1f} us, and the rest adds {rest}")
 
 
-def main(*builds):
-    libraries = [aotgemm.load(build) for build in builds]
-    layers = [[fp8_weights(n, k) for n, k in LLAMA_SHAPES] for _ in range(LAYERS)]
+def main(fused_folder, unfused_folder):
+    fused = aotgemm.load(fused_folder)
+    unfused = aotgemm.load(unfused_folder)
+    layers = [[fp8_weights(n, k) for n, k in LLAMA_SHAPES] for _ in range(LLAMA_LAYERS)]
     for m in (16, 2048):
-        fp8_layer(*libraries, layers, m)
+        time_quantizing(fused, unfused, layers, m)
     shapes = (INNER, HIDDEN), (INNER, HIDDEN), (HIDDEN, INNER)
-    weights = [torch.randn(EXPERTS, n, k, dtype=BF16) * k**-0.5 for n, k in shapes]
+    gate, up, down = (torch.randn(EXPERTS, n, k, dtype=BF16) * k**-0.5 for n, k in shapes)
     for tokens in (1, 16, 2048):
-        experts(*libraries, *weights, tokens)
+        time_routing(fused, unfused, gate, up, down, tokens)
 
 
 if __name__ == "__main__":

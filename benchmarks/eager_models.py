@@ -1,4 +1,4 @@
-"""transformers in eager mode, with and without the stand-in for cuBLAS in front of the real one.
+"""Times transformers in eager mode, with and without the cuBLAS stand-in's preload.
 
     aotgemm build specs/cublas.yaml
     python benchmarks/eager_models.py build/aotblas/cublas/libaotblas_preload.so
@@ -15,10 +15,12 @@ from itertools import product
 from pathlib import Path
 from statistics import median
 
-TOKENS, ROUNDS, REPEATS = (1, 32, 128, 512), 9, 4
+TOKENS = (1, 32, 128, 512)
+ROUNDS = 9
+REPEATS = 4  # the forward passes in one round
 
 
-def work():
+def run_worker():
     """Answers each line that names a model and a length with the seconds of a forward pass."""
     import torch
     import transformers as hf
@@ -32,34 +34,51 @@ def work():
         "bert": hf.BertModel(hf.BertConfig()).eval(),
     }
     for name, length in map(str.split, sys.stdin):
-        tokens, times = torch.randint(0, 30000, (1, int(length))), []
+        tokens = torch.randint(0, 30000, (1, int(length)))
+        times = []
         for _ in range(REPEATS):
             start = time.perf_counter()
             models[name](tokens)
             torch.cuda.synchronize()
             times.append(time.perf_counter() - start)
+        # After its warm-up, each worker moves to the same core.
         os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
         print(median(times), flush=True)
 
 
+def start_worker(preload):
+    """An empty `preload` leaves the worker on the real cuBLAS."""
+    return subprocess.Popen(
+        [sys.executable, __file__],
+        env=os.environ | {"LD_PRELOAD": preload},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+        bufsize=1,
+    )
+
+
 def main(preload):
-    options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
-    workers = [
-        subprocess.Popen(
-            [sys.executable, __file__], env=os.environ | {"LD_PRELOAD": own}, **options
-        )
-        for own in ("", str(Path(preload).resolve())) * 2
-    ]
+    preloads = {"theirs": "", "ours": str(Path(preload).resolve())}
+    sides = ("theirs", "ours", "theirs", "ours")
+    workers = [start_worker(preloads[side]) for side in sides]
     for name, tokens in product(("llama", "bert"), TOKENS):
-        times = []
-        for worker in workers * (1 + ROUNDS):
-            print(name, tokens, file=worker.stdin)
-            times.append(float(worker.stdout.readline()))
-        theirs, own = (median(times[len(workers) + side :: 2]) for side in (0, 1))
-        print(f"{name}, {tokens} tokens: {own * 1e3:.2f} ms, {theirs / own:.3f} times as fast")
+        times = {"theirs": [], "ours": []}
+        for round_number in range(1 + ROUNDS):
+            for side, worker in zip(sides, workers, strict=True):
+                print(name, tokens, file=worker.stdin)
+                seconds = float(worker.stdout.readline())
+                if round_number > 0:  # the first round is a warm-up
+                    times[side].append(seconds)
+        theirs = median(times["theirs"])
+        ours = median(times["ours"])
+        print(f"{name}, {tokens} tokens: {ours * 1e3:.2f} ms, {theirs / ours:.3f} times as fast")
     for worker in workers:
         worker.communicate()
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:]) if sys.argv[1:] else work()
+    if sys.argv[1:]:
+        main(*sys.argv[1:])
+    else:
+        run_worker()

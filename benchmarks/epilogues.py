@@ -1,9 +1,9 @@
-"""What an epilogue costs beside the plain op.
+"""Measures how much longer an op takes with an epilogue than without.
 
     aotgemm build benchmarks/epilogues.yaml
     python benchmarks/epilogues.py build/fused
 
-"Beyond bytes" takes off the time that the extra operands need at DRAM's peak rate.
+The column "beyond bytes" leaves out the time that the extra operands need at DRAM's peak rate.
 """
 
 import sys
@@ -15,7 +15,7 @@ from aotgemm.check.gpu import gpu
 from aotgemm.measure.timing import Contest
 
 
-def traffic(case: Case) -> int:
+def operand_bytes(case: Case) -> int:
     return sum(matrix.span for matrix in case.matrices.values())
 
 
@@ -28,12 +28,15 @@ def main(folder: Path) -> None:
         for case in cases:
             if case.check() != []:
                 sys.exit(f"{case} is wrong")
-        contest = Contest(cases[0])
+        plain_case = cases[0]
+        contest = Contest(plain_case)
         times = contest.race({case: contest.ours(case=case) for case in cases}, rounds=31)
-        base = times[cases[0]]
+        base = times[plain_case]
         for case in cases:
-            bytes_us = 1e6 * (traffic(case) - traffic(cases[0])) / gpu().dram_bytes_per_s
-            more, beyond = times[case] / base - 1, (times[case] - bytes_us) / base - 1
+            extra_bytes = operand_bytes(case) - operand_bytes(plain_case)
+            bytes_us = 1e6 * extra_bytes / gpu().dram_bytes_per_s
+            more = times[case] / base - 1
+            beyond = (times[case] - bytes_us) / base - 1
             print(
                 f"{case.op.name:26} {shape[0]:5} {times[case]:7.1f} {base:7.1f} {more:6.1%} "
                 f"{beyond:12.1%}  {case.op.algos[case.prepare() or 0].name}"

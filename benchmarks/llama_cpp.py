@@ -1,4 +1,4 @@
-"""llama.cpp's prompt speed on the stand-in for cuBLAS, over its speed on the real library.
+"""Measures llama.cpp's prompt speed on the cuBLAS stand-in, over its speed on the real library.
 
     aotgemm build specs/cublas.yaml
     python benchmarks/llama_cpp.py LLAMA_BENCH REAL_CUBLAS_FOLDER build/aotblas/cublas
@@ -21,12 +21,25 @@ import ml_dtypes
 import numpy as np
 from ratios import summarise
 
-LAYERS, HIDDEN, KEYS, INNER, VOCABULARY = 8, 4096, 1024, 14336, 32000
-TOKENS, ROUNDS, REPEATS = "32,128,333,512", 3, 20
+LAYERS = 8
+HIDDEN = 4096
+KV_WIDTH = 1024
+INNER = 14336
+VOCABULARY = 32000
+MATRICES = {
+    "attn_q": (HIDDEN, HIDDEN),
+    "attn_k": (KV_WIDTH, HIDDEN),
+    "attn_v": (KV_WIDTH, HIDDEN),
+    "attn_output": (HIDDEN, HIDDEN),
+    "ffn_down": (HIDDEN, INNER),
+    "ffn_gate": (INNER, HIDDEN),
+    "ffn_up": (INNER, HIDDEN),
+}
 TYPES = {"F16": np.float16, "BF16": ml_dtypes.bfloat16}
-MATRICES = {"attn_q": (HIDDEN, HIDDEN), "attn_k": (KEYS, HIDDEN), "attn_v": (KEYS, HIDDEN)}
-MATRICES |= {"attn_output": (HIDDEN, HIDDEN), "ffn_down": (HIDDEN, INNER)}
-MATRICES |= {"ffn_gate": (INNER, HIDDEN), "ffn_up": (INNER, HIDDEN)}
+
+TOKENS = "32,128,333,512"  # the prompts' lengths, as llama-bench takes them
+ROUNDS = 3
+REPEATS = 20  # of each prompt in one round
 
 
 def write_model(path, kind):
@@ -40,6 +53,7 @@ def write_model(path, kind):
     writer.add_layer_norm_rms_eps(1e-5)
     writer.add_vocab_size(VOCABULARY)
     writer.add_tokenizer_model("none")
+    # Every matrix repeats one run of random numbers, which is quicker than drawing them all.
     noise = (np.random.default_rng(0).standard_normal(1_000_003) / 128).astype(TYPES[kind])
     noise = np.resize(noise.view(np.int16), VOCABULARY * HIDDEN)
     matrices = {f"blk.{i}.{name}": size for i in range(LAYERS) for name, size in MATRICES.items()}
@@ -56,6 +70,7 @@ def write_model(path, kind):
 
 
 def environment_with(program, folder):
+    """Returns an environment in which the program loads cuBLAS from `folder`."""
     path = os.pathsep.join(filter(None, (folder, os.environ.get("LD_LIBRARY_PATH"))))
     environment = os.environ | {"LD_LIBRARY_PATH": path}
     loaded = subprocess.check_output(["ldd", program], env=environment, text=True)
@@ -64,7 +79,7 @@ def environment_with(program, folder):
 
 
 def speeds(program, model, folder):
-    """Tokens a second, by the prompt's length."""
+    """Returns the tokens a second, by the prompt's length."""
     command = [program, "-m", model, "-fa", "0", "-p", TOKENS, "-n", "0", "-r", str(REPEATS)]
     environment = environment_with(program, folder)
     done = subprocess.run([*command, "-o", "json"], env=environment, capture_output=True)
@@ -72,19 +87,23 @@ def speeds(program, model, folder):
     return {row["n_prompt"]: median(row["samples_ts"]) for row in json.loads(done.stdout)}
 
 
-def main(program, real, ours):
+def main(program, real_folder, our_folder):
     ratios = defaultdict(list)
     for kind in TYPES:
-        runs = {real: [], ours: []}
+        runs = {real_folder: [], our_folder: []}
         with tempfile.TemporaryDirectory() as scratch:
-            write_model(model := Path(scratch, "model.gguf"), kind)
-            for number in range(ROUNDS):
-                for folder in (real, ours)[:: (-1) ** number]:
+            model = Path(scratch, "model.gguf")
+            write_model(model, kind)
+            order = [real_folder, our_folder]
+            for _ in range(ROUNDS):
+                for folder in order:
                     runs[folder].append(speeds(program, model, folder))
-        for tokens in runs[real][0]:
-            theirs, own = (median(run[tokens] for run in runs[each]) for each in (real, ours))
-            print(f"{kind}, {tokens} tokens: {own:.0f} a second; cuBLAS {theirs:.0f}", flush=True)
-            ratios[kind].append((own / theirs, tokens))
+                order.reverse()
+        for tokens in runs[real_folder][0]:
+            theirs = median(run[tokens] for run in runs[real_folder])
+            ours = median(run[tokens] for run in runs[our_folder])
+            print(f"{kind}, {tokens} tokens: {ours:.0f} a second; cuBLAS {theirs:.0f}", flush=True)
+            ratios[kind].append((ours / theirs, tokens))
     summarise(ratios)
 
 

@@ -1,5 +1,5 @@
-# The whole configuration space for two ops of specs/llm.yaml, to tune them in. The library's name
-# is the same, as a tuning file names ops.
+# Every tile for two ops of specs/llm.yaml, so that tuning can choose among them all. The library
+# has the same name as that one, because a tuning file refers to ops by their full names.
 name: llm
 archs: [sm_90]
 dtypes: [bf16]

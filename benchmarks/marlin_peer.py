@@ -1,4 +1,4 @@
-"""sm_80's int4 kernel, from its PTX, against Marlin.
+"""Times the int4 kernel for sm_80, run from its PTX, against Marlin.
 
     aotgemm build benchmarks/portable.yaml
     python benchmarks/marlin_peer.py build/portable VLLM_OPS
@@ -10,22 +10,23 @@ import sys
 from collections import defaultdict
 
 import torch
-from on_torch import LLAMA_SHAPES, Weights, on_our_stream
-from quantized_peers import contest, marlin, ours
-from ratios import summarise
+from quantized_peers import check_and_time, marlin, ours
+from ratios import spacing_name, summarise
+from torch_harness import LLAMA_SHAPES, FourBitWeights, on_our_stream
 
 import aotgemm
 
 
 def main(folder, vllm_ops):
     torch.ops.load_library(vllm_ops)
-    library, ratios = aotgemm.load(folder), defaultdict(list)
+    library = aotgemm.load(folder)
+    ratios = defaultdict(list)
     for n, k in LLAMA_SHAPES:
-        w = Weights("int4", n, k)
-        makers = [ours(library, w), marlin(w)]
+        w = FourBitWeights("int4", n, k)
+        contestants = [ours(library, w), marlin(w)]
         for m in (1, 16, 32):
-            for apart, times in contest(makers, w, m).items():
-                spacing = "apart" if apart else "back to back"
+            for apart, times in check_and_time(contestants, w, m).items():
+                spacing = spacing_name(apart)
                 ratios[spacing].append((times["marlin"] / times["ours"], (m, n, k)))
                 print(f"{m}x{n}x{k} {spacing}: {times['ours']:.1f} us; {times['marlin']:.1f}")
     summarise(ratios)

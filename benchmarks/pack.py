@@ -1,4 +1,4 @@
-"""How long it takes to pack all of Llama-3-8B's layers, from tensors that are on the GPU.
+"""Times the packing of all of Llama-3-8B's layers, from tensors that are on the GPU.
 
 python benchmarks/pack.py build/w4
 """
@@ -7,7 +7,7 @@ import sys
 import time
 
 import torch
-from on_torch import LLAMA_SHAPES
+from torch_harness import LLAMA_SHAPES
 
 import aotgemm
 
@@ -17,18 +17,19 @@ LAYERS = 32
 def main(build):
     library = aotgemm.load(build)
     for stored_as in ("gptq", "compressed_tensors", "mxfp4"):
-        dtype, work = "mxfp4" if stored_as == "mxfp4" else "int4", []
+        dtype = "mxfp4" if stored_as == "mxfp4" else "int4"
+        matrices = []
         for n, k in LLAMA_SHAPES * LAYERS:
             codes = torch.randint(0, 256, (n * k // 2,), dtype=torch.uint8)
             scales = torch.rand(n * k // 128).half()
             if dtype == "mxfp4":
                 scales = torch.randint(118, 122, (n * k // 32,), dtype=torch.uint8)
             packed = torch.empty(getattr(library, f"packed_bytes_{dtype}")(n, k), dtype=torch.uint8)
-            work.append((packed, aotgemm.Checkpoint(stored_as, n, k, codes, scales)))
+            matrices.append((packed, aotgemm.Checkpoint(stored_as, n, k, codes, scales)))
         torch.cuda.synchronize()
         start = time.perf_counter()
-        for packed, part in work:
-            getattr(library, f"pack_{dtype}")(packed, part)
+        for packed, checkpoint in matrices:
+            getattr(library, f"pack_{dtype}")(packed, checkpoint)
         torch.cuda.synchronize()
         print(f"{stored_as}: {time.perf_counter() - start:.3f} s")
 

@@ -1,4 +1,5 @@
-# The types that any_shape.py and deep_gemm_peer.py time. Their shapes are not named here.
+# The types that any_shape.py and deep_gemm_peer.py time. The spec lists no shapes, so the
+# library is not planned for the ones that they time.
 name: peers
 archs: [sm_90]
 dtypes:

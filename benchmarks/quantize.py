@@ -1,4 +1,4 @@
-"""NAME_quantize_DTYPE's traffic, as a share of the memory's peak rate.
+"""Measures the quantizers' memory traffic, as a share of the memory's peak rate.
 
     aotgemm build specs/fp8.yaml && python benchmarks/quantize.py build/fp8
 
@@ -13,6 +13,7 @@ from aotgemm.check.gpu import Graph, gpu
 from aotgemm.check.helpers.quantize import QuantizerCase
 from aotgemm.measure.timing import race
 
+# These have M and K.
 SHAPES = ((196608, 768), (98304, 1408), (65536, 2304), (32768, 4096), (32768, 5120), (16384, 14336))
 LAUNCHES = 8
 
@@ -25,17 +26,18 @@ def main(folder: Path) -> None:
     print(f"{gpu().name}, peak {gpu().dram_bytes_per_s / 1e9:.0f} GB/s")
     for quantizer in Library(folder).helpers.values():
         for m, k in SHAPES:
-            cases = [
-                QuantizerCase(quantizer, m, k, column_major_scales=flag) for flag in (False, True)
-            ]
+            row_major = QuantizerCase(quantizer, m, k, column_major_scales=False)
+            column_major = QuantizerCase(quantizer, m, k, column_major_scales=True)
+            cases = (row_major, column_major)
             if any(case.check() for case in cases):
-                sys.exit(f"{cases[0]} is wrong")
-            times = race({case: graph_of(case) for case in cases}, 15, LAUNCHES)
-            traffic = sum(each.span for each in (cases[0].x, cases[0].a, cases[0].a_scale))
-            by_row, by_column = (
-                traffic / us * 1e6 / gpu().dram_bytes_per_s for us in times.values()
+                sys.exit(f"{row_major} is wrong")
+            times = race({case: graph_of(case) for case in cases}, rounds=15, launches=LAUNCHES)
+            traffic = row_major.x.span + row_major.a.span + row_major.a_scale.span
+            shares = {case: traffic / times[case] * 1e6 / gpu().dram_bytes_per_s for case in cases}
+            print(
+                f"{row_major}: {shares[row_major]:.1%}; "
+                f"with column-major scales {shares[column_major]:.1%}"
             )
-            print(f"{cases[0]}: {by_row:.1%}; with column-major scales {by_column:.1%}")
 
 
 if __name__ == "__main__":

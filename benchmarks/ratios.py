@@ -1,10 +1,16 @@
-"""How the benchmarks report a set of ratios."""
+"""Prints the benchmarks' ratios. A ratio is the peer's time over ours."""
 
 from statistics import geometric_mean
 
 
+def spacing_name(apart):
+    """Says whether an empty kernel came before each launch."""
+    return "apart" if apart else "back to back"
+
+
 def summarise(ratios):
-    """Takes lists of a ratio and its shape, by what was measured."""
-    for key, own in ratios.items():
-        mean, (worst, shape) = geometric_mean(ratio for ratio, _ in own), min(own)
-        print(f"{key}: {mean:.3f} over {len(own)}; worst {worst:.3f} at {shape}")
+    """Prints a line for each key of `ratios`, whose values are lists of a ratio and its shape."""
+    for key, results in ratios.items():
+        mean = geometric_mean(ratio for ratio, _ in results)
+        worst, shape = min(results)
+        print(f"{key}: {mean:.3f} over {len(results)}; worst {worst:.3f} at {shape}")

@@ -1,6 +1,7 @@
-"""N and K of the matrices of some models that people serve."""
+"""Lists N and K of the matrices of some models that people serve."""
 
-# The width; q, k and v together; the attention's output; the feed-forward width; the vocabulary.
+# These models have a gated MLP. Each has its hidden size, the width of q, k and v together, the
+# width of the attention's output, the MLP's inner size, and the size of its vocabulary.
 GATED = {
     "Llama-3.2-1B": (2048, 3072, 2048, 8192, 128256),
     "Llama-3-8B": (4096, 6144, 4096, 14336, 128256),
@@ -15,10 +16,16 @@ GATED = {
     "Phi-4": (5120, 7680, 5120, 17920, 100352),
     "SmolLM2-135M": (576, 960, 576, 1536, 49152),
 }
+# These have the N and K of each matrix.
 OTHERS = {
     "DeepSeek-V3": (
-        *((2112, 7168), (24576, 1536), (32768, 512), (7168, 16384)),
-        *((4096, 7168), (7168, 2048), (256, 7168)),
+        (2112, 7168),
+        (24576, 1536),
+        (32768, 512),
+        (7168, 16384),
+        (4096, 7168),
+        (7168, 2048),
+        (256, 7168),
     ),
     "Qwen3-30B-A3B": ((5120, 2048), (2048, 4096), (128, 2048)),
     "gpt-oss-20b": ((5120, 2880), (2880, 4096), (32, 2880)),
@@ -26,10 +33,23 @@ OTHERS = {
 }
 
 
-def _matrices(width, qkv, heads, hidden, vocabulary):
-    return (qkv, width), (width, heads), (2 * hidden, width), (width, hidden), (vocabulary, width)
+def _gated_matrices(hidden, qkv, attention, inner, vocabulary):
+    return [
+        (qkv, hidden),
+        (hidden, attention),
+        (2 * inner, hidden),  # gate and up, joined
+        (hidden, inner),
+        (vocabulary, hidden),
+    ]
 
 
-MATRICES = sorted(
-    {each for sizes in GATED.values() for each in _matrices(*sizes)}.union(*OTHERS.values())
-)
+def _all_matrices():
+    matrices = set()
+    for sizes in GATED.values():
+        matrices.update(_gated_matrices(*sizes))
+    for shapes in OTHERS.values():
+        matrices.update(shapes)
+    return sorted(matrices)
+
+
+MATRICES = _all_matrices()

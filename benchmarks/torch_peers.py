@@ -1,9 +1,10 @@
-"""FP8 and grouped ops beside PyTorch's calls, and cuBLASLt's where it has one. Needs PyTorch.
+"""Times FP8 and grouped ops against PyTorch, and against cuBLASLt where it has such a call.
 
     aotgemm build specs/fp8.yaml && python benchmarks/torch_peers.py build/fp8 'fp8_linear_*'
     aotgemm build specs/moe.yaml && python benchmarks/torch_peers.py build/moe moe_linear_bf16
 
-The ratio is to the faster peer. Groups are timed twice: with equal rows, and skewed by Zipf's law.
+It needs PyTorch. The ratio is to the faster peer. A grouped op is timed twice: with groups of equal
+size, and with sizes that follow Zipf's law.
 """
 
 import sys
@@ -20,7 +21,7 @@ from aotgemm.check.case import Case
 from aotgemm.check.gpu import gpu
 from aotgemm.check.matrix import Matrix
 from aotgemm.check.selection import Selection
-from aotgemm.ir.program import OFFSETS, A, W
+from aotgemm.ir.program import FIRST_FIELD, OFFSETS, A, W
 from aotgemm.measure.peer import Peer
 from aotgemm.measure.timing import Contest
 
@@ -34,36 +35,42 @@ TYPES = {
 }
 
 
-def tensor(matrix: Matrix, address: int | None = None, batch: int = 0) -> torch.Tensor:
-    """The same memory; or the same shape at another address."""
+def as_tensor(matrix: Matrix, address: int | None = None, batch: int = 0) -> torch.Tensor:
+    """Returns a view of the matrix's memory, or of a copy of it that lies at `address`."""
     data = (address or matrix.address, False)
     interface = {"data": data, "shape": (matrix.all_bytes,), "typestr": "|u1", "version": 2}
     flat = torch.as_tensor(SimpleNamespace(__cuda_array_interface__=interface))
-    shape, strides = matrix.shape, matrix.strides
+    shape = matrix.shape
+    strides = matrix.strides
     if batch:
-        shape, strides = (batch, *shape), (matrix.batch_stride, *strides)
+        shape = (batch, *shape)
+        strides = (matrix.batch_stride, *strides)
     return flat.view(TYPES[matrix.dtype]).as_strided(shape, strides)
 
 
 def torch_call(case: Case) -> Callable[[int], Any]:
-    """Takes the address of the weights."""
-    program, matrices = case.op.program, case.matrices
-    a = tensor(matrices[A])
+    """Returns PyTorch's call for the case, as a function of the weights' address."""
+    program = case.op.program
+    matrices = case.matrices
+    a = as_tensor(matrices[A])
     if program.grouped:
-        ends = tensor(matrices[OFFSETS])[0, 1:].clone()
-        return lambda w: torch._grouped_mm(a, tensor(matrices[W], w, len(ends)).mT, ends)
-    a_scale, w_scale = tensor(matrices[3]), tensor(matrices[4])
+        ends = as_tensor(matrices[OFFSETS])[0, 1:].clone()
+        return lambda w: torch._grouped_mm(a, as_tensor(matrices[W], w, len(ends)).mT, ends)
+    a_scale = as_tensor(matrices[FIRST_FIELD])
+    w_scale = as_tensor(matrices[FIRST_FIELD + 1])
     if program.product.a_scaling == "block":
         w_scale = w_scale.T
     else:
         a_scale = a_scale.flatten()[:, None]
     options = {"out_dtype": torch.bfloat16, "use_fast_accum": program.product.fast_accum}
-    return lambda w: torch._scaled_mm(a, tensor(matrices[W], w).T, a_scale, w_scale, **options)
+    return lambda w: torch._scaled_mm(a, as_tensor(matrices[W], w).T, a_scale, w_scale, **options)
 
 
-def peers(contest: Contest) -> dict[str, Any]:
-    peer = Peer(contest)  # its case has M padded, where cuBLASLt needs that
-    graphs = dict(zip(["cuBLASLt"], peer.graphs(), strict=False))
+def peer_graphs(contest: Contest) -> dict[str, Any]:
+    peer = Peer(contest)
+    suggestions = peer.graphs()
+    graphs = {"cuBLASLt": suggestions[0]} if suggestions else {}
+    # Where cuBLASLt needs M to be padded, PyTorch gets the padded case too.
     case = peer.case if graphs else contest.case
     if case.op.program.product.a_scaling != "tensor":
         with torch.cuda.stream(torch.cuda.ExternalStream(gpu().stream)):
@@ -74,6 +81,7 @@ def peers(contest: Contest) -> dict[str, Any]:
 
 
 def cases(selection: Selection, op: Op) -> Iterator[tuple[str, Case]]:
+    """Yields each case, with a word for the sizes of its groups if it has any."""
     for case in selection.cases(op):
         yield "skewed" if op.program.grouped else "", case
         if op.program.grouped:
@@ -90,7 +98,7 @@ def main(selection: Selection) -> None:
             if case.check() != []:
                 sys.exit(f"{case} is wrong")
             contest = Contest(case)
-            times = contest.race({"ours": contest.ours(), **peers(contest)}, ROUNDS)
+            times = contest.race({"ours": contest.ours(), **peer_graphs(contest)}, ROUNDS)
             ours = times.pop("ours")
             ratios.append(min(times.values()) / ours)
             theirs = " ".join(f"{name} {us:.1f}" for name, us in times.items())

@@ -2,7 +2,8 @@
 
 python benchmarks/two_builds.py OLD NEW OP [N,K ...]
 
-The shapes are the op's own, or those with the given N and K. Above 1, NEW is the faster.
+It times the op's shapes from the spec, or only those with the given N and K. A ratio above 1 means
+that NEW is the faster.
 """
 
 import sys
@@ -27,18 +28,21 @@ def old_time_over_new(old_case: Case, new_case: Case, apart: bool) -> float:
 
 def main(old_folder: str, new_folder: str, name: str, *sizes: str) -> None:
     """With packed weights, both builds are timed on the bytes that NEW packed."""
-    ops = [Library(Path(folder)).ops[name] for folder in (old_folder, new_folder)]
-    shapes = [shape for shape in ops[1].shapes if not sizes or f"{shape.n},{shape.k}" in sizes]
+    old_op = Library(Path(old_folder)).ops[name]
+    new_op = Library(Path(new_folder)).ops[name]
+    shapes = [shape for shape in new_op.shapes if not sizes or f"{shape.n},{shape.k}" in sizes]
     ratios: dict[str, list[float]] = {"back to back": [], "apart": []}
     for shape in shapes:
-        old_case, new_case = (Case(op, shape, column_major=["a_scale"]) for op in ops)
+        old_case = Case(old_op, shape, column_major=["a_scale"])
+        new_case = Case(new_op, shape, column_major=["a_scale"])
         for case in (old_case, new_case):
             assert case.check(AUTO, STATIC_WEIGHTS) == [], case
         for mode, found in ratios.items():
             found.append(old_time_over_new(old_case, new_case, apart=mode == "apart"))
         print(new_case, *(f"{found[-1]:.3f}" for found in ratios.values()))
     for mode, found in ratios.items():
-        mean, worst = geometric_mean(found), min(found)
+        mean = geometric_mean(found)
+        worst = min(found)
         print(f"{name}, {len(found)} shapes, {mode}: {mean:.3f}, and {worst:.3f} at the worst")
 
 

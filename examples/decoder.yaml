@@ -1,4 +1,4 @@
-# The library that all three examples link: the second half of a Llama-style decoder layer.
+# The library that the four short examples link: the second half of a Llama-style decoder layer.
 name: decoder
 archs: [sm_80, sm_90]
 dtypes: [bf16]

@@ -72,7 +72,7 @@ def built(tmp_path_factory, _environment):
 
     Each spec is built once in a run, so a test must not change that folder.
     """
-    from aotgemm.builder.library import build
+    from aotgemm.builder.build import build
 
     folders = {}
 
@@ -120,7 +120,7 @@ def library(driver, sample):
 @pytest.fixture
 def good(tmp_path):
     """A folder with a finished build in it, which the test may damage or build over."""
-    from aotgemm.builder.library import build
+    from aotgemm.builder.build import build
 
     build(write_spec(tmp_path, fallback="false"), tmp_path / "out")
     return tmp_path / "out"

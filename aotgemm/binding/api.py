@@ -10,7 +10,12 @@ from typing import Any
 
 from aotgemm.binding import library
 from aotgemm.binding.caller import Caller
-from aotgemm.binding.helper_wrappers import call_helper, call_packer, call_user_kernel
+from aotgemm.binding.helper_wrappers import (
+    call_helper,
+    call_packer,
+    call_sorted_packer,
+    call_user_kernel,
+)
 from aotgemm.binding.op_wrapper import Op
 from aotgemm.errors import unknown
 
@@ -31,6 +36,8 @@ class Library:
         for helper in c_library.helpers.values():
             if helper.size_name:  # This function takes only integers, so it needs no wrapper.
                 self.functions[helper.size_name] = getattr(c_library.c, helper.size_name)
+            if helper.sorted_name:
+                self.functions[helper.sorted_name] = partial(call_sorted_packer, caller, helper)
         for name in c_library.kernels:
             self.functions[name] = partial(call_user_kernel, caller, name)
 

@@ -69,6 +69,8 @@ def run_helper(helper: Helper, stream: int, shape: Shape, values: Sequence[Strid
         if operand.passed_as == "strided":  # A helper takes these structs by pointer.
             c_type = "aotgemm_output *" if operand.output else "aotgemm_input *"
             c_value = ffi.new(c_type, c_value)
+        elif operand.passed_as == "cache":
+            c_value = ffi.new("aotgemm_cache *", c_value)
         args_by_name[operand.name] = c_value
     args = [args_by_name.get(name) for name in helper.parameters]
     return int(helper.run(ffi.cast("void *", stream), *args))
@@ -81,11 +83,13 @@ def run_pack(
     scale_types: Sequence[str],
     shape: Shape,
     packed: int,
+    order: int | None = None,
 ) -> int:
     """Enqueues a packer that writes to the address `packed`, and returns the status.
 
     Here the tensors of `parts` are addresses instead of arrays, so `scale_types` has to give the
-    type of each part's scales. The batch of `shape` is the number of experts.
+    type of each part's scales. The batch of `shape` is the number of experts. With the address of
+    an `order`, this calls the packer's sorted function.
     """
     ffi = helper.library.ffi
     structs = ffi.new("aotgemm_checkpoint[]", len(parts))
@@ -99,7 +103,11 @@ def run_pack(
         structs[index] = fields
     c_stream = ffi.cast("void *", stream)
     c_packed = ffi.cast("void *", packed)
-    return int(helper.run(c_stream, structs, len(parts), shape.n, shape.k, shape.batch, c_packed))
+    args = (c_stream, structs, len(parts), shape.n, shape.k, shape.batch, c_packed)
+    if order is None:
+        return int(helper.run(*args))
+    assert helper.sorted_name
+    return int(getattr(helper.library.c, helper.sorted_name)(*args, ffi.cast("int32_t *", order)))
 
 
 def _c_value(ffi: Any, operand: Operand, value: Strided | float) -> Any:

@@ -69,7 +69,12 @@ def tensor_bytes(part: Checkpoint, packing: Packing, scale_bytes: int) -> dict[s
     rows_of_scales = _ceil_div(n, max(part.scale_rows, 1))
     all_scales_bytes = rows_of_scales * groups_per_row * scale_bytes
     if part_format == Format.PLAIN:
-        return {"codes": n * k, "scales": all_scales_bytes, "zeros": all_scales_bytes}
+        return {
+            "codes": n * k,
+            "scales": all_scales_bytes,
+            "zeros": all_scales_bytes,
+            "g_idx": k * 4,
+        }
 
     # The other formats keep their codes in 32-bit words: AWQ along N, and the rest along K.
     bits = 4 if part_format == Format.AWQ else part.bits or packing.bits

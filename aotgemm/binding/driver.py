@@ -8,7 +8,7 @@ from cuda.bindings import driver as cuda
 
 from aotgemm.errors import AotgemmError
 
-__all__ = ["call", "cuda", "current_context", "inside"]
+__all__ = ["call", "cuda", "current_context", "in_context"]
 
 
 def call(function: str, *args: Any) -> Any:
@@ -34,7 +34,7 @@ def current_context() -> int | None:
 
 
 @contextmanager
-def inside(context: int) -> Iterator[None]:
+def in_context(context: int) -> Iterator[None]:
     """Makes `context` current for the length of the block."""
     call("cuCtxPushCurrent", context)
     try:

@@ -3,12 +3,11 @@
 `api.Library` binds the first two arguments of each wrapper, and the user passes the rest.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from math import prod
 from typing import Any
 
-from aotgemm.binding import sizes
 from aotgemm.binding.arrays import Array
 from aotgemm.binding.caller import (
     SCALAR_CONVERTERS,
@@ -18,6 +17,7 @@ from aotgemm.binding.caller import (
 )
 from aotgemm.binding.calls import Strided, run_helper, run_pack
 from aotgemm.binding.checkpoint import TENSORS, Checkpoint, rows_of, tensor_bytes
+from aotgemm.binding.helper_arrays import bind_arrays
 from aotgemm.binding.library import Helper
 from aotgemm.errors import InputError
 from aotgemm.ir.operand import Shape
@@ -38,15 +38,51 @@ def call_packer(
 
     By default, `k` is the number of the first part's columns from its `first_col` on.
     """
-    packed_operand = helper.operands[0]
-    assert packed_operand.packing
     if not parts:
         raise InputError(f"{helper.name} takes the array to fill, and one or more Checkpoints")
+    _pack(caller, helper, {"packed": packed}, parts, k, experts, stream)
+
+
+def call_sorted_packer(
+    caller: Caller,
+    helper: Helper,
+    packed: Any,
+    order: Any,
+    /,
+    *parts: Checkpoint,
+    k: int | None = None,
+    experts: int = 1,
+    stream: int | None = None,
+) -> None:
+    """Packs as `call_packer` does, with the columns sorted by their groups.
+
+    It writes the checkpoint's column for each packed one into `order`, an array of k int32 values.
+    """
+    if not parts:
+        raise InputError(
+            f"{helper.sorted_name} takes the array to fill, an array for the order, and one or "
+            "more Checkpoints"
+        )
+    _pack(caller, helper, {"packed": packed, "order": order}, parts, k, experts, stream)
+
+
+def _pack(
+    caller: Caller,
+    helper: Helper,
+    outputs: Mapping[str, Any],
+    parts: Sequence[Checkpoint],
+    k: int | None,
+    experts: int,
+    stream: int | None,
+) -> None:
+    """`outputs` has the array `packed`, and for the sorted function `order` too."""
+    packed_operand = helper.operands[0]
+    assert packed_operand.packing
     if k is None:
         k = parts[0].k - parts[0].first_col
     shape = Shape(m=1, n=sum(rows_of(part) for part in parts), k=k, batch=experts)
 
-    arguments = {"packed": ArrayArgument("packed", packed)}
+    arguments = {name: ArrayArgument(name, array) for name, array in outputs.items()}
     for index, part in enumerate(parts):
         for tensor, name in _tensor_names(part, index).items():
             arguments[name] = ArrayArgument(name, getattr(part, tensor))
@@ -63,8 +99,18 @@ def call_packer(
             )
         arrays["packed"].require_bytes(prod(packed_operand.extent(*shape)) * experts)
         address = arrays["packed"].address(written=True)
-        status = run_pack(helper, chosen_stream, parts_with_addresses, scale_types, shape, address)
-        caller.library.require(status)
+        order = _order_address(arrays["order"], k) if "order" in arrays else None
+        status = run_pack(
+            helper, chosen_stream, parts_with_addresses, scale_types, shape, address, order
+        )
+        caller.library.raise_on_error(status)
+
+
+def _order_address(order: Array, k: int) -> int:
+    if order.dtype != "int32":
+        raise InputError(f"order has to be int32, and it is {order.dtype}")
+    order.require_bytes(4 * k)
+    return order.address(written=True)
 
 
 def _tensor_names(part: Checkpoint, index: int) -> dict[str, str]:
@@ -86,7 +132,14 @@ def _with_addresses(
     return replace(part, **addresses)
 
 
-def call_helper(caller: Caller, helper: Helper, /, *args: Any, stream: int | None = None) -> None:
+def call_helper(
+    caller: Caller,
+    helper: Helper,
+    /,
+    *args: Any,
+    head_dim: int | None = None,
+    stream: int | None = None,
+) -> None:
     """Takes the C function's operands in C's order. Its sizes come from the arrays' shapes."""
     refuse_pointer_arrays(helper.name, helper.operands)
     operand_names = [name for name in helper.parameters if name not in Shape._fields]
@@ -106,10 +159,8 @@ def call_helper(caller: Caller, helper: Helper, /, *args: Any, stream: int | Non
             arguments[slot] = ArrayArgument(operand.name, values[slot])
 
     with caller.calling(arguments, stream) as (chosen_stream, arrays):
-        shape = sizes.helper_shape(helper.operands, arrays)
-        for slot, array in arrays.items():
-            values[slot] = array.as_operand(helper.operands[slot], shape, batched=False)
-        caller.library.require(run_helper(helper, chosen_stream, shape, values))
+        shape, values = bind_arrays(helper, values, arrays, head_dim)
+        caller.library.raise_on_error(run_helper(helper, chosen_stream, shape, values))
 
 
 def call_user_kernel(
@@ -134,4 +185,4 @@ def call_user_kernel(
             address = arrays[index].address(written=False) if index in arrays else 0
             values[index] = library.ffi.cast("void *", address)
         function = getattr(library.c, name)
-        library.require(function(library.ffi.cast("void *", chosen_stream), *values, algo))
+        library.raise_on_error(function(library.ffi.cast("void *", chosen_stream), *values, algo))

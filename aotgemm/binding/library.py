@@ -72,7 +72,7 @@ class Library:
         c_string = getattr(self.c, f"{self.name}_last_error")()
         return str(self.ffi.string(c_string).decode())
 
-    def require(self, status: int) -> None:
+    def raise_on_error(self, status: int) -> None:
         """Raises the library's last error, unless `status` means success."""
         if status:
             raise AotgemmError(self.last_error())
@@ -127,4 +127,5 @@ class Helper(Function):
         self.operands = entry.operands
         self.parameters = entry.parameters
         self.size_name = entry.size_name
+        self.sorted_name = entry.sorted_name
         self.settings = dict(entry.settings)

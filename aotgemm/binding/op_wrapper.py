@@ -14,8 +14,9 @@ from aotgemm.binding.caller import (
 )
 from aotgemm.binding.calls import ANY_WORKSPACE, Call
 from aotgemm.errors import InputError, unknown, warn
-from aotgemm.formats.tile import TileError, parse_name
+from aotgemm.formats.tile import TileError
 from aotgemm.ir.program import FIRST_FIELD, A, W
+from aotgemm.kernels.families import parse_name
 
 # A call's arrays are keyed by their operand's slot. The workspace is no operand, and has this key.
 _WORKSPACE_KEY = -1
@@ -32,7 +33,7 @@ class Op:
     ) -> None:
         """Enqueues the op. Takes its fields as keywords, or in `params`."""
         with self._prepared_call((a, w, d), dict(params), **keywords) as (call, stream, algo):
-            self._op.library.require(call.run(stream, algo))
+            self._op.library.raise_on_error(call.run(stream, algo))
 
     def workspace_bytes(
         self, a: Any, w: Any, d: Any, /, params: Mapping[str, Any] = {}, **keywords: Any
@@ -41,7 +42,7 @@ class Op:
         with self._prepared_call((a, w, d), dict(params), **keywords) as (call, stream, algo):
             call.set_workspace(0, ANY_WORKSPACE)
             status, plan = call.query(stream, algo)
-        self._op.library.require(status)
+        self._op.library.raise_on_error(status)
         return int(plan.workspace_bytes)
 
     @contextmanager

@@ -5,7 +5,7 @@ from contextlib import contextmanager, suppress
 from functools import cache
 
 from aotgemm.binding.array_protocols import LEGACY_STREAM, ForeignArray
-from aotgemm.binding.driver import call, cuda, current_context, inside
+from aotgemm.binding.driver import call, cuda, current_context, in_context
 from aotgemm.errors import AotgemmError, InputError
 
 # Handles up to this one are the default streams. Any larger handle belongs to one context.
@@ -42,7 +42,7 @@ class Placement:
         if not context:
             yield None
             return
-        with inside(context):
+        with in_context(context):
             yield context
 
     @contextmanager

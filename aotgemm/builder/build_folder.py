@@ -90,8 +90,9 @@ class BuildFolder:
 
         # An unchanged file keeps its timestamp, or make would rebuild all that depends on it.
         changed = [name for name in files if _checksum(self.path / name) != files[name]]
-        # obj/ goes first, so that the files that programs link with are replaced last.
-        changed.sort(key=lambda name: not name.startswith("obj/"))
+        # obj/ goes first, so that the files that programs link with are replaced last. A symbolic
+        # link has to follow the file that it points to.
+        changed.sort(key=lambda name: (not name.startswith("obj/"), (staged / name).is_symlink()))
         (staged / _RECORD_FILE).write_text(_Record(fingerprint, files).text())
 
         with self._moved_beside_targets(staged, changed) as temporary_files:
@@ -171,5 +172,10 @@ def _signals_deferred() -> Iterator[None]:
 
 
 def _checksum(path: Path) -> str:
-    """Returns an empty string if there is no such file."""
+    """Returns an empty string if there is no such file.
+
+    A symbolic link counts by where it points, as two versions of a library may have equal bytes.
+    """
+    if path.is_symlink():
+        return f"link to {path.readlink()}"
     return hashlib.sha256(path.read_bytes()).hexdigest() if path.is_file() else ""

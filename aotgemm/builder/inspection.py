@@ -13,7 +13,7 @@ from aotgemm.formats.manifest import (
     KernelEntry,
     OpEntry,
     VariantEntry,
-    matching,
+    matching_names,
     read_manifest,
 )
 
@@ -27,7 +27,7 @@ def inspect(folder: Path, patterns: Sequence[str]) -> None:
     console = Console(width=160, highlight=False, markup=False)
     functions: list[Function] = [*manifest.ops, *manifest.helpers, *manifest.kernels]
     entries = {entry.name: entry for entry in functions}
-    for name in matching(list(entries), patterns):
+    for name in matching_names(list(entries), patterns):
         parameters = ", ".join(_parameters_to_show(entries[name]))
         console.print(f"{name}({parameters})", soft_wrap=True)
         console.print(_variant_table(entries[name].algos))
@@ -39,7 +39,8 @@ def inspect(folder: Path, patterns: Sequence[str]) -> None:
     console.print(f"{len(entries)} functions, {len(variants)} variants, {len(cubins)} kernels")
     console.print(f"Built by aotgemm {manifest.aotgemm} with {toolchains}")
     for path in sorted(folder.glob(f"lib/lib{manifest.name}.*")):
-        console.print(f"{path.relative_to(folder)}: {path.stat().st_size / 1e6:.2f} MB")
+        if not path.is_symlink():
+            console.print(f"{path.relative_to(folder)}: {path.stat().st_size / 1e6:.2f} MB")
 
 
 def _parameters_to_show(entry: Function) -> list[str]:

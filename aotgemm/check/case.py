@@ -208,7 +208,7 @@ class Case:
         status, plan = self.call.query(gpu().stream, algo)
         if status == NOT_SUPPORTED:
             return None
-        self.op.library.require(status)
+        self.op.library.raise_on_error(status)
         if plan.workspace_bytes != self.workspace.span:
             self.workspace = Matrix((1, plan.workspace_bytes // 4), "fp32")
         self.call.set_workspace(self.workspace.address, plan.workspace_bytes)
@@ -219,7 +219,7 @@ class Case:
             # The launch before this one overwrote the input.
             _, input_slot = self.trial.in_place
             self._fill(input_slot)
-        self.op.library.require(self.call.run(gpu().stream, algo))
+        self.op.library.raise_on_error(self.call.run(gpu().stream, algo))
 
     @cached_property
     def expectations(self) -> list[dict[int, Expectation]]:

@@ -44,5 +44,5 @@ def pack(
     shape = Shape(m=1, n=n, k=weights.values.shape[1])
     for target in targets:
         status = run_pack(helper, gpu().stream, parts, scale_types, shape, target.address)
-        helper.library.require(status)
+        helper.library.raise_on_error(status)
     gpu().synchronise()  # the kernels read `tensors`, which are freed on return

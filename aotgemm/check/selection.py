@@ -10,7 +10,7 @@ from aotgemm.check.case import Case
 from aotgemm.check.gpu import gpu
 from aotgemm.check.patterns import Values
 from aotgemm.errors import AotgemmError
-from aotgemm.formats.manifest import matching
+from aotgemm.formats.manifest import matching_names
 from aotgemm.ir.operand import Shape
 
 
@@ -40,7 +40,7 @@ class Selection:
     def load(self) -> list[Op]:
         """Opens the library, and returns the selected ops that can run on this GPU."""
         built = Library(self.folder).ops
-        wanted = [built[name] for name in matching(list(built), self.ops)]
+        wanted = [built[name] for name in matching_names(list(built), self.ops)]
         usable = [op for op in wanted if op.algos_for(gpu().arch)]
         if not usable:
             raise AotgemmError(f"no op was built for {gpu().name} (sm_{gpu().arch})")

@@ -10,27 +10,43 @@ from aotgemm.binding.library import AUTO, NO_OVERLAP, STATIC_WEIGHTS, Helper, Li
 from aotgemm.check import invariance
 from aotgemm.check.case import Case
 from aotgemm.check.gpu import gpu
+from aotgemm.check.helpers.activation import activation_faults
 from aotgemm.check.helpers.call import on_gpu
 from aotgemm.check.helpers.combine import combine_faults
+from aotgemm.check.helpers.convert import convert_faults
+from aotgemm.check.helpers.dynamic_routing import (
+    dynamic_combine_faults,
+    dynamic_route_faults,
+    sort_experts_faults,
+)
+from aotgemm.check.helpers.layer_norm import layer_norm_faults
 from aotgemm.check.helpers.pack import packer_faults
 from aotgemm.check.helpers.quantize import quantizer_faults
 from aotgemm.check.helpers.rms_norm import rms_norm_faults
+from aotgemm.check.helpers.rope import rope_faults
 from aotgemm.check.helpers.route import route_faults
 from aotgemm.check.helpers.triangular_solve import triangular_solve_faults
 from aotgemm.check.selection import Selection
 from aotgemm.check.trials import trials
 from aotgemm.errors import AotgemmError
-from aotgemm.formats.manifest import matching
-from aotgemm.formats.tile import FLEX_SPAN, parse_name
+from aotgemm.formats.manifest import matching_names
+from aotgemm.kernels.families import parse_name
 
 # For each kind of helper, the function that runs one and yields its faults.
 HELPER_CHECKS: dict[str, Callable[[Helper], Iterator[str]]] = {
     "quantize": quantizer_faults,
     "pack": packer_faults,
     "rms_norm": lambda helper: rms_norm_faults(helper, on_gpu(helper)),
+    "convert": lambda helper: convert_faults(helper, on_gpu(helper)),
     "route": lambda helper: route_faults(helper, on_gpu(helper)),
     "combine": lambda helper: combine_faults(helper, on_gpu(helper)),
     "triangular_solve": triangular_solve_faults,
+    "dynamic_route": lambda helper: dynamic_route_faults(helper, on_gpu(helper)),
+    "sort_experts": lambda helper: sort_experts_faults(helper, on_gpu(helper)),
+    "dynamic_combine": lambda helper: dynamic_combine_faults(helper, on_gpu(helper)),
+    "rope": lambda helper: rope_faults(helper, on_gpu(helper)),
+    "layer_norm": lambda helper: layer_norm_faults(helper, on_gpu(helper)),
+    "activation": lambda helper: activation_faults(helper, on_gpu(helper)),
 }
 
 
@@ -46,12 +62,12 @@ def flex_faults(op: Op) -> Iterator[str]:
     """
     for algo in op.algos_for(gpu().arch):
         tile = parse_name(algo.name)
-        if not tile.flex:
+        if not tile.row_counts:
             continue
         cluster_m = tile.cluster[0]
         clusters = gpu().sms * 2 // 3 // (cluster_m * tile.split_k)
         n = tile.n // len(op.program.weights) * clusters
-        for rows in range(tile.m, max(0, tile.m - FLEX_SPAN), -8):
+        for rows in tile.row_counts:
             shape = (rows * cluster_m - 3, n, 272)
             case = Case(op, shape, "padded", layout=op.layouts[0])
             for fault in case.check(algo.id) or []:
@@ -133,7 +149,7 @@ def run(selection: Selection) -> None:
     library = Library(selection.folder)
     report = _Report()
     functions: dict[str, Op | Helper] = {**library.ops, **library.helpers}
-    for name in matching(list(functions), selection.ops):
+    for name in matching_names(list(functions), selection.ops):
         function = functions[name]
         if not function.algos_for(gpu().arch):
             report.add_unchecked(f"{name}: it has no variant for sm_{gpu().arch}")

@@ -10,6 +10,7 @@ import importlib.metadata
 import json
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import asdict
 from functools import cache
 from pathlib import Path
@@ -96,7 +97,11 @@ def _code_key(module: str, compiler: str) -> str:
 class Cache:
     """Each entry is a file with a checksum line, a line of JSON metadata, and then the cubin.
 
-    A damaged entry counts as a miss.
+    A damaged entry counts as a miss. An entry's modification time says when a build last used it,
+    because many file systems do not keep access times.
+
+    There is no lock. An entry appears by a rename and is read whole, so deleting one beside a
+    running build can at worst make that build compile the kernel again.
     """
 
     def __init__(self) -> None:
@@ -106,15 +111,22 @@ class Cache:
     def get(self, job: Job) -> Compiled | None:
         if self.folder is None:
             return None
+        path = self.folder / _entry_name(job)
         try:
-            entry = (self.folder / _entry_name(job)).read_bytes()
+            entry = path.read_bytes()
         except OSError:
             return None
         checksum, _, body = entry.partition(b"\n")
         if checksum != _checksum(body):
             return None
+        with suppress(OSError):  # The cache may be read-only, or the entry pruned by now.
+            os.utime(path)
         metadata, _, cubin = body.partition(b"\n")
         return Compiled(cubin, **json.loads(metadata))
+
+    def has(self, job: Job) -> bool:
+        """Whether there is an entry for the job. This does not count as a use of it."""
+        return self.folder is not None and os.access(self.folder / _entry_name(job), os.R_OK)
 
     def put(self, job: Job, compiled: Compiled) -> None:
         if self.folder is None or not self._writable:
@@ -132,7 +144,7 @@ class Cache:
             )
 
     def sizes(self) -> list[int]:
-        return [path.stat().st_size for path in self._entries()]
+        return [status.st_size for status in self._entries().values()]
 
     def clear(self) -> list[int]:
         """Deletes every entry, and returns their sizes."""
@@ -141,9 +153,28 @@ class Cache:
             path.unlink(missing_ok=True)
         return sizes
 
-    def _entries(self) -> list[Path]:
+    def prune(self, max_bytes: int) -> list[int]:
+        """Deletes the least recently used entries until the rest fit, and returns their sizes."""
+        entries = self._entries()
+        excess = sum(status.st_size for status in entries.values()) - max_bytes
+        deleted = []
+        for path in sorted(entries, key=lambda path: (entries[path].st_mtime_ns, path)):
+            if excess <= 0:
+                break
+            path.unlink(missing_ok=True)
+            deleted.append(entries[path].st_size)
+            excess -= entries[path].st_size
+        return deleted
+
+    def _entries(self) -> dict[Path, os.stat_result]:
         """Only files named like a SHA-256 count, as AOTGEMM_CACHE_DIR may hold other files too."""
-        return list(self.folder.glob("[0-9a-f]" * 64)) if self.folder else []
+        if self.folder is None:
+            return {}
+        entries = {}
+        for path in self.folder.glob("[0-9a-f]" * 64):
+            with suppress(FileNotFoundError):  # Another process may be pruning too.
+                entries[path] = path.stat()
+        return entries
 
 
 def _cache_folder() -> Path | None:

@@ -58,7 +58,7 @@ def _largest_of_functions(section: bytes, wanted_code: int) -> int:
     return largest
 
 
-def packed(parameters: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:
+def parameter_layout(parameters: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:
     """Lays parameters out in order. Takes their sizes and alignments; returns offsets and sizes."""
     layout = []
     offset = 0

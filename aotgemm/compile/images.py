@@ -8,7 +8,7 @@ import hashlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from aotgemm.compile.cubin import packed, read_cubin
+from aotgemm.compile.cubin import parameter_layout, read_cubin
 from aotgemm.errors import AotgemmError
 from aotgemm.formats.records import Kernel
 from aotgemm.ir.archs import ARCHS, PTX
@@ -35,10 +35,10 @@ def image_of(
             f"{what} takes {compiled.shared_bytes} bytes of shared memory; the limit is {limit}"
         )
     facts = read_cubin(compiled.cubin, compiled.symbol)
-    if facts.parameters != packed(parameters):
+    if facts.parameters != parameter_layout(parameters):
         raise AotgemmError(
             f"{what}: its cubin's parameters are {facts.parameters} (offset, size), but its "
-            f"launch would pass {packed(parameters)}"
+            f"launch would pass {parameter_layout(parameters)}"
         )
 
     if arch == PTX:

@@ -21,7 +21,7 @@ from aotgemm.system.toolchain import PACKAGE
 WORKER_COMMAND = (sys.executable, "-P", "-m", "aotgemm.compile.worker")
 TIME_LIMIT_S = 300.0  # for one kernel
 # A worker is replaced after this many jobs, as the compilers hold on to about 2 MB from each.
-JOBS_FOR_A_WORKER = 40
+JOBS_PER_WORKER = 40
 
 # Environment variables with these prefixes could change a cubin without changing its cache key.
 _COMPILER_SETTING_PREFIXES = (
@@ -56,7 +56,7 @@ class _Worker:
     def __init__(self, compiler: str, folder: Path) -> None:
         self.compiler = compiler
         self.deadline = 0.0
-        self.jobs_left = JOBS_FOR_A_WORKER
+        self.jobs_left = JOBS_PER_WORKER
         self.scratch = Path(tempfile.mkdtemp(dir=folder))
         with (self.scratch / "log").open("wb") as log:
             self.process = subprocess.Popen(

@@ -12,7 +12,8 @@ from aotgemm.cublas.functions import (
 )
 from aotgemm.cublas.services import find_services
 from aotgemm.formats import call_log
-from aotgemm.formats.manifest import Manifest, read_manifest
+from aotgemm.formats.manifest import Manifest, OpEntry, read_manifest
+from aotgemm.kernels.families import parse_name
 from aotgemm.link.render import amalgamated, render
 from aotgemm.system.toolchain import C_FLAGS, SYSTEM_LIBRARIES, cc
 
@@ -55,6 +56,11 @@ def _joined(*names: str) -> str:
     return "\n".join(amalgamated(f"cublas/{name}") for name in names)
 
 
+def _fallback_flags(op: OpEntry) -> list[bool]:
+    """Returns whether each algo is a fallback, in the order of their ids."""
+    return [parse_name(algo.name).is_fallback for algo in op.algos]
+
+
 def _sources(manifest: Manifest) -> dict[str, str]:
     """Returns the text of each C file, by the file's name."""
     solvers = [helper.name for helper in manifest.helpers if helper.kind == "triangular_solve"]
@@ -62,6 +68,7 @@ def _sources(manifest: Manifest) -> dict[str, str]:
         "joined": _joined,
         "name": manifest.name,
         "services": find_services((op.name, op.program, op.layouts) for op in manifest.ops),
+        "fallback_flags": {op.name: _fallback_flags(op) for op in manifest.ops},
         "solver": solvers[0] if solvers else None,
         "log_format": call_log.FORMAT,
         "unversioned": _UNVERSIONED,

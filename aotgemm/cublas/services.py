@@ -13,7 +13,7 @@ from aotgemm.ir.compose import compose
 from aotgemm.ir.dtypes import Dtype
 from aotgemm.ir.operand import Kind, Operand
 from aotgemm.ir.program import FIRST_FIELD, Batching, Layout, Product, Program
-from aotgemm.ir.steps import STEPS, Use
+from aotgemm.ir.steps import STEPS, StepUse
 
 _ACTIVATIONS = (None, "relu", "gelu_tanh")
 
@@ -77,7 +77,7 @@ def _as_service(name: str, program: Program, layouts: tuple[Layout, ...]) -> Ser
     for linear_steps, activation in product(_possible_linear_steps(program), _ACTIVATIONS):
         steps = list(linear_steps)
         if activation:
-            steps.append(Use(STEPS[activation]))
+            steps.append(StepUse(STEPS[activation]))
         candidate = compose(steps, a, w, d, program.product, program.batching)
         if _without_names(candidate) != _without_names(program):
             continue
@@ -103,7 +103,7 @@ def _as_service(name: str, program: Program, layouts: tuple[Layout, ...]) -> Ser
     return None
 
 
-def _possible_linear_steps(program: Program) -> Iterator[list[Use]]:
+def _possible_linear_steps(program: Program) -> Iterator[list[StepUse]]:
     """Yields each list of steps for alpha, C and the bias that could have made the op's fields.
 
     The scaling by alpha comes first. C and the bias may be added in either order.
@@ -114,15 +114,15 @@ def _possible_linear_steps(program: Program) -> Iterator[list[Use]]:
 
     additions = []
     if device_scalar:
-        scalings = [[Use(STEPS["device_scale"], dtype=device_scalar.dtype)]]
+        scalings = [[StepUse(STEPS["device_scale"], dtype=device_scalar.dtype)]]
         dtype = None if device_scalar.dtype == "fp32" else device_scalar.dtype
-        additions.append(Use(STEPS["device_add_c"], dtype=dtype))
+        additions.append(StepUse(STEPS["device_add_c"], dtype=dtype))
     else:
-        scalings = [[], [Use(STEPS["scale"])]]
+        scalings = [[], [StepUse(STEPS["scale"])]]
         if c:
-            additions.append(Use(STEPS["add_c"], dtype=c.dtype))
+            additions.append(StepUse(STEPS["add_c"], dtype=c.dtype))
     if bias:
-        additions.append(Use(STEPS["bias"], dtype=bias.dtype, optional=bias.optional))
+        additions.append(StepUse(STEPS["bias"], dtype=bias.dtype, optional=bias.optional))
 
     for scaling, ordered_additions in product(scalings, permutations(additions)):
         yield [*scaling, *ordered_additions]

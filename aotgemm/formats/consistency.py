@@ -12,10 +12,10 @@ from typing import Any
 from aotgemm.formats.grid import Instruction, is_program
 from aotgemm.formats.launch import MAP_KINDS, MAX_ARGS, MAX_MAPS, Launch
 from aotgemm.formats.records import (
-    CustomRecord,
     FunctionRecord,
     HelperRecord,
     OpRecord,
+    UserKernelRecord,
     VariantRecord,
 )
 from aotgemm.ir.helper import Helper
@@ -25,7 +25,8 @@ from aotgemm.ir.packing import FORMATS, Packing
 from aotgemm.ir.program import FIRST_FIELD, MAX_OPERANDS, Program
 
 _COST_DIVISORS = ("m", "n", "k", "split_k", "cluster_m", "cluster_n", "products", "resident")
-_PACK_OPERAND_COUNT = 18  # see `define` in kernels/helpers/pack.py
+# See `define` in kernels/helpers/pack.py. The packers of format 2 lack the last, which is `order`.
+_PACK_OPERAND_COUNTS = (18, 19)
 
 
 def problems_with(record: object, function: FunctionRecord | None) -> Iterator[str]:
@@ -37,12 +38,27 @@ def problems_with(record: object, function: FunctionRecord | None) -> Iterator[s
         yield from program_problems(record.program)
     elif isinstance(record, HelperRecord):
         yield from helper_problems(record.helper)
-        if record.helper.kind == "pack" and not record.size_name:
-            yield "size_name: a pack helper needs one"
+        if record.helper.kind == "pack":
+            yield from _packer_problems(record)
+        elif record.sorted_name:
+            yield "sorted_name: only a pack helper has one"
     elif isinstance(record, VariantRecord) and function:
         yield from _variant_problems(record, function)
-    elif isinstance(record, CustomRecord) and not is_program(record.grid, len(record.parameters)):
+    elif isinstance(record, UserKernelRecord) and not is_program(
+        record.grid, len(record.parameters)
+    ):
         yield "grid: its instructions do not make three axes"
+
+
+def _packer_problems(packer: HelperRecord) -> Iterator[str]:
+    if not packer.size_name:
+        yield "size_name: a pack helper needs one"
+    packing = packer.operands[0].packing
+    possible = packing.format.checkpoints if packing else ()
+    if not packer.checkpoints or not set(packer.checkpoints) <= set(possible):
+        yield "checkpoints: they have to be some of those that its weight format takes"
+    if packer.sorted_name and packer.operands[-1].name != "order":
+        yield "sorted_name: this pack helper takes no order"
 
 
 def _integers_in(value: Any, path: str) -> Iterator[tuple[str, int]]:
@@ -55,6 +71,9 @@ def _integers_in(value: Any, path: str) -> Iterator[tuple[str, int]]:
     elif isinstance(value, tuple):
         for index, item in enumerate(value):
             yield from _integers_in(item, f"{path}.{index}")
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            yield from _integers_in(item, f"{path}.{key[:40]}")
     elif is_dataclass(value) and not isinstance(value, Instruction):
         for field in fields(value):
             yield from _integers_in(getattr(value, field.name), f"{path}.{field.name}")
@@ -86,7 +105,9 @@ def _is_known_packing(packing: Packing) -> bool:
 def helper_problems(helper: Helper) -> Iterator[str]:
     operands = helper.operands
     yield from _operand_problems(operands, min_count=1)
-    if helper.kind == "pack" and (len(operands) != _PACK_OPERAND_COUNT or not operands[0].packing):
+    if helper.kind == "pack" and (
+        len(operands) not in _PACK_OPERAND_COUNTS or not operands[0].packing
+    ):
         yield "operands: they are not those of a pack helper"
     size_names = set(helper.parameters).intersection(Shape._fields)
     operand_names = [operand.name for operand in operands]
@@ -118,8 +139,8 @@ def _variant_problems(variant: VariantRecord, function: FunctionRecord) -> Itera
     has_divisors = work is not None and all(getattr(work, name) for name in _COST_DIVISORS)
     if isinstance(function, OpRecord) and not has_divisors:
         yield f"work: none of {', '.join(_COST_DIVISORS)} can be 0"
-    if work and work.least_m and (not work.m_step or work.least_m > work.m):
-        yield "work: least_m needs an m_step, and cannot be more than m"
+    if work and work.min_m and (not work.m_step or work.min_m > work.m):
+        yield "work: min_m needs an m_step, and cannot be more than m"
 
     if any(not region.width or (region.only_with or 0) >= slot_count for region in variant.regions):
         yield "regions: one has no width, or names a slot that is not there"

@@ -87,6 +87,7 @@ class HelperEntry:
     parameters: tuple[str, ...] = QUANTIZER_PARAMETERS
     size_name: Identifier | None = None
     settings: tuple[tuple[str, int], ...] = ()
+    sorted_name: Identifier | None = None
 
     @property
     def helper(self) -> Helper:
@@ -157,7 +158,7 @@ def _problems(manifest: Manifest) -> Iterator[str]:
             yield f"{entry.name}: {problem}"
 
 
-def matching(names: Sequence[str], patterns: Sequence[str]) -> list[str]:
+def matching_names(names: Sequence[str], patterns: Sequence[str]) -> list[str]:
     """Returns the names that match the glob patterns of `--op`, or all if there are none."""
     if not patterns:
         return list(names)

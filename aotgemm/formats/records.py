@@ -6,16 +6,18 @@ header from injecting code.
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated
 
 from pydantic import AfterValidator, StringConstraints
 
 from aotgemm.formats.grid import Instruction
-from aotgemm.formats.launch import ARG_LAYOUTS, Launch, Needs, Region, Work
+from aotgemm.formats.launch import ARG_LAYOUTS, Launch, Needs, Region
 from aotgemm.formats.signature import Parameter
 from aotgemm.formats.tuning import GpuName
+from aotgemm.formats.work import Work
 from aotgemm.ir.archs import ARCHS
+from aotgemm.ir.checkpoint import Format
 from aotgemm.ir.helper import Helper
 from aotgemm.ir.names import IDENTIFIER
 from aotgemm.ir.operand import Operand, Shape
@@ -52,6 +54,11 @@ class OpRecord:
     shapes: tuple[Shape, ...]
     layouts: tuple[Layout, ...]
     packed_revision: int = 1  # the layout that it reads; see the function `packed_revision`
+    # Its epilogue, as spec/step_text.py spells it. The objects of releases 1 and 2 lack this, and
+    # they still have to link beside newer objects of the same op.
+    steps: str | None = field(default=None, compare=False)
+    # The name of its dtype in the spec, which those objects lack too.
+    dtype_name: str | None = field(default=None, compare=False)
 
     @property
     def operands(self) -> tuple[Operand, ...]:
@@ -66,6 +73,9 @@ class HelperRecord:
     helper: Helper
     size_name: Identifier | None = None  # a second C function, which gives its output's bytes
     packed_revision: int = 1  # the layout that it writes, if it is a packer
+    # The formats that a packer's kernel can read. A later release's weight format may take more.
+    checkpoints: tuple[Format, ...] = ()
+    sorted_name: Identifier | None = None  # a packer's C function for act-order, if it has one
 
     @property
     def operands(self) -> tuple[Operand, ...]:
@@ -149,7 +159,7 @@ def _parameter_bytes(launch: Launch) -> int:
 
 
 @dataclass(frozen=True)
-class CustomRecord:
+class UserKernelRecord:
     """A variant of one of the user's Triton kernels, from a spec's `kernels`."""
 
     library: Identifier

@@ -183,7 +183,7 @@ def _parameter(name: str, item: str) -> Parameter:
     raise InputError(f"{name}: a hint is 16 for a pointer or an integer, or 1 for an integer")
 
 
-def spelled(value: Constant) -> str:
+def as_name_part(value: Constant) -> str:
     """Spells a value so that it can stand inside a C name. So -0.5 becomes `m0p5`."""
     return re.sub(r"[^A-Za-z0-9_]", "_", str(value).replace("-", "m").replace(".", "p"))
 

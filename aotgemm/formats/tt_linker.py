@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from aotgemm.errors import InputError
 from aotgemm.formats.launch import ARG_LAYOUTS, MAP_KINDS, Arg
-from aotgemm.formats.records import CustomRecord, FunctionRecord, LauncherRecord, VariantRecord
+from aotgemm.formats.records import FunctionRecord, LauncherRecord, UserKernelRecord, VariantRecord
 from aotgemm.formats.suffix import parse_suffix, spell_suffix
 from aotgemm.ir.names import IDENTIFIER
 from aotgemm.ir.operand import Operand
@@ -25,7 +25,7 @@ class CParameter(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Entry:
+class LinkerEntry:
     """What a `tt-linker` line says about one variant's C function."""
 
     kernel: str  # the name alone
@@ -40,7 +40,7 @@ class Entry:
         return f"{self.symbol}:{signature}:{self.algo_info}"
 
 
-def parse_entry(where: str, text: str) -> Entry:
+def parse_entry(where: str, text: str) -> LinkerEntry:
     fields = [field.strip() for field in text.split(":", 2)]
     if len(fields) < 3 or not fields[2]:
         raise InputError(f"{where}: a tt-linker line has three fields, name:signature:algo_info")
@@ -55,7 +55,7 @@ def parse_entry(where: str, text: str) -> Entry:
         hints = parse_suffix(match["suffix"], len(parameters))
     except ValueError as error:
         raise InputError(f"{where}: {error}") from None
-    return Entry(
+    return LinkerEntry(
         kernel=match["name"],
         symbol=symbol,
         parameters=parameters,
@@ -78,7 +78,7 @@ def _parse_parameter(where: str, declaration: str) -> CParameter:
     return CParameter(c_type=" ".join(tokens[:-1]), name=tokens[-1])
 
 
-def entry_of(function: FunctionRecord, variant: VariantRecord) -> Entry:
+def entry_of(function: FunctionRecord, variant: VariantRecord) -> LinkerEntry:
     """Returns the entry for a variant of an op or helper. It describes only the first launch."""
     _, first_launch = variant.launches[0]
     args = [arg for arg in first_launch.args if arg.kind != "null"]
@@ -88,7 +88,7 @@ def entry_of(function: FunctionRecord, variant: VariantRecord) -> Entry:
     return _entry(function.name, variant, parameters, hints)
 
 
-def entry_of_custom(record: CustomRecord) -> Entry:
+def entry_of_user_kernel(record: UserKernelRecord) -> LinkerEntry:
     """Returns the entry for a variant of a user's kernel."""
     parameters = [CParameter(parameter.c_type, parameter.name) for parameter in record.parameters]
     hints = [parameter.hint for parameter in record.parameters]
@@ -97,11 +97,11 @@ def entry_of_custom(record: CustomRecord) -> Entry:
 
 def _entry(
     name: str,
-    variant: VariantRecord | CustomRecord,
+    variant: VariantRecord | UserKernelRecord,
     parameters: Sequence[CParameter],
     hints: Sequence[int],
-) -> Entry:
-    return Entry(
+) -> LinkerEntry:
+    return LinkerEntry(
         kernel=name,
         symbol=f"{name}_{variant.kernels[0].sha256[:8]}_{spell_suffix(hints)}",
         parameters=tuple(parameters),
@@ -130,7 +130,7 @@ def _c_name(arg: Arg, operands: Sequence[Operand]) -> str:
     return f"{operands[arg.value].name}_{arg.kind}"
 
 
-def difference(found: Entry, expected: Entry) -> str | None:
+def difference(found: LinkerEntry, expected: LinkerEntry) -> str | None:
     """Names the first field in which a line differs from what its records would write, if any."""
     found_hash = found.symbol.split("_")[-2]
     expected_hash = expected.symbol.split("_")[-2]
@@ -144,7 +144,7 @@ def difference(found: Entry, expected: Entry) -> str | None:
     return next((field for field, same in agrees.items() if not same), None)
 
 
-def launcher_difference(found: Entry, launcher: LauncherRecord) -> str | None:
+def launcher_difference(found: LinkerEntry, launcher: LauncherRecord) -> str | None:
     """Like `difference`. A launcher's record can confirm only which parameters are pointers."""
     found_pointers = [parameter.c_type == "CUdeviceptr" for parameter in found.parameters]
     expected_pointers = [type_name.startswith("*") for type_name in launcher.types]

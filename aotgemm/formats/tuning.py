@@ -16,7 +16,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, ConfigDict, Field, TypeAdapter, with_config
 
 from aotgemm.errors import InputError, unknown, warn
-from aotgemm.formats.tile import TileError, parse_name
+from aotgemm.formats.tile import TileError, split_name
 from aotgemm.formats.validation import validated
 from aotgemm.ir.program import Layout
 from aotgemm.system.outputs import write_together
@@ -31,16 +31,18 @@ Size = Annotated[int, Field(ge=1, lt=2**31)]
 
 
 @cache
-def _canonical_algo_name(name: str) -> str:
+def _checked_algo_name(name: str) -> str:
+    """Checks the name's form. Its flags are checked by its family, when a build is planned."""
     try:
-        return parse_name(name).name
+        split_name(name)
     except TileError as error:
         raise ValueError(str(error)) from None
+    return name
 
 
 @with_config(ConfigDict(strict=True))
 @dataclass(frozen=True)
-class Entry:
+class TuningEntry:
     gpu: GpuName
     arch: int
     op: str
@@ -48,7 +50,7 @@ class Entry:
     k: Size
     m: Size
     static_weights: bool
-    algo: Annotated[str, AfterValidator(_canonical_algo_name)]
+    algo: Annotated[str, AfterValidator(_checked_algo_name)]
     us: float  # the measured time, in microseconds
     # A line leaves out `batch` and `layout` when they have their defaults.
     batch: Size = 1
@@ -72,13 +74,13 @@ class Entry:
         )
 
 
-_ENTRY = TypeAdapter(Entry)
+_ENTRY = TypeAdapter(TuningEntry)
 _UNSTORED_FIELDS = {"where", "extra_keys"}
-_KEYS = [member.name for member in fields(Entry) if member.name not in _UNSTORED_FIELDS]
+_KEYS = [member.name for member in fields(TuningEntry) if member.name not in _UNSTORED_FIELDS]
 _HEADER_KEY = "aotgemm_tuning"
 
 
-def read_tuning(path: Path) -> list[Entry]:
+def read_tuning(path: Path) -> list[TuningEntry]:
     entries = []
     has_header = False
     for where, record in _records(path):
@@ -121,7 +123,7 @@ def _check_format(version: Any, where: str) -> None:
         raise InputError(f"{where}: {_HEADER_KEY} should be the number {FORMAT}")
 
 
-def _entry(record: Any, where: str) -> Entry:
+def _entry(record: Any, where: str) -> TuningEntry:
     if not isinstance(record, dict):
         cause = ""
         if isinstance(record, json.JSONDecodeError):
@@ -133,7 +135,7 @@ def _entry(record: Any, where: str) -> Entry:
     return replace(entry, where=where, extra_keys=extra)
 
 
-def _warn_of_extra_keys(entries: Iterable[Entry]) -> None:
+def _warn_of_extra_keys(entries: Iterable[TuningEntry]) -> None:
     """Such a key may be a misspelling. Each gets one warning, at the first line that has it."""
     first_lines: dict[str, str] = {}
     for entry in entries:
@@ -143,9 +145,9 @@ def _warn_of_extra_keys(entries: Iterable[Entry]) -> None:
         warn(f"{where}: ignoring the {unknown('key', key, _KEYS)}")
 
 
-def merged(entries: Iterable[Entry]) -> list[Entry]:
+def merged(entries: Iterable[TuningEntry]) -> list[TuningEntry]:
     """Returns each case's last entry, with the extra keys of the entries that it replaces."""
-    by_case: dict[object, Entry] = {}
+    by_case: dict[object, TuningEntry] = {}
     for entry in entries:
         earlier = by_case.get(entry.case)
         if earlier and earlier.extra_keys:
@@ -154,7 +156,7 @@ def merged(entries: Iterable[Entry]) -> list[Entry]:
     return sorted(by_case.values(), key=lambda entry: entry.case)
 
 
-def write_tuning(path: Path, entries: Iterable[Entry]) -> None:
+def write_tuning(path: Path, entries: Iterable[TuningEntry]) -> None:
     """Replaces the file in one step, so that an interrupted run keeps what it had."""
     records = [_header_for(path)]
     for entry in merged(entries):

@@ -19,6 +19,10 @@ _NEED_BF16 = (
     "plamo2",
 )
 
+# Q5_K, Q6_K and Q8_0 count as one type. Release 2 counted them so, and a file has to get the same
+# activations in every release, or the buffers of a program's calls would have the wrong type.
+_COUNTED_AS: dict[Dtype, Dtype] = {"int5": "int8", "int6": "int8"}
+
 
 def activations_type(
     config: Config, stored: dict[str, StoredMatrix], gguf: bool, requested: Dtype | None
@@ -42,7 +46,8 @@ def _type_in_the_files(config: Config, stored: dict[str, StoredMatrix]) -> Dtype
     """The type of most of the weights. If most are quantized, it is the type in the config."""
     weight_counts = Counter[Dtype]()
     for matrix in stored.values():
-        weight_counts[matrix.format.w] += matrix.rows * matrix.columns * (matrix.experts or 1)
+        counted_as = _COUNTED_AS.get(matrix.format.w, matrix.format.w)
+        weight_counts[counted_as] += matrix.rows * matrix.columns * (matrix.experts or 1)
     types_by_use = [dtype for dtype, _ in weight_counts.most_common()]
     if types_by_use and types_by_use[0] in FLOATS:
         return types_by_use[0]

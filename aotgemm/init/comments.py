@@ -13,21 +13,31 @@ def without_numbers(name: str) -> str:
     return re.sub(r"\.\d+\b", ".*", name)
 
 
-def _printable(names: Iterable[str]) -> list[str]:
+def _printable_names(names: Iterable[str]) -> list[str]:
     """A checkpoint's names can hold anything, such as a line break."""
     shortened = (without_numbers(name)[:200] for name in names)
     return [re.sub(r"[^\w.*() -]", "?", name, flags=re.A) for name in dict.fromkeys(shortened)]
 
 
+def printable(clause: str) -> str:
+    """Makes a clause that quotes a checkpoint fit for a comment."""
+    return re.sub(r"[^\w.,() -]", "?", clause[:300], flags=re.A)
+
+
+def printable_path(path: str) -> str:
+    """Makes a path, or a repository's name, fit for a comment. Of a long one, the end is kept."""
+    return re.sub(r"[^\w./@ -]", "?", path[-200:], flags=re.A)
+
+
 def listing(names: Iterable[str]) -> str:
     """The first few names, and the count of the rest."""
-    printable = _printable(names)
-    more = len(printable) - _MAX_NAMES
-    return ", ".join(printable[:_MAX_NAMES]) + (f" and {more} more" if more > 0 else "")
+    shown = _printable_names(names)
+    more = len(shown) - _MAX_NAMES
+    return ", ".join(shown[:_MAX_NAMES]) + (f" and {more} more" if more > 0 else "")
 
 
 def full_listing(names: Iterable[str]) -> str:
-    return ", ".join(_printable(names))
+    return ", ".join(_printable_names(names))
 
 
 def lines(comment: str) -> list[str]:

@@ -14,7 +14,7 @@ from aotgemm.init.ops import unique_name
 from aotgemm.ir.archs import PTX, parse_arch
 from aotgemm.ir.compose import StepError, compose
 from aotgemm.ir.program import Layout
-from aotgemm.ir.steps import STEPS, Use
+from aotgemm.ir.steps import STEPS, StepUse
 from aotgemm.kernels.families import FAMILIES
 from aotgemm.plan.size import MAX_VARIANTS
 from aotgemm.spec import document
@@ -108,7 +108,7 @@ class Op:
         """The most variants that `build` can count for this op: its tiles, a fallback for each
         arch, and any quantizer."""
         tiles = sum(
-            max(family.MOST_TILES["auto"] for family in FAMILIES.values() if arch in family.ARCHS)
+            max(family.MAX_TILES["auto"] for family in FAMILIES.values() if arch in family.ARCHS)
             for arch in archs
         )
         helper_variants = _HELPER_VARIANTS * len(_entry(self.dtype).helpers)
@@ -133,7 +133,7 @@ def _serving_dtype(call: Call, logged: Types) -> Types | None:
     if "block" in (logged.scaling.a, logged.scaling.w):
         # Fast accumulation only permits less precise sums, and block scales always get full ones.
         dtype = replace(logged, fast_accum=False)
-    uses = [Use(STEPS[step.step], dtype=step.dtype) for step in _in_order(call.steps)]
+    uses = [StepUse(STEPS[step.step], dtype=step.dtype) for step in _in_order(call.steps)]
     try:
         compose(uses, dtype.a, dtype.w, dtype.d, _entry(dtype).product, call.batching)
     except (ValidationError, StepError):

@@ -12,6 +12,7 @@ from itertools import zip_longest
 from aotgemm.init.model.layer import is_on
 from aotgemm.init.model.projection import Projection
 from aotgemm.init.model.traits import Family
+from aotgemm.init.rope_helper import rope_helpers, rope_notes
 from aotgemm.init.sharding import Sharding
 from aotgemm.init.source.config import Config
 from aotgemm.init.weights.formats import Format
@@ -102,7 +103,10 @@ class Fusion:
             # The first layer's input also comes from the norm helper, and has no partial sums.
             yield "{step: rms_parts, optional: true}" if projection.name == "qkv" else "rms_parts"
         if projection.experts:
-            yield "gather"
+            # With gather, all of a token's experts read one row of A. With act-order, each of them
+            # may need that row's columns in another order.
+            if not projection.format.act_order:
+                yield "gather"
             if self.family.routing_weight_on_input:
                 yield "row_scale"
 
@@ -117,7 +121,9 @@ class Fusion:
         if self.folds_norms and projection.adds_residual:
             # These begin the next RMSNorm, and the next GEMM's rms_parts finishes it.
             yield from ("store", "part_sumsq", "col_scale")
-            yield from _quantize_steps(self._quantized_format)
+            # If the head alone takes a quantized A, the layers must not be given one.
+            if projection.format.a_scaling != "none":
+                yield from _quantize_steps(self._quantized_format)
         if projection.feeds_next and following:
             yield from _quantize_steps(following.format)
         if projection.name == "head" and self.sharding.tp == 1:
@@ -125,7 +131,8 @@ class Fusion:
 
     def helpers(self, dtype_names: dict[Format, str]) -> dict[str, str]:
         """Maps each helper's name to the text that follows `helper:` in the spec."""
-        return self._norm_helpers(dtype_names) | self._routing_helpers()
+        rope = rope_helpers(self.projections, self.dtype, self.fp8_cache)
+        return self._norm_helpers(dtype_names) | self._routing_helpers() | rope
 
     def _norm_helpers(self, dtype_names: dict[Format, str]) -> dict[str, str]:
         if self.family.norm != "rms":
@@ -171,6 +178,7 @@ class Fusion:
         """Yields the spec's comments on what is fused, and on what is left to the user."""
         family = self.family
         yield from self._norm_notes()
+        yield from self._act_order_notes()
         if family.routing_weight_on_input:
             yield (
                 "The routing weights multiply the experts' inputs: pass route's row_weights as "
@@ -184,9 +192,23 @@ class Fusion:
             yield "route's bias is the router's e_score_correction_bias."
         if family.modules.get("router") == ["router.proj"]:  # Gemma 4
             yield "The router's per_expert_scale is not fused: multiply the weights by it."
+        yield from rope_notes(self.projections, self.sharding, self.config)
         for note in dict.fromkeys(projection.unfused_note for projection in self.projections):
             if note:
                 yield f"{note}."
+
+    def _act_order_notes(self) -> Iterator[str]:
+        reordered = [projection for projection in self.projections if projection.format.act_order]
+        if reordered and self.folds_norms:
+            yield (
+                "A row's sum of squares does not depend on the order of its columns. So reorder "
+                "only A, and pass parts and col_scale as they are."
+            )
+        if any(projection.experts and projection.follows_norm for projection in reordered):
+            yield (
+                "The experts with act-order have no gather step, as it would give the same order "
+                "of columns to all of a token's experts. Copy the rows that route's a_index names."
+            )
 
     def _norm_notes(self) -> Iterator[str]:
         if self.folds_norms:

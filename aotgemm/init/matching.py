@@ -35,6 +35,9 @@ class Matches:
     unusual: set[str] = field(default_factory=set)
     # The checkpoint has matrices that init cannot place or read. The missing may be among them.
     has_unplaced: bool = False
+    # The layer and the name of each projection that is missing because aotgemm lacks the type of
+    # one of its matrices.
+    of_lacking_types: set[tuple[str, str]] = field(default_factory=set)
 
     @property
     def is_complete(self) -> bool:
@@ -124,12 +127,18 @@ def match_tensors(
         found = tuple(filter(None, map(find, matrices)))
         return found if len(found) == len(matrices) else ()
 
+    def is_of_lacking_type(matrix: Matrix) -> bool:
+        names = [*_full_names(matrix, checkpoint, family), *matrix.aliases]
+        return any(name in inventory.lacking_types for name in names)
+
     matches = Matches(unused=dict(stored))
     for projection in projections:
         usual_matrices = find_all(projection.matrices)
         matrices = usual_matrices or find_all(projection.alternative_matrices)
         if not matrices:
             matches.missing.append(projection)
+            if any(map(is_of_lacking_type, projection.matrices + projection.alternative_matrices)):
+                matches.of_lacking_types.add((projection.layer, projection.name))
             continue
         remark = projection.remark
         for matrix in matrices:

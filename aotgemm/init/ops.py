@@ -15,7 +15,7 @@ from aotgemm.init.weights.formats import Format
 # The values of M that an op of experts, and the head, should be fastest at.
 _TOKEN_COUNTS = (1, 16, 64, 256, 1024, 4096)
 _HEAD_TOKEN_COUNTS = (1, 16, 64, 256)
-_MAX_SHAPES = 100  # for one op, which also serves the shapes that it does not list
+MAX_SHAPES = 100  # for one op, which also serves the shapes that it does not list
 
 
 class GroupSettings(NamedTuple):
@@ -29,6 +29,7 @@ class GroupSettings(NamedTuple):
 @dataclass
 class Op:
     name: str
+    projection_name: str  # the same as `name`, but without a number that makes it unique
     steps: Steps
     remark: str
     # Each key is a shape, as YAML. For a plain op, its value names the modules with that shape.
@@ -42,7 +43,7 @@ class Op:
             if matrix.stored_as:
                 self.stored_matrices.add(matrix.stored_as)
         shape = _shape_entry(projection, sharding)
-        if shape not in self.shapes and len(self.shapes) >= _MAX_SHAPES:
+        if shape not in self.shapes and len(self.shapes) >= MAX_SHAPES:
             self.has_unlisted_shapes = True
             return
         module_names = self.shapes.setdefault(shape, [])
@@ -81,7 +82,7 @@ def group_ops(
             taken_names = names_by_format.setdefault(projection.format, [])
             name = unique_name(projection.name, taken_names)
             taken_names.append(name)
-            ops[key] = Op(name, steps, projection.remark)
+            ops[key] = Op(name, projection.name, steps, projection.remark)
         ops[key].add(projection, sharding)
     return {settings: list(ops.values()) for settings, ops in groups.items()}
 

@@ -60,16 +60,20 @@ class Sharding:
             experts=projection.experts // self.ep,
         )
 
-    def _local_size(self, span: Span, matrix: Matrix, axis: Literal["rows", "columns"]) -> int:
-        gpus = self.gpus_sharing(matrix) if span.split_unit else 1
+    def local_count(self, span: Span, gpus: int) -> int:
+        """One GPU's number of a span's units, if `gpus` share the span's matrix."""
+        if not span.split_unit:
+            return span.count
         # With more GPUs than KV heads, each GPU has a copy of one head, as in vLLM.
         is_copied = span.if_uneven == "copied" and gpus % span.count == 0
         if span.count % gpus and not is_copied and span.if_uneven != "padded":
             raise ShardingError(
                 f"--tp {self.tp} does not divide its {span.count} {span.split_unit}"
             )
-        local_count = -(-span.count // gpus)  # rounded up
-        size = local_count * span.width
+        return -(-span.count // gpus)  # rounded up
+
+    def _local_size(self, span: Span, matrix: Matrix, axis: Literal["rows", "columns"]) -> int:
+        size = self.local_count(span, self.gpus_sharing(matrix)) * span.width
         block = matrix.format.block
         block_size = block.rows if axis == "rows" else block.columns
         if size % block_size and size != span.size:

@@ -8,8 +8,8 @@ from enum import IntEnum
 
 
 class Format(IntEnum):
-    # Our own simplest format. `codes` is [N, K], with a byte for each code. A 4-bit code is the
-    # byte's low nibble, and an int8 code is signed. `scales` and any `zeros` have a column for
+    # Our own simplest format. `codes` is [N, K], with a byte for each code. A narrower code is in
+    # the byte's low bits, and an int8 code is signed. `scales` and any `zeros` have a column for
     # each group.
     PLAIN = 1
     GPTQ = 2
@@ -25,6 +25,12 @@ class Format(IntEnum):
     GGUF_Q6_K = 12
     GGUF_Q8_0 = 13
     GGUF_MXFP4 = 14
+    GGUF_Q4_1 = 15
+    GGUF_Q5_0 = 16
+    GGUF_Q5_1 = 17
+    GGUF_Q3_K = 18
+    GGUF_IQ4_NL = 19
+    GGUF_IQ4_XS = 20
 
 
 # The numbers of AOTGEMM_FP16, AOTGEMM_BF16 and AOTGEMM_FP32, the types that scales can have.
@@ -39,4 +45,13 @@ GGUF_BLOCKS = {
     Format.GGUF_Q6_K: (256, 210),
     Format.GGUF_Q8_0: (32, 34),
     Format.GGUF_MXFP4: (32, 17),
+    Format.GGUF_Q4_1: (32, 20),
+    Format.GGUF_Q5_0: (32, 22),
+    Format.GGUF_Q5_1: (32, 24),
+    Format.GGUF_Q3_K: (256, 110),
+    Format.GGUF_IQ4_NL: (32, 18),
+    Format.GGUF_IQ4_XS: (256, 136),
 }
+
+# What each code of IQ4_NL and IQ4_XS stands for, before it is scaled.
+IQ4_VALUES = (-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113)

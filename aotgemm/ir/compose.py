@@ -19,7 +19,7 @@ from aotgemm.ir.operand import PART, Axis, Kind, Operand
 from aotgemm.ir.packing import Packing
 from aotgemm.ir.program import FIRST_FIELD, MAX_OPERANDS, Batching, D, Product, Program, Scaling
 from aotgemm.ir.program_builder import ProgramBuilder
-from aotgemm.ir.steps import Action, Use
+from aotgemm.ir.steps import Action, StepUse
 
 MAX_FIELDS = MAX_OPERANDS - FIRST_FIELD
 MAX_NODES = 256
@@ -44,7 +44,7 @@ class StepError(Exception):
 
 
 def compose(
-    uses: Sequence[Use],
+    uses: Sequence[StepUse],
     a: Dtype,
     w: Dtype,
     d: Dtype,
@@ -71,7 +71,7 @@ def compose(
     return composer.finish(product)
 
 
-def _check_order_of_layer_steps(uses: Sequence[Use]) -> None:
+def _check_order_of_layer_steps(uses: Sequence[StepUse]) -> None:
     earlier_names: set[str] = set()
     for index, use in enumerate(uses):
         name = use.step.layer_step_name
@@ -125,7 +125,7 @@ class _Composer(ProgramBuilder):
         scale = self.graph.add(NodeKind.MUL, *scales) if len(scales) == 2 else scales[0]
         return self.graph.add(NodeKind.MUL, value, scale)
 
-    def apply_step(self, use: Use) -> None:
+    def apply_step(self, use: StepUse) -> None:
         if use.step.action == "layer":
             self._apply_layer_step(use)
         else:
@@ -154,13 +154,13 @@ class _Composer(ProgramBuilder):
             heads=self.heads,
         )
 
-    def _apply_layer_step(self, use: Use) -> None:
+    def _apply_layer_step(self, use: StepUse) -> None:
         name = use.step.layer_step_name
         if self.before_gate and name not in layer_steps.ALLOWED_BEFORE_GATE:
             raise FormulaError(f"{name} cannot come before the gate")
         self.values[0] = layer_steps.apply(self, use, self.values[0])
 
-    def _apply_formula_step(self, use: Use) -> None:
+    def _apply_formula_step(self, use: StepUse) -> None:
         self._check_formula_step(use)
         slots_by_value = self._add_fields(use)
         if use.step.action == "gate":
@@ -172,7 +172,7 @@ class _Composer(ProgramBuilder):
                 for slots, x in zip(slots_by_value, self.values, strict=True)
             ]
 
-    def _check_formula_step(self, use: Use) -> None:
+    def _check_formula_step(self, use: StepUse) -> None:
         step = use.step
         kinds = set(step.fields.values())
         if use.options:
@@ -193,7 +193,7 @@ class _Composer(ProgramBuilder):
         if use.dtype and not can_choose_dtype and not names_fixed_dtype:
             raise FormulaError("'dtype' applies only to per_col and matrix fields")
 
-    def _add_fields(self, use: Use) -> list[_FieldSlots]:
+    def _add_fields(self, use: StepUse) -> list[_FieldSlots]:
         """Adds the step's fields, and returns their slots for each running value.
 
         Before a gate, the two running values have different columns. So a field that varies along
@@ -211,7 +211,7 @@ class _Composer(ProgramBuilder):
         return [slots, up_slots] if self.before_gate else [slots]
 
     def _field_operand(
-        self, use: Use, name: str, kind: Kind, earlier_slots: _FieldSlots
+        self, use: StepUse, name: str, kind: Kind, earlier_slots: _FieldSlots
     ) -> Operand:
         step = use.step
         if use.rename:
@@ -230,14 +230,14 @@ class _Composer(ProgramBuilder):
             own_axes=(Axis("m"), Axis("n", per=PART)) if kind == "n_parts" else None,
         )
 
-    def _field_dtype(self, use: Use, kind: Kind) -> Dtype:
+    def _field_dtype(self, use: StepUse, kind: Kind) -> Dtype:
         if kind in _KINDS_ALONG_N:
             return use.dtype or self.default_dtype
         if use.step.typed_scalars and use.dtype:
             return use.dtype
         return _fixed_dtype(use)
 
-    def _evaluate(self, use: Use, slots: _FieldSlots, values: dict[str, int]) -> int:
+    def _evaluate(self, use: StepUse, slots: _FieldSlots, values: dict[str, int]) -> int:
         """Adds the step's formula over the running `values` and its fields; returns its node."""
         variables = dict(values)
         for name, slot in slots.items():
@@ -248,7 +248,7 @@ class _Composer(ProgramBuilder):
             variables["K"] = self.graph.add(NodeKind.K)
         return self.graph.add_formula(use.step.formula, variables, use.step.from_spec)
 
-    def _apply_to_value(self, use: Use, slots: _FieldSlots, x: int) -> int:
+    def _apply_to_value(self, use: StepUse, slots: _FieldSlots, x: int) -> int:
         """Applies a step other than a gate to the running value `x`, and returns the new one."""
         result = self._evaluate(use, slots, {"x": x})
         if use.step.action != "map":
@@ -270,7 +270,7 @@ class _Composer(ProgramBuilder):
             self.graph.add(NodeKind(action), value, slot=slot)
 
 
-def _fixed_dtype(use: Use) -> Dtype:
+def _fixed_dtype(use: StepUse) -> Dtype:
     """The type of those fields of the step whose type a spec cannot choose."""
     return "int32" if use.step.action == "reduce_argmax" else "fp32"
 

@@ -3,7 +3,21 @@
 from typing import Literal
 
 Dtype = Literal[
-    "fp16", "bf16", "fp32", "int8", "e4m3", "e5m2", "int32", "int64", "int4", "mxfp4", "nvfp4"
+    "fp16",
+    "bf16",
+    "fp32",
+    "int8",
+    "e4m3",
+    "e5m2",
+    "int32",
+    "int64",
+    "int4",
+    "mxfp4",
+    "nvfp4",
+    "int3",
+    "int5",
+    "int6",
+    "iq4",
 ]
 
 # The types that exist only as packed weights, with the bits of one code. A new weight format gets
@@ -12,6 +26,10 @@ _PACKED_BITS: dict[Dtype, int] = {
     "int4": 4,
     "mxfp4": 4,
     "nvfp4": 4,
+    "int3": 3,
+    "int5": 5,
+    "int6": 6,
+    "iq4": 4,
 }
 ONLY_PACKED: tuple[Dtype, ...] = tuple(_PACKED_BITS)
 # Each of these has a file in ir/weight_formats. The last two are packed only if a spec gives them a

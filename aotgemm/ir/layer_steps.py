@@ -15,7 +15,7 @@ from aotgemm.ir.nodes import NodeKind
 from aotgemm.ir.operand import SCALE_BLOCK, Axis, Operand
 from aotgemm.ir.program import A, D, Heads
 from aotgemm.ir.program_builder import ProgramBuilder
-from aotgemm.ir.steps import Use
+from aotgemm.ir.steps import StepUse
 
 HEAD_DIMS = (16, 32, 64, 128, 256)
 
@@ -220,7 +220,7 @@ LAYER_STEPS: dict[str, Callable[..., int]] = {
 ALLOWED_BEFORE_GATE = ("gather", "scatter")
 
 
-def apply(builder: ProgramBuilder, use: Use, x: int) -> int:
+def apply(builder: ProgramBuilder, use: StepUse, x: int) -> int:
     """Adds the layer step that `use` names, after checking that it takes the keys given."""
     name = use.step.layer_step_name
     function = LAYER_STEPS[name]

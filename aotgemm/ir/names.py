@@ -74,7 +74,7 @@ def unusable_for_library(name: str) -> str | None:
     return reserved(name)
 
 
-def collision(name: str) -> str | None:
+def what_name_hides(name: str) -> str | None:
     """Says what a library of this name would hide from some programs, or returns None.
 
     It is only worth a warning: a program can still name the header and the library by their paths.

@@ -7,7 +7,8 @@ import importlib
 from dataclasses import dataclass
 
 from aotgemm.ir.dtypes import WEIGHT_FORMATS, Dtype
-from aotgemm.ir.weight_formats.base import CHUNK_K, PANEL_ROWS, WHOLE_ROW, WeightFormat, ZeroPoints
+from aotgemm.ir.weight_formats.base import WHOLE_ROW, WeightFormat, ZeroPoints
+from aotgemm.ir.weight_formats.planes import CHUNK_K, PANEL_ROWS
 
 __all__ = ["CHUNK_K", "FORMATS", "GROUP_SIZES", "PANEL_ROWS", "WHOLE_ROW", "Packing", "ZeroPoints"]
 

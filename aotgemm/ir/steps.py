@@ -82,7 +82,7 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Use:
+class StepUse:
     """One use of a step in an epilogue, with the keys that the spec gives it there."""
 
     step: Step

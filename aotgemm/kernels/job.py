@@ -7,7 +7,8 @@ worker turns a `Job` into a `Compiled`.
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Protocol
 
-from aotgemm.formats.launch import Arg, Launch, Needs, Region, Work
+from aotgemm.formats.launch import Arg, Launch, Needs, Region
+from aotgemm.formats.work import Work
 from aotgemm.ir.helper import Helper
 
 

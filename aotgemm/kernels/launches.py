@@ -1,6 +1,7 @@
 """Builds the parts of a launch description that are the same for all of aotgemm's kernels."""
 
 from aotgemm.formats.launch import Arg, Grid, Launch, Needs, Region
+from aotgemm.ir.archs import has_dependent_launch
 from aotgemm.ir.dtypes import Dtype, bytes_of
 from aotgemm.ir.nodes import NodeKind
 from aotgemm.ir.operand import Operand
@@ -13,14 +14,14 @@ _REDUCTIONS_MODULE = "aotgemm.kernels.triton_support.reductions"
 
 def launch_of(job: Job, grid: Grid, cluster: int = 1, only_with: int | None = None) -> Launch:
     """From Hopper on, each of our kernels takes part in programmatic dependent launch."""
-    has_dependent_launch = job.arch >= 90
+    overlaps = has_dependent_launch(job.arch)
     return Launch(
         args=job.args,
         grid=grid,
         cluster=cluster,
-        waits=has_dependent_launch,
+        waits=overlaps,
         only_with=only_with,
-        releases_after_wait=has_dependent_launch,
+        releases_after_wait=overlaps,
     )
 
 

@@ -12,14 +12,14 @@ from dataclasses import dataclass, field
 from aotgemm.errors import InputError
 from aotgemm.formats.directives import Header
 from aotgemm.formats.records import LauncherRecord
-from aotgemm.formats.signature import spelled
-from aotgemm.formats.tt_linker import CParameter, Entry
+from aotgemm.formats.signature import as_name_part
+from aotgemm.formats.tt_linker import CParameter, LinkerEntry
 from aotgemm.ir.names import reserved
 
 
 @dataclass(frozen=True)
 class Variant:
-    entry: Entry
+    entry: LinkerEntry
     # Only a variant from `aotgemm compile` has this. Such a variant declines a GPU that it has no
     # cubin for, so the dispatcher can go on to the next one.
     launcher: LauncherRecord | None
@@ -44,7 +44,7 @@ class Dispatcher:
     """One kernel, with its algos in the order of their ids."""
 
     name: str
-    first_entry: Entry
+    first_entry: LinkerEntry
     algos: dict[object, Algo] = field(default_factory=dict)
 
     @property
@@ -54,7 +54,7 @@ class Dispatcher:
 
 def dispatchers(headers: Iterable[Header], prefix: str) -> list[Dispatcher]:
     kernels: dict[str, Dispatcher] = {}
-    entries_by_symbol: dict[str, Entry] = {}
+    entries_by_symbol: dict[str, LinkerEntry] = {}
     for header in headers:
         for entry in header.entries:
             if entry.kernel not in kernels:
@@ -79,7 +79,7 @@ def dispatchers(headers: Iterable[Header], prefix: str) -> list[Dispatcher]:
     return list(kernels.values())
 
 
-def _check_signature(entry: Entry, first: Entry) -> None:
+def _check_signature(entry: LinkerEntry, first: LinkerEntry) -> None:
     if _c_types(entry) != _c_types(first):
         raise InputError(
             f"{entry.where}: {entry.kernel} has two signatures:\n"
@@ -88,28 +88,32 @@ def _check_signature(entry: Entry, first: Entry) -> None:
         )
 
 
-def _c_types(entry: Entry) -> list[str]:
+def _c_types(entry: LinkerEntry) -> list[str]:
     return [parameter.c_type for parameter in entry.parameters]
 
 
-def _signature(entry: Entry) -> str:
+def _signature(entry: LinkerEntry) -> str:
     return ", ".join(f"{parameter.c_type} {parameter.name}" for parameter in entry.parameters)
 
 
-def _find_or_add_algo(kernel: Dispatcher, entry: Entry, launcher: LauncherRecord | None) -> Algo:
+def _find_or_add_algo(
+    kernel: Dispatcher, entry: LinkerEntry, launcher: LauncherRecord | None
+) -> Algo:
     # Triton's algo info leaves out the types that pointers point to. A header from `aotgemm
     # compile` has them, so two of its algos can have the same info, and need different names.
     details = (launcher.types, launcher.constants) if launcher else None
     key = (entry.algo_info, details)
     if key not in kernel.algos:
-        name = f"{kernel.name}_{spelled(entry.algo_info)}"
+        name = f"{kernel.name}_{as_name_part(entry.algo_info)}"
         if any(algo.name == name for algo in kernel.algos.values()):
             name += f"_algo{len(kernel.algos)}"
         kernel.algos[key] = Algo(name)
     return kernel.algos[key]
 
 
-def _claim_c_names(kernels: Iterable[Dispatcher], entries_by_symbol: dict[str, Entry]) -> set[str]:
+def _claim_c_names(
+    kernels: Iterable[Dispatcher], entries_by_symbol: dict[str, LinkerEntry]
+) -> set[str]:
     """Refuses a C name that is reserved or would be defined twice, and returns all the names."""
     defined_at = {symbol: entry.where for symbol, entry in entries_by_symbol.items()}
     for kernel in kernels:
@@ -147,7 +151,7 @@ def _add_aliases(kernel: Dispatcher, algo: Algo, taken_names: set[str]) -> None:
         constants = [joined_constants] if joined_constants else []
         constants += ["1" for hint in variant.entry.hints if hint == 1]
         triton_algo_info = "x".join(constants) + "_" + options
-        alias = f"{kernel.name}_{spelled(triton_algo_info)}"
+        alias = f"{kernel.name}_{as_name_part(triton_algo_info)}"
         if alias not in taken_names:
             taken_names.add(alias)
             algo.aliases.append(alias)

@@ -1,21 +1,27 @@
 """Functions that spell values as C. The templates use those in FILTERS as Jinja filters."""
 
-from collections.abc import Callable, Sequence
+import string
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import fields
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from aotgemm.formats.launch import mask
+from aotgemm.formats.run_time_extents import extent_text
 from aotgemm.formats.signature import Parameter
 from aotgemm.formats.tt_linker import CParameter
+from aotgemm.formats.work import Work
 from aotgemm.ir.helper import Helper
 from aotgemm.ir.names import parameter_names
 from aotgemm.ir.operand import Operand
+
+Item = TypeVar("Item", bound=Hashable)
 
 # What an operand that is passed as a plain pointer points to. Any other type becomes `void`.
 _POINTEE_TYPES = {"int32": "int32_t", "int64": "int64_t", "fp32": "float"}
 
 _OCTAL_ESCAPES = [f"\\{byte:o}" for byte in range(256)]
 _BYTES_PER_LINE = 48
+_PLAIN_IN_STRINGS = (string.ascii_letters + string.digits + "_()+-*/.,:=").encode()
 
 
 class _HasCTypeAndName(Protocol):
@@ -26,11 +32,24 @@ class _HasCTypeAndName(Protocol):
     def name(self) -> str: ...
 
 
+def numbered(items: Iterable[Item]) -> dict[Item, int]:
+    """Numbers the distinct items from 0, in the order in which they first appear."""
+    return {item: index for index, item in enumerate(dict.fromkeys(items))}
+
+
 def initialisers(record: Any) -> str:
     """Spells a dataclass of integers and booleans as designated initialisers: `.m = 64, .n = 8`."""
     return ", ".join(
         f".{field.name} = {int(getattr(record, field.name))}" for field in fields(record)
     )
+
+
+def work_initialisers(work: Work) -> str:
+    """Spells the initialisers of an `aot_work`. The caller must have checked its family's part."""
+    values = work.shared_values()
+    values |= {f"{work.family}.{name}": value for name, value in work.details.items()}
+    members = [f".{name} = {value}" for name, value in values.items() if value]
+    return ", ".join([f".family = AOT_FAMILY_{work.family.upper()}", *members])
 
 
 def c_type(operand: Operand) -> str:
@@ -49,7 +68,7 @@ def c_type(operand: Operand) -> str:
             return "aotgemm_output" if operand.output else "aotgemm_input"
 
 
-def operand_comment(operand: Operand) -> str:
+def operand_comment(operand: Operand, helper_kind: str = "") -> str:
     """Returns the comment that a header has for the operand, such as `bf16 [n], may be null`."""
     if operand.packing:
         return f"{operand.dtype} [n,k], packed"
@@ -59,7 +78,7 @@ def operand_comment(operand: Operand) -> str:
     lengths = [str(axis) for axis in operand.axes if str(axis) != "1"]
     if operand.row_count:
         lengths = ["rows", *lengths[1:]]
-    extent = ",".join(lengths) or "1"
+    extent = extent_text(helper_kind, operand) or ",".join(lengths) or "1"
     if operand.passed_as == "cache":
         return f"{operand.dtype} [blocks,block_size,kv_heads,{extent}]"
 
@@ -84,6 +103,15 @@ def string_literal(content: bytes) -> str:
         escaped = "".join(_OCTAL_ESCAPES[byte] for byte in chunk)
         lines.append(f'    "{escaped}"')
     return "\n".join(lines)
+
+
+def c_string(text: str) -> str:
+    """Spells any text as a C string. Escaping `?` keeps two of them from starting a trigraph."""
+    characters = [
+        chr(byte) if byte in _PLAIN_IN_STRINGS else f"\\{byte:03o}"
+        for byte in text.encode(errors="replace")
+    ]
+    return '"' + "".join(characters) + '"'
 
 
 def triton_parameters(parameters: Sequence[Parameter]) -> list[CParameter]:
@@ -135,6 +163,7 @@ def _passed_indexes(parameters: Sequence[object], hints: Sequence[int]) -> list[
 
 
 FILTERS: list[Callable[..., Any]] = [
+    c_string,
     helper_parameters,
     initialisers,
     mask,
@@ -144,4 +173,5 @@ FILTERS: list[Callable[..., Any]] = [
     operand_comment,
     string_literal,
     triton_parameters,
+    work_initialisers,
 ]

@@ -11,18 +11,21 @@ from collections.abc import Sequence
 
 from aotgemm.ir.operand import Operand
 from aotgemm.link.filters import c_type
-from aotgemm.link.tables import CustomTable, HelperTable, OpTable
+from aotgemm.link.tables import HelperTable, OpTable, UserKernelTable
 
 
 def interface_entries(
     library: str,
     ops: Sequence[OpTable],
     helpers: Sequence[HelperTable],
-    kernels: Sequence[CustomTable],
+    kernels: Sequence[UserKernelTable],
 ) -> list[str]:
     """Returns `function:digest;` for each function, as templates/runtime/interface.c reads it."""
     signatures = {op.name: _op_signature(op) for op in ops}
     signatures |= {helper.name: _helper_signature(helper) for helper in helpers}
+    for helper in helpers:
+        if helper.sorted_name:
+            signatures[helper.sorted_name] = ["sorted", *_helper_signature(helper)]
     signatures |= {kernel.name: _kernel_signature(kernel) for kernel in kernels}
     entries = []
     for name, signature in signatures.items():
@@ -44,7 +47,7 @@ def _helper_signature(table: HelperTable) -> list[str]:
     return ["helper", *(operands.get(name, name) for name in helper.parameters)]
 
 
-def _kernel_signature(kernel: CustomTable) -> list[str]:
+def _kernel_signature(kernel: UserKernelTable) -> list[str]:
     return ["kernel", *(f"{parameter.type} {parameter.name}" for parameter in kernel.parameters)]
 
 

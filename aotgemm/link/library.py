@@ -1,63 +1,120 @@
 """Links the headers and cubins of a build into its header, C source, libraries and manifest."""
 
-import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from aotgemm.errors import InputError
+from aotgemm.formats.compression import Compression
 from aotgemm.formats.directives import Header, read_header
 from aotgemm.formats.launch import Arg
-from aotgemm.formats.records import Kernel
 from aotgemm.ir.packing import Packing
+from aotgemm.kernels.families import work_problem
+from aotgemm.link.images import EmbeddedImage, as_embedded, embedded_images
 from aotgemm.link.interface import interface_entries
 from aotgemm.link.manifest import manifest_text
 from aotgemm.link.render import amalgamated, numbered, render
-from aotgemm.link.tables import FunctionTable, custom_tables, function_tables
+from aotgemm.link.rust_crate import crate_files
+from aotgemm.link.tables import FunctionTable, function_tables, user_kernel_tables
 from aotgemm.system.toolchain import C_FLAGS, SYSTEM_LIBRARIES, ar, cc
+from aotgemm.version import __version__
 
 
 class LibraryTexts(NamedTuple):
     header: str
     source: str
     manifest: str
+    images: list[EmbeddedImage]  # what the source embeds
 
 
-def link(folder: Path) -> None:
-    """Turns the headers and cubins in the folder's obj/ into the rest of a build."""
+def link(folder: Path, compression: Compression = "default", version: str | None = None) -> None:
+    """Turns the headers and cubins in the folder's obj/ into the rest of a build.
+
+    `version` is the library's own, if its spec gives it one.
+    """
     headers = [read_header(path) for path in sorted((folder / "obj").glob("*.h"))]
     name = headers[0].library
-    texts = library_texts(headers)
+    assert name, "a build's headers name their library"
+    texts = library_texts(headers, compression=compression)
     files = {
         f"include/{name}.h": texts.header,
         f"obj/{name}.c": texts.source,
         "manifest.json": texts.manifest,
-        f"lib/pkgconfig/{name}.pc": render("library.pc.j2", name=name),
-        f"lib/cmake/{name}/{name}Config.cmake": render("library.cmake.j2", name=name),
-        f"lib/cmake/{name}/{name}ConfigVersion.cmake": render("library_version.cmake.j2"),
     }
+    files |= crate_files(name, texts.header, version or __version__)
+    files |= _package_files(name, version)
     for path, text in files.items():
         (folder / path).parent.mkdir(parents=True, exist_ok=True)
         (folder / path).write_text(text)
+    for image in texts.images:
+        if image.is_fatbin:
+            (folder / "obj" / image.file).write_bytes(image.content)
 
     object_file = f"{name}.o"
     cc(*C_FLAGS, "-fvisibility=hidden", "-c", f"obj/{name}.c", "-o", object_file, cwd=folder)
-    soname = f"-Wl,-soname,lib{name}.so"
-    cc("-shared", object_file, "-o", f"lib/lib{name}.so", soname, *SYSTEM_LIBRARIES, cwd=folder)
+    _link_shared_library(folder, object_file, _shared_names(name, version))
     ar(f"lib/lib{name}.a", object_file, cwd=folder)
     (folder / object_file).unlink()
 
 
+class _SharedNames(NamedTuple):
+    """The shared library's names. Without a version, all three are the same."""
+
+    plain: str  # what `-lNAME` looks for
+    soname: str  # what a linked program looks for
+    file: str
+
+
+def _shared_names(name: str, version: str | None) -> _SharedNames:
+    plain = f"lib{name}.so"
+    if version is None:
+        return _SharedNames(plain=plain, soname=plain, file=plain)
+    return _SharedNames(plain=plain, soname=f"{plain}.{_major(version)}", file=f"{plain}.{version}")
+
+
+def _major(version: str) -> str:
+    return version.partition(".")[0]
+
+
+def _link_shared_library(folder: Path, object_file: str, names: _SharedNames) -> None:
+    soname = f"-Wl,-soname,{names.soname}"
+    cc("-shared", object_file, "-o", f"lib/{names.file}", soname, *SYSTEM_LIBRARIES, cwd=folder)
+    for other_name in {names.plain, names.soname} - {names.file}:
+        (folder / "lib" / other_name).unlink(missing_ok=True)
+        (folder / "lib" / other_name).symlink_to(names.file)
+
+
+def _package_files(name: str, version: str | None) -> dict[str, str]:
+    """Returns the text of each file for pkg-config and CMake, by its path."""
+    if version is None:
+        version_check = render("library_version.cmake.j2")
+    else:
+        version_check = render(
+            "library_own_version.cmake.j2", library_version=version, major=_major(version)
+        )
+    pkg_config = render("library.pc.j2", name=name, library_version=version or __version__)
+    cmake_config = render("library.cmake.j2", name=name, shared=_shared_names(name, version))
+    return {
+        f"lib/pkgconfig/{name}.pc": pkg_config,
+        f"lib/cmake/{name}/{name}Config.cmake": cmake_config,
+        f"lib/cmake/{name}/{name}ConfigVersion.cmake": version_check,
+    }
+
+
 def library_texts(
-    headers: Sequence[Header], prefix: str = "", self_contained: bool = False
+    headers: Sequence[Header],
+    prefix: str = "",
+    self_contained: bool = False,
+    compression: Compression = "default",
 ) -> LibraryTexts:
     """Generates a library's header, C source and manifest.
 
-    If it is `self_contained`, the source spells out the cubins and the manifest. Otherwise it
+    If it is `self_contained`, the source spells out the images and the manifest. Otherwise it
     takes them from the build's folder when it is compiled.
     """
-    headers = _without_duplicates(headers)
+    headers = [as_embedded(header, compression) for header in _without_duplicates(headers)]
     _check_packed_layouts(headers)
+    _check_works(headers)
     name = f"{prefix}{headers[0].library}"
     function_records = [
         (header.function, header.variant)
@@ -65,7 +122,7 @@ def library_texts(
         if header.function and header.variant
     ]
     ops, helpers = function_tables(function_records, prefix)
-    kernels = custom_tables([header.kernel for header in headers if header.kernel], prefix)
+    kernels = user_kernel_tables([header.kernel for header in headers if header.kernel], prefix)
 
     manifest = manifest_text(name, ops, helpers, kernels)
     header_text = render(
@@ -76,7 +133,7 @@ def library_texts(
         kernels=kernels,
         interface=interface_entries(name, ops, helpers, kernels),
     )
-    images = _read_images(headers)
+    images = embedded_images(headers, compression)
     source = render(
         "library.c.j2",
         name=name,
@@ -87,11 +144,21 @@ def library_texts(
         runtime=amalgamated("runtime/runtime.c"),
         self_contained=self_contained,
         manifest=manifest.encode(),
-        images=images,
+        images={image.file: image.content for image in images.values()},
         image_ids=numbered(images),
         arg_list_ids=numbered(_arg_lists([*ops, *helpers])),
     )
-    return LibraryTexts(header=header_text, source=source, manifest=manifest)
+    return LibraryTexts(
+        header=header_text, source=source, manifest=manifest, images=list(images.values())
+    )
+
+
+def _check_works(headers: Sequence[Header]) -> None:
+    """The names in a family's part of a work become C, and only the family knows the valid ones."""
+    for header in headers:
+        work = header.variant.work if header.variant else None
+        if work and (problem := work_problem(work)):
+            raise InputError(f"{header.variant_where}: work: {problem}")
 
 
 def _arg_lists(functions: Iterable[FunctionTable]) -> Iterator[tuple[Arg, ...]]:
@@ -150,33 +217,3 @@ def _check_packed_layouts(headers: Sequence[Header]) -> None:
                     f"{header.path}:1: its packed weights have another layout than {first.path}'s; "
                     "take an op and its packer from the same build"
                 )
-
-
-def _read_images(headers: Sequence[Header]) -> dict[str, bytes]:
-    """Returns the content of each cubin or PTX file by the file's name, sorted by name."""
-    images: dict[str, bytes] = {}
-    for header in headers:
-        variant = header.variant or header.kernel
-        if not variant:
-            continue
-        for kernel in variant.kernels:
-            image = _read_image(header.path, kernel)
-            if images.setdefault(kernel.file, image) != image:
-                raise InputError(f"{header.path}:1: another header has another {kernel.file}")
-    return dict(sorted(images.items()))
-
-
-def _read_image(header: Path, kernel: Kernel) -> bytes:
-    path = header.parent / kernel.file
-    try:
-        image = path.read_bytes()
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}; a header needs its cubins beside it") from None
-    if len(image) != kernel.image_bytes:
-        raise InputError(
-            f"{path}: it has {len(image)} bytes, and {header} says {kernel.image_bytes}"
-        )
-    # The oldest headers have no checksum.
-    if kernel.sha256 and kernel.sha256 != hashlib.sha256(image).hexdigest():
-        raise InputError(f"{path}: it is damaged, or not the file that {header} describes")
-    return image

@@ -11,15 +11,15 @@ from aotgemm.formats.manifest import (
     ParameterEntry,
     VariantEntry,
 )
-from aotgemm.formats.records import CustomRecord, VariantRecord
+from aotgemm.formats.records import UserKernelRecord, VariantRecord
 from aotgemm.ir.archs import arch_name
 from aotgemm.ir.program import FIRST_FIELD, A, D, W
-from aotgemm.link.tables import CustomTable, FunctionTable, HelperTable, OpTable
+from aotgemm.link.tables import FunctionTable, HelperTable, OpTable, UserKernelTable
 from aotgemm.version import __version__
 
 
 def manifest_text(
-    name: str, ops: list[OpTable], helpers: list[HelperTable], kernels: list[CustomTable]
+    name: str, ops: list[OpTable], helpers: list[HelperTable], kernels: list[UserKernelTable]
 ) -> str:
     helper_entries = [_helper_entry(helper) for helper in helpers]
     manifest = Manifest(
@@ -65,10 +65,11 @@ def _helper_entry(table: HelperTable) -> HelperEntry:
         parameters=helper.parameters,
         size_name=table.size_name,
         settings=helper.settings,
+        sorted_name=table.sorted_name,
     )
 
 
-def _kernel_entry(kernel: CustomTable) -> KernelEntry:
+def _kernel_entry(kernel: UserKernelTable) -> KernelEntry:
     parameters = tuple(
         ParameterEntry(
             name=parameter.name, type=parameter.type, hint=parameter.hint, c_type=parameter.c_type
@@ -78,7 +79,7 @@ def _kernel_entry(kernel: CustomTable) -> KernelEntry:
     return KernelEntry(name=kernel.name, parameters=parameters, algos=_algo_entries(kernel))
 
 
-def _algo_entries(table: FunctionTable | CustomTable) -> tuple[AlgoEntry, ...]:
+def _algo_entries(table: FunctionTable | UserKernelTable) -> tuple[AlgoEntry, ...]:
     variants_by_algo: dict[str, list[VariantEntry]] = {name: [] for name in table.algos}
     for variant in table.variants:
         variants_by_algo[variant.algo].append(_variant_entry(variant))
@@ -88,10 +89,10 @@ def _algo_entries(table: FunctionTable | CustomTable) -> tuple[AlgoEntry, ...]:
     )
 
 
-def _variant_entry(variant: VariantRecord | CustomRecord) -> VariantEntry:
+def _variant_entry(variant: VariantRecord | UserKernelRecord) -> VariantEntry:
     arch = arch_name(variant.arch)
     cubins = tuple(variant.kernels)
-    if isinstance(variant, CustomRecord):
+    if isinstance(variant, UserKernelRecord):
         return VariantEntry(arch=arch, cubins=cubins)
     return VariantEntry(
         arch=arch, cubins=cubins, layout=variant.layout, promising=variant.promising

@@ -1,23 +1,19 @@
 """Renders the Jinja templates, and joins the plain C files that they embed."""
 
 import re
-from collections.abc import Hashable, Iterable
-from typing import Any, TypeVar
+from typing import Any
 
 import jinja2
 
-from aotgemm.link.filters import FILTERS
+from aotgemm.link.filters import FILTERS, numbered
+from aotgemm.link.public_table import helper_entry, op_entries
 from aotgemm.system.toolchain import TEMPLATES
 from aotgemm.version import __version__
-
-Item = TypeVar("Item", bound=Hashable)
 
 _LOCAL_INCLUDE = re.compile(r'^#include "(.*)"$', re.MULTILINE)
 
 
-def numbered(items: Iterable[Item]) -> dict[Item, int]:
-    """Numbers the distinct items from 0, in the order in which they first appear."""
-    return {item: index for index, item in enumerate(dict.fromkeys(items))}
+__all__ = ["amalgamated", "numbered", "render"]
 
 
 def amalgamated(name: str) -> str:
@@ -37,7 +33,8 @@ _ENVIRONMENT = jinja2.Environment(
     lstrip_blocks=True,
     keep_trailing_newline=True,
 )
-_ENVIRONMENT.filters.update({function.__name__: function for function in (*FILTERS, numbered)})
+_ALL_FILTERS = (*FILTERS, helper_entry, numbered, op_entries)
+_ENVIRONMENT.filters.update({function.__name__: function for function in _ALL_FILTERS})
 
 
 def render(template: str, **values: Any) -> str:

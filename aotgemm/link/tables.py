@@ -9,19 +9,19 @@ from functools import cached_property
 from typing import NamedTuple, get_args
 
 from aotgemm.formats.records import (
-    CustomRecord,
     FunctionRecord,
     Kernel,
     OpRecord,
     Tuned,
+    UserKernelRecord,
     VariantRecord,
 )
 from aotgemm.formats.signature import Parameter
+from aotgemm.ir.checkpoint import Format
 from aotgemm.ir.helper import Helper
 from aotgemm.ir.operand import Operand, Shape
 from aotgemm.ir.program import FIRST_FIELD, CacheSlots, Layout, Program
-from aotgemm.link.filters import c_type, operand_comment
-from aotgemm.link.render import numbered
+from aotgemm.link.filters import c_type, numbered, operand_comment
 
 _LAYOUTS = get_args(Layout)
 
@@ -29,6 +29,19 @@ _LAYOUTS = get_args(Layout)
 _MEMBER_BYTES = {"float": 4, "integer": 8, "address": 8}
 _STRUCT_MEMBER_BYTES = 32  # Any other member is a struct of a pointer and three strides.
 _MAX_ALIGNMENT = 8
+
+
+def member_offsets(operands: Sequence[Operand]) -> list[int]:
+    """Returns the offsets that a C compiler gives the members of a struct of these operands."""
+    offsets = []
+    offset = 0
+    for operand in operands:
+        size = _MEMBER_BYTES.get(operand.passed_as, _STRUCT_MEMBER_BYTES)
+        alignment = min(size, _MAX_ALIGNMENT)
+        padding = -offset % alignment
+        offsets.append(offset + padding)
+        offset += padding + size
+    return offsets
 
 
 @dataclass(frozen=True)
@@ -87,20 +100,17 @@ class OpTable(FunctionTable):
     program: Program
     shapes: tuple[Shape, ...]
     layouts: tuple[Layout, ...]
+    steps: str | None = None  # as in `OpRecord`
+    dtype_name: str | None = None  # likewise
 
     @cached_property
     def fields(self) -> list[Field]:
-        """The members of the params struct, at the offsets that a C compiler gives them."""
-        fields = []
-        offset = 0
-        for operand in self.operands[FIRST_FIELD:]:
-            size = _MEMBER_BYTES.get(operand.passed_as, _STRUCT_MEMBER_BYTES)
-            alignment = min(size, _MAX_ALIGNMENT)
-            padding = -offset % alignment
-            offset += padding
-            fields.append(Field(operand.name, c_type(operand), offset, operand_comment(operand)))
-            offset += size
-        return fields
+        """The members of the params struct."""
+        operands = self.operands[FIRST_FIELD:]
+        return [
+            Field(operand.name, c_type(operand), offset, operand_comment(operand))
+            for operand, offset in zip(operands, member_offsets(operands), strict=True)
+        ]
 
     @property
     def key_cache(self) -> int:
@@ -115,15 +125,17 @@ class OpTable(FunctionTable):
 class HelperTable(FunctionTable):
     helper: Helper
     size_name: str | None  # the name of a second C function, which gives the output's size
+    checkpoints: tuple[Format, ...] = ()  # the formats that a packer reads
+    sorted_name: str | None = None  # the name of a packer's C function for act-order
 
 
 @dataclass(frozen=True)
-class CustomTable:
+class UserKernelTable:
     """A user's kernel, with all of its variants."""
 
     name: str
     parameters: tuple[Parameter, ...]
-    variants: list[CustomRecord]
+    variants: list[UserKernelRecord]
     algos: dict[str, int]  # each algo's id, by its name
 
     @property
@@ -131,14 +143,16 @@ class CustomTable:
         return [parameter.hint for parameter in self.parameters]
 
 
-def custom_tables(records: Sequence[CustomRecord], prefix: str = "") -> list[CustomTable]:
+def user_kernel_tables(
+    records: Sequence[UserKernelRecord], prefix: str = ""
+) -> list[UserKernelTable]:
     """Groups the variants of users' kernels by kernel, in the spec's order."""
     in_order = sorted(records, key=lambda record: (record.index, record.algo_index, record.arch))
-    variants_by_name: dict[str, list[CustomRecord]] = {}
+    variants_by_name: dict[str, list[UserKernelRecord]] = {}
     for record in in_order:
         variants_by_name.setdefault(prefix + record.name, []).append(record)
     return [
-        CustomTable(
+        UserKernelTable(
             name=name,
             parameters=variants[0].parameters,
             variants=variants,
@@ -156,6 +170,14 @@ def function_tables(
     for function, variant in sorted(records, key=_table_order):
         variants_by_function.setdefault(function, []).append(variant)
 
+    # An op may have objects from several releases, of which only the newer ones know its steps and
+    # the name of its dtype.
+    newer_records = {
+        function.name: function
+        for function, _variant in records
+        if isinstance(function, OpRecord) and function.steps is not None
+    }
+
     ops = []
     helpers = []
     for function, variants in variants_by_function.items():
@@ -167,6 +189,8 @@ def function_tables(
                 program=function.program,
                 shapes=function.shapes,
                 layouts=function.layouts,
+                steps=newer_records.get(function.name, function).steps,
+                dtype_name=newer_records.get(function.name, function).dtype_name,
             )
             ops.append(op)
         else:
@@ -176,6 +200,8 @@ def function_tables(
                 variants=variants,
                 helper=function.helper,
                 size_name=prefix + function.size_name if function.size_name else None,
+                checkpoints=function.checkpoints,
+                sorted_name=prefix + function.sorted_name if function.sorted_name else None,
             )
             helpers.append(helper)
     return ops, helpers

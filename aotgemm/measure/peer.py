@@ -12,7 +12,7 @@ from aotgemm.ir.compose import compose
 from aotgemm.ir.dtypes import bytes_of
 from aotgemm.ir.operand import SCALE_BLOCK
 from aotgemm.ir.program import A, D, Program, W
-from aotgemm.ir.steps import STEPS, Use
+from aotgemm.ir.steps import STEPS, StepUse
 from aotgemm.measure.cublaslt import Matmul, cublaslt
 from aotgemm.measure.timing import Contest, WeightCopies
 
@@ -99,5 +99,5 @@ class Peer:
 def _is_plain_swiglu(program: Program) -> bool:
     """Whether the program is an unbatched product whose only step is SwiGLU."""
     a, w, d = (program.operands[slot].dtype for slot in (A, W, D))
-    swiglu = compose([Use(STEPS["swiglu"])], a, w, d, program.product, packing=program.packing)
+    swiglu = compose([StepUse(STEPS["swiglu"])], a, w, d, program.product, packing=program.packing)
     return program == swiglu

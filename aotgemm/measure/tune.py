@@ -10,7 +10,7 @@ from aotgemm.check.gpu import gpu
 from aotgemm.check.selection import Selection
 from aotgemm.errors import AotgemmError
 from aotgemm.formats.manifest import AlgoEntry
-from aotgemm.formats.tuning import Entry, read_tuning, write_tuning
+from aotgemm.formats.tuning import TuningEntry, read_tuning, write_tuning
 from aotgemm.ir.archs import arch_name
 from aotgemm.ir.operand import Shape
 from aotgemm.ir.program import Layout
@@ -59,7 +59,7 @@ def candidates(op: Op, shape: Shape, layout: Layout, every_algo: bool) -> list[A
     ]
 
 
-def _tune(case: Case, algos: list[AlgoEntry], wrong: list[str]) -> list[Entry]:
+def _tune(case: Case, algos: list[AlgoEntry], wrong: list[str]) -> list[TuningEntry]:
     """Returns the fastest right algo for each of _FLAGS, and adds any faults to `wrong`."""
     present_choices = {flags: case.prepare(AUTO, flags) for flags in _FLAGS}
     wanted = {algo.id for algo in algos}
@@ -97,8 +97,8 @@ def _winner(times: dict[int, float], present_choice: int | None) -> int:
     return min(times, key=time_with_margin)
 
 
-def _entry(case: Case, flags: int, algo: int, us: float) -> Entry:
-    return Entry(
+def _entry(case: Case, flags: int, algo: int, us: float) -> TuningEntry:
+    return TuningEntry(
         gpu=gpu().name,
         arch=case.op.arch_for(gpu().arch) or 0,
         op=case.op.name,

@@ -1,1 +1,1 @@
-"""From ops to the variants worth compiling."""
+"""Decides which variants to compile for each op and helper of a spec. It starts in variants.py."""

@@ -1,4 +1,8 @@
-"""`tiles: all` and `tiles: auto`: what the cost model leaves of the configuration spaces."""
+"""Finds the tiles that `tiles: all` and `tiles: auto` stand for.
+
+`all` is every tile of each family's space. `auto` is a small set of tiles, chosen so that by the
+cost model each shape has one that is nearly as fast as the best of all candidates.
+"""
 
 from collections.abc import Collection, Sequence
 
@@ -8,69 +12,38 @@ from numpy.typing import NDArray
 from aotgemm.formats.tile import Backend, Tile, TileError
 from aotgemm.ir.archs import smallest_runner
 from aotgemm.ir.operand import Shape
-from aotgemm.ir.program import A, Program
+from aotgemm.ir.program import Program
 from aotgemm.kernels.families import FAMILIES, recipe, serving
+from aotgemm.kernels.job import Recipe
 from aotgemm.plan.cost import costs, fits
+from aotgemm.plan.typical_shapes import UNALIGNED_COUNT, typical_shapes
 
-_NO_TILE = 5.0  # how far behind the fallback is
-
-# Shapes never limit an op, so these count too: decode to prefill, small models to large. Each
-# sweeps its range by a different irrational stride, so together they cover the ranges evenly.
-_OTHER_SHAPES = [
-    Shape(
-        round(8192 ** ((0.2 + i * 0.8191725134) % 1) ** 0.85),
-        round(5 * 50 ** (i * 0.6710436067 % 1)) * 128,
-        round(5 * 30 ** (i * 0.5497004779 % 1)) * 128,
-    )
-    for i in range(500)
-] + [Shape(m, 32001, 2048) for m in (4, 60, 1000)]
-_OTHER_SHAPES += [  # whose packed rows are not aligned
-    Shape(m, n, k) for m in (4, 48, 400, 3000) for n, k in ((1152, 588), (4096, 1001), (5120, 4100))
-]
-
-
-def _other_shapes(program: Program) -> list[Shape]:
-    shapes = _OTHER_SHAPES
-    if program.transposed(A):  # packed columns of any other length get the fallback
-        shapes = [shape._replace(m=shape.m + -shape.m % 16) for shape in shapes]
-    if program.batching == "none":
-        return shapes
-    batches = (4, 8, 32, 128)
-    return [
-        shape._replace(m=shape.m * (8 if program.grouped else 1), batch=batches[i % len(batches)])
-        for i, shape in enumerate(shapes)
-    ]
-
-
-def cost_table(
-    tiles: Sequence[Tile], program: Program, arch: int, shapes: Sequence[Shape]
-) -> NDArray[np.float32]:
-    """The mean of the costs with and without static weights; infinite where a tile needs an
-    alignment that packed operands of that shape lack."""
-    recipes = [recipe(tile, program, arch) for tile in tiles]
-    works = [each.work for each in recipes if each.work]
-    fitting = fits([each.needs for each in recipes], program, shapes)
-    without, given = (costs(works, arch, shapes, static, fitting) for static in (False, True))
-    return (without + given) / 2
+# The cost of a tile that cannot run a shape. It is finite, so that costs can be divided.
+_CANNOT_RUN = 1e9
+# A tile's slowdown on a shape is its time over the best tile's, less 1. This is the fallback's,
+# which a shape gets if no chosen tile can run it.
+_FALLBACK_SLOWDOWN = 5.0
+# A smaller change of the mean loss than this is only rounding.
+_SMALLEST_GAIN = 1e-6
 
 
 def all_tiles(
     program: Program, arch: int, backends: Collection[Backend] = tuple(FAMILIES)
 ) -> list[Tile]:
-    return [tile for each in serving(program, arch, backends) for tile in each.space(program, arch)]
+    families = serving(program, arch, backends)
+    return [tile for family in families for tile in family.space(program, arch)]
 
 
-def _too_large(tile: Tile, program: Program, arch: int) -> bool:
-    try:
-        FAMILIES[tile.backend].check(tile, program, arch)
-    except TileError:
-        return True
-    return False
+def cost_table(
+    tiles: Sequence[Tile], program: Program, arch: int, shapes: Sequence[Shape]
+) -> NDArray[np.float32]:
+    """Returns microseconds, with a row for each tile and a column for each shape.
 
-
-def _loss(behind: NDArray[np.float32]) -> NDArray[np.float32]:
-    """One bad shape is worse than several that are a little slow."""
-    return behind + 16 * behind**2
+    Each is the mean of the costs with and without static weights. It is infinite if the tile needs
+    an alignment that dense operands of that shape do not have.
+    """
+    recipes = [recipe(tile, program, arch) for tile in tiles]
+    return _mean_costs(recipes, program, arch, shapes)
 
 
 def choose_tiles(
@@ -79,31 +52,150 @@ def choose_tiles(
     backends: Collection[Backend],
     shapes: Sequence[Shape],
     given: Sequence[Tile],
+    budget: int | None = None,
 ) -> list[Tile]:
-    """Adds to `given`, one by one, the tile that makes up the most of what is still lost."""
-    if not (families := serving(program, arch, backends)):
+    """Returns the tiles of `tiles: auto`, for an op that will have the `given` tiles anyway.
+
+    `shapes` are those that the spec lists. They count as much as all the typical shapes together.
+    `budget` is the most tiles to return.
+    """
+    families = serving(program, arch, backends)
+    if not families:
         return []
-    family, others = families[-1], _other_shapes(program)
+    family = families[-1]
     tiles = list(dict.fromkeys([*given, *family.candidates(program, arch)]))
     if not tiles:  # the epilogue leaves room only for the fallback
         return []
-    table = np.minimum(cost_table(tiles, program, arch, [*shapes, *others]), 1e9)
-    if (runner := smallest_runner(arch)) != arch:  # a third of the other shapes stand for that GPU
-        table[[_too_large(tile, program, runner) for tile in tiles], len(shapes) :: 3] = 1e9
-    works = [each for tile in tiles if (each := recipe(tile, program, arch).work)]
-    # A tenth stand for calls that bring no workspace.
-    table[[w.split_k > 1 and not w.split_in_cluster for w in works], len(shapes) + 1 :: 10] = 1e9
-    behind = np.minimum(table / table.min(axis=0) - 1, _NO_TILE)
-    loss = _loss(behind)
-    weights = [0.5 / len(group) for group in (shapes, others) for _ in group]
-    # A longer epilogue makes a larger kernel, and a rarer op.
-    least = family.LEAST_GAIN * works[0].operations ** 1.3
-    chosen = list(range(len(given)))
-    best = loss[chosen].min(axis=0, initial=_loss(np.array(_NO_TILE)).item())
-    while len(chosen) < len(given) + family.MOST_TILES["auto"]:
-        gains = ((best - np.minimum(best, loss)) * weights).sum(axis=1).round(6)
-        if gains.max() < least:
+    recipes = [recipe(tile, program, arch) for tile in tiles]
+
+    typical = typical_shapes(program)
+    table = np.minimum(_mean_costs(recipes, program, arch, [*shapes, *typical]), _CANNOT_RUN)
+    _add_restricted_calls(table[:, len(shapes) :], tiles, recipes, program, arch)
+    slowdowns = np.minimum(table / table.min(axis=0) - 1, _FALLBACK_SLOWDOWN)
+    shape_weights = [0.5 / len(group) for group in (shapes, typical) for _shape in group]
+
+    # A longer epilogue makes a larger kernel, and belongs to a rarer op. So it gets fewer tiles.
+    work = recipes[0].work
+    assert work is not None
+    losses = _loss(slowdowns)
+    chosen = _choose_greedily(
+        losses=losses,
+        shape_weights=shape_weights,
+        given_count=len(given),
+        max_count=family.MAX_TILES["auto"],
+        min_gain=family.MIN_GAIN * work.operations**1.3,
+    )
+    if budget is not None and len(chosen) > budget:
+        chosen = _choose_within_budget(losses, shape_weights, len(given), budget)
+    return sorted(tiles[index] for index in chosen)
+
+
+def _mean_costs(
+    recipes: Sequence[Recipe], program: Program, arch: int, shapes: Sequence[Shape]
+) -> NDArray[np.float32]:
+    works = [variant.work for variant in recipes if variant.work]
+    fitting = fits([variant.needs for variant in recipes], program, shapes)
+    plain = costs(works, arch, shapes, static_weights=False, fitting=fitting)
+    static = costs(works, arch, shapes, static_weights=True, fitting=fitting)
+    return (plain + static) / 2
+
+
+def _add_restricted_calls(
+    typical_costs: NDArray[np.float32],
+    tiles: Sequence[Tile],
+    recipes: Sequence[Recipe],
+    program: Program,
+    arch: int,
+) -> None:
+    """Changes some typical shapes' costs, so that they stand for calls that cannot use every tile.
+
+    The chosen set then has good tiles for such calls too.
+    """
+    # Every third shape runs on the GPU with the least shared memory that runs this code.
+    smallest = smallest_runner(arch)
+    if smallest != arch:
+        too_large = [not _can_be_built(tile, program, smallest) for tile in tiles]
+        typical_costs[too_large, ::3] = _CANNOT_RUN
+
+    # Every tenth brings no workspace, beyond the one region that each row reduction has to have.
+    needs_workspace = [len(variant.regions) > len(program.reductions) for variant in recipes]
+    typical_costs[needs_workspace, 1::10] = _CANNOT_RUN
+
+
+def _can_be_built(tile: Tile, program: Program, arch: int) -> bool:
+    try:
+        FAMILIES[tile.backend].check(tile, program, arch)
+    except TileError:
+        return False
+    return True
+
+
+def _loss(slowdowns: NDArray[np.float32]) -> NDArray[np.float32]:
+    """The square makes one very slow shape count for more than several that are a little slow."""
+    return slowdowns + 16 * slowdowns**2
+
+
+def _choose_greedily(
+    losses: NDArray[np.float32],
+    shape_weights: Sequence[float],
+    given_count: int,
+    max_count: int,
+    min_gain: float,
+) -> list[int]:
+    """Chooses rows of `losses`, which has a row for each tile and a column for each shape.
+
+    A shape's loss is that of its best tile so far. The first `given_count` tiles are there from the
+    start. Each round adds the tile that lowers the weighted sum of the shapes' losses the most.
+    """
+    shape_losses = _best_losses(losses[:given_count])
+    chosen: list[int] = []
+    while len(chosen) < max_count:
+        gains = _gains(losses, shape_losses, shape_weights)
+        if gains.max() < min_gain:
             break
-        chosen.append(int(gains.argmax()))
-        best = np.minimum(best, loss[chosen[-1]])
-    return sorted(tiles[index] for index in chosen[len(given) :])
+        best = int(gains.argmax())
+        chosen.append(best)
+        shape_losses = np.minimum(shape_losses, losses[best])
+    return chosen
+
+
+def _choose_within_budget(
+    losses: NDArray[np.float32], shape_weights: Sequence[float], given_count: int, budget: int
+) -> list[int]:
+    """Chooses at most `budget` rows of `losses`.
+
+    The typical shapes that are unaligned are left to the fallback. They are rare, but their losses
+    are so large that they would take up to two tiles of even the smallest budget.
+    """
+    weights = list(shape_weights[:-UNALIGNED_COUNT]) + [0.0] * UNALIGNED_COUNT
+    chosen = _choose_greedily(losses, weights, given_count, budget, min_gain=_SMALLEST_GAIN)
+
+    # The first tile of a greedy choice is a compromise between all shapes, and the later tiles make
+    # it nearly useless. So replace one tile at a time, for as long as that lowers the loss.
+    improved = True
+    while improved:
+        improved = False
+        for position, current in enumerate(chosen):
+            others = [*range(given_count), *chosen[:position], *chosen[position + 1 :]]
+            gains = _gains(losses, _best_losses(losses[others]), weights)
+            if gains.max() > gains[current] + _SMALLEST_GAIN:
+                chosen[position] = int(gains.argmax())
+                improved = True
+    return chosen
+
+
+def _best_losses(losses: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Returns each shape's loss, for an op that has these rows' tiles and the fallback."""
+    fallback_loss = _loss(np.array(_FALLBACK_SLOWDOWN)).item()
+    best: NDArray[np.float32] = losses.min(axis=0, initial=fallback_loss)
+    return best
+
+
+def _gains(
+    losses: NDArray[np.float32], shape_losses: NDArray[np.float32], shape_weights: Sequence[float]
+) -> NDArray[np.float64]:
+    """Returns by how much each tile would lower the weighted sum of `shape_losses`."""
+    improvements = shape_losses - np.minimum(shape_losses, losses)
+    # Rounding keeps the last bits of a sum from deciding between two tiles that are as good.
+    gains: NDArray[np.float64] = (improvements * shape_weights).sum(axis=1).round(6)
+    return gains

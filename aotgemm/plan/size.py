@@ -1,36 +1,47 @@
-"""Refuses a spec that would take hours to build, before any of that time goes into its plan."""
+"""Refuses a spec that would take hours to build.
+
+Even planning such a spec takes long. So this works from an upper bound on the number of variants.
+"""
 
 from aotgemm.errors import InputError
 from aotgemm.kernels.families import FAMILIES
 from aotgemm.spec.model import Op, Spec
 
 MAX_VARIANTS = 11000
-_MOST_HELPER_ALGOS = 6
-
-
-def _most_tiles(op: Op, arch: int) -> int:
-    if isinstance(op.tiles, tuple):
-        return len(op.tiles)
-    families = (FAMILIES[name] for name in op.backends)
-    counts = [each.MOST_TILES[op.tiles] for each in families if arch in each.ARCHS]
-    return sum(counts) if op.tiles == "all" else max(counts, default=0)
-
-
-def most_variants(op: Op) -> int:
-    tuned = {(entry.algo, entry.arch, entry.layout) for entry in op.tuned}
-    tiles = sum(_most_tiles(op, arch) for arch in op.archs) * len(op.layouts)
-    return len(tuned) + tiles + (len(op.archs) if op.fallback else 0)
+_MAX_HELPER_ALGOS = 8
 
 
 def check_size(spec: Spec, limit: int | None) -> None:
+    """Raises InputError if there may be too many variants. It names the line that has the most."""
     limit = limit or MAX_VARIANTS
     counts = [(op.where, most_variants(op)) for op in spec.ops]
-    counts += [(helper.where, _MOST_HELPER_ALGOS * len(helper.archs)) for helper in spec.helpers]
+    counts += [(helper.where, _MAX_HELPER_ALGOS * len(helper.archs)) for helper in spec.helpers]
     counts += [(kernel.where, len(kernel.algos) * len(kernel.archs)) for kernel in spec.kernels]
-    total = sum(count for _, count in counts)
+    total = sum(count for _where, count in counts)
     if total > limit:
-        where = max(counts, key=lambda pair: pair[1])[0]
+        where, _count = max(counts, key=lambda where_and_count: where_and_count[1])
         raise InputError(
             f"{where}: the spec has up to {total} variants, and the limit is {limit}; "
             "--max-variants raises it"
         )
+
+
+def most_variants(op: Op) -> int:
+    """Returns an upper bound on the number of the op's variants."""
+    from_tuning = len({(entry.algo, entry.arch, entry.layout) for entry in op.tuned})
+    from_tiles = sum(_most_tiles(op, arch) for arch in op.archs) * len(op.layouts)
+    fallbacks = len(op.archs) if op.fallback else 0
+    return from_tuning + from_tiles + fallbacks
+
+
+def _most_tiles(op: Op, arch: int) -> int:
+    """Returns the most tiles that the op's `tiles` can stand for, in one layout."""
+    if isinstance(op.tiles, tuple):
+        return len(op.tiles)
+    families = [FAMILIES[backend] for backend in op.backends]
+    counts = [family.MAX_TILES[op.tiles] for family in families if arch in family.ARCHS]
+    # "all" takes the tiles of every family, and "auto" those of only one.
+    if op.tiles == "all":
+        return sum(counts)
+    most = max(counts, default=0)
+    return min(most, op.tile_budgets.get(arch, most))

@@ -1,46 +1,42 @@
-"""From a spec to its variants."""
+"""Turns a spec into the list of its variants, each of which is one algo built for one target."""
 
 import importlib
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import NamedTuple, cast
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
-from aotgemm.errors import InputError
 from aotgemm.formats.records import FunctionRecord, HelperRecord, OpRecord, Tuned, packed_revision
-from aotgemm.formats.tile import Backend, Tile, TileError, parse_name
-from aotgemm.ir.archs import arch_name, compiled_for
-from aotgemm.ir.program import Layout, Program
-from aotgemm.kernels.families import FAMILIES, earlier_fallback, fallback, recipe
+from aotgemm.formats.tile import Tile
+from aotgemm.ir.archs import compiled_for
+from aotgemm.kernels.families import recipe
 from aotgemm.kernels.job import HelperModule, Recipe
-from aotgemm.plan.auto import all_tiles, choose_tiles, cost_table
-from aotgemm.spec.model import HelperUse, ListedTile, Op, Spec
+from aotgemm.plan.auto import cost_table
+from aotgemm.plan.sorted_packers import sorted_names
+from aotgemm.plan.tiles import Target, program_for, tiles_of
+from aotgemm.spec.model import HelperUse, Op, Spec
 
-TUNE_CANDIDATES = 10
-
-
-class Target(NamedTuple):
-    arch: int
-    layout: Layout = "mk_nk"
-
-    def __str__(self) -> str:
-        return arch_name(self.arch) + ("" if self.layout == "mk_nk" else f".{self.layout}")
+TUNE_CANDIDATES = 10  # the number of algos that `tune` times for each shape
+# The swizzle seldom matters. A tile that sets one usually has a twin that does not. So it is ranked
+# as if it took this much longer, which leaves its place to a tile that really is different.
+_SWIZZLE_PENALTY = 1.03
 
 
 @dataclass(frozen=True)
 class Variant:
-    function: FunctionRecord
+    function: FunctionRecord  # its op or helper
     where: str  # the line of the spec that asks for it
-    index: int  # its algo id
+    index: int  # its algo's id
     algo: str
     target: Target
     recipe: Recipe
-    tuned: tuple[Tuned, ...] = ()
-    promising: tuple[int, ...] = ()
+    tuned: tuple[Tuned, ...] = ()  # the cases for which the tuning file names it
+    promising: tuple[int, ...] = ()  # indexes of the op's shapes for which `tune` should time it
 
     @property
     def stem(self) -> str:
+        """The name of its files in obj/, without an extension."""
         return f"{self.function.name}.{self.algo}.{self.target}"
 
     def __str__(self) -> str:
@@ -48,145 +44,75 @@ class Variant:
 
 
 def plan(spec: Spec) -> list[Variant]:
+    """Returns the variants of the spec's ops and helpers. Its own kernels are not among them."""
     variants: list[Variant] = []
     for index, op in enumerate(spec.ops):
-        record = OpRecord(
-            library=spec.name,
-            name=op.name,
-            index=index,
-            program=op.program,
-            shapes=op.shapes,
-            layouts=op.layouts,
-            packed_revision=packed_revision(op.program.operands),
-        )
-        algos = _algos(op)
-        for arch in set(op.archs) - {target.arch for _, target in algos}:
-            raise InputError(f"{op.where}: {op.name} has no tile for {arch_name(arch)}")
-        ids = {tile: number for number, tile in enumerate(dict.fromkeys(t for t, _ in algos))}
-        for target in dict.fromkeys(target for _, target in algos):
-            own = {tile: ids[tile] for tile, other in algos if other == target}
-            variants += _variants(op, record, target, own)
-    for index, use in enumerate(spec.helpers, len(spec.ops)):
-        variants += _helper_variants(spec.name, index, use)
+        variants += _op_variants(spec.name, index, op)
+    names = sorted_names(spec)
+    for index, use in enumerate(spec.helpers, start=len(spec.ops)):
+        variants += _helper_variants(spec.name, index, use, sorted_name=names.get(use.name))
     return variants
 
 
-def _program(op: Op, target: Target) -> Program:
-    return replace(op.program, layout=target.layout)
+def _op_variants(library: str, index: int, op: Op) -> Iterator[Variant]:
+    record = OpRecord(
+        library=library,
+        name=op.name,
+        index=index,
+        program=op.program,
+        shapes=op.shapes,
+        layouts=op.layouts,
+        packed_revision=packed_revision(op.program.operands),
+        steps=op.steps,
+        dtype_name=op.dtype_name,
+    )
+    # A tile is one algo, however many targets it is built for.
+    algo_ids: dict[Tile, int] = {}
+    tiles_by_target: dict[Target, list[Tile]] = {}
+    for tile, target in tiles_of(op):
+        algo_ids.setdefault(tile, len(algo_ids))
+        tiles_by_target.setdefault(target, []).append(tile)
+
+    for target, tiles in tiles_by_target.items():
+        program = program_for(op, target)
+        for tile, promising in zip(tiles, _promising_shapes(op, target, tiles), strict=True):
+            algo = tile.name
+            yield Variant(
+                function=record,
+                where=op.where,
+                index=algo_ids[tile],
+                algo=algo,
+                target=target,
+                recipe=recipe(tile, program, target.arch),
+                tuned=_tuned_cases(op, algo, target),
+                promising=promising,
+            )
 
 
-def _targets(op: Op) -> list[Target]:
-    return [Target(arch, layout) for arch in op.archs for layout in op.layouts]
-
-
-def _algos(op: Op) -> list[tuple[Tile, Target]]:
-    """Each tile with a target to build it for, in the order of their ids: the spec's own, the
-    tuned ones, those that keep an earlier release's names, and the fallback."""
-    tuned: dict[tuple[Tile, Target], None] = {}
-    for entry in op.tuned:
-        tile, target = parse_name(entry.algo), Target(entry.arch, entry.layout)
-        if not tile.fallback and (tile, target) not in tuned:
-            _check(tile, op, target, entry.where)
-            tuned[tile, target] = None
-    if isinstance(op.tiles, tuple):
-        own = [pair for entry in op.tiles for pair in _listed(entry, op)]
-        earlier = [pair for entry in op.tiles for pair in _listed_earlier(entry, op)]
-    else:
-        earlier = []
-        own = [
-            (tile, target)
-            for target in _targets(op)
-            for tile in _chosen(op, target, [t for t, other in tuned if other == target])
-        ]
-    fallbacks = [(fallback(op.program), Target(a)) for a in op.archs if op.fallback]
-    return list(dict.fromkeys([*own, *tuned, *earlier, *_tuned_fallbacks(op), *fallbacks]))
-
-
-def _tuned_fallbacks(op: Op) -> list[tuple[Tile, Target]]:
-    """A tuning file can name the fallback of an earlier release, whose tile was another."""
-    tile = earlier_fallback(op.program)
-    if not op.fallback or tile == fallback(op.program):
-        return []
-    return [(tile, Target(entry.arch)) for entry in op.tuned if entry.algo == tile.name]
-
-
-def _chosen(op: Op, target: Target, tuned: list[Tile]) -> list[Tile]:
-    if op.tiles == "all":
-        return all_tiles(_program(op, target), target.arch, op.backends)
-    return choose_tiles(_program(op, target), target.arch, op.backends, op.shapes, tuned)
-
-
-def _only_archs(backend: Backend, archs: tuple[int, ...]) -> str:
-    return f"the {backend} back end builds it only for {', '.join(map(arch_name, archs))}"
-
-
-def _listed_targets(item: ListedTile, op: Op) -> list[Target]:
-    archs = FAMILIES[item.backend].archs_of(item.request)
-    return [target for target in _targets(op) if target.arch in archs]
-
-
-def _listed(item: ListedTile, op: Op) -> list[tuple[Tile, Target]]:
-    family, request = FAMILIES[item.backend], item.request
-    targets = _listed_targets(item, op)
-    try:
-        if not targets:
-            only = _only_archs(item.backend, family.archs_of(request))
-            raise TileError(f"{only}, which is not in archs")
-        tile = family.complete(request, op.program, [target.arch for target in targets])
-    except TileError as error:
-        message = f"the tile {request.m}x{request.n} cannot be built for {op.name}: {error}"
-        raise InputError(f"{item.where}: {message}") from None
-    for target in targets:
-        _check(tile, op, target, item.where)
-    return [(tile, target) for target in targets]
-
-
-def _listed_earlier(item: ListedTile, op: Op) -> list[tuple[Tile, Target]]:
-    """A program may look a listed tile up by the name that an earlier release gave it."""
-    family, targets = FAMILIES[item.backend], _listed_targets(item, op)
-    pairs = []
-    for tile in family.earlier_tiles(item.request, op.program, [each.arch for each in targets]):
-        try:
-            for target in targets:
-                family.check(tile, _program(op, target), target.arch)
-        except TileError:
-            continue  # That release failed to compile the tile, so no program knows its name.
-        pairs += [(tile, target) for target in targets]
-    return pairs
-
-
-def _check(tile: Tile, op: Op, target: Target, where: str) -> None:
-    family = FAMILIES[tile.backend]
-    try:
-        if target.arch not in family.ARCHS:
-            raise TileError(_only_archs(tile.backend, family.ARCHS))
-        family.check(tile, _program(op, target), target.arch)
-    except TileError as error:
-        message = f"the tile {tile.name} cannot be built for {op.name} on {target}: {error}"
-        raise InputError(f"{where}: {message}") from None
-
-
-def _variants(op: Op, record: OpRecord, target: Target, ids: dict[Tile, int]) -> Iterator[Variant]:
-    program, tiles = _program(op, target), list(ids)
-    table = cost_table(tiles, program, target.arch, op.shapes)
-    # A swizzle seldom matters, so a second width of one tile yields to other close tiles.
-    table *= np.array([[1.03 if tile.swizzle else 1] for tile in tiles], np.float32)
+def _promising_shapes(op: Op, target: Target, tiles: Sequence[Tile]) -> list[tuple[int, ...]]:
+    """Returns, for each tile, the indexes of the op's shapes on which it is among the cheapest."""
+    table = cost_table(tiles, program_for(op, target), target.arch, op.shapes)
+    table[[tile.swizzle > 0 for tile in tiles]] *= np.float32(_SWIZZLE_PENALTY)
+    # Sorting the indexes that sort a column gives each tile's rank in it.
     ranks = table.argsort(axis=0, kind="stable").argsort(axis=0)
-    promising = (ranks < TUNE_CANDIDATES) & np.isfinite(table)
-    for tile, shapes in zip(tiles, promising, strict=True):
-        name, own = tile.name, recipe(tile, program, target.arch)
-        tuned = tuple(
-            Tuned(entry.gpu, entry.m, entry.n, entry.k, entry.batch, entry.static_weights)
-            for entry in op.tuned
-            if entry.algo == name and (entry.arch, entry.layout) == target
-        )
-        indexes = tuple(np.flatnonzero(shapes).tolist())
-        yield Variant(record, op.where, ids[tile], name, target, own, tuned, indexes)
+    is_promising = (ranks < TUNE_CANDIDATES) & np.isfinite(table)
+    return [tuple(np.flatnonzero(row).tolist()) for row in is_promising]
 
 
-def _helper_variants(library: str, index: int, use: HelperUse) -> Iterator[Variant]:
+def _tuned_cases(op: Op, algo: str, target: Target) -> tuple[Tuned, ...]:
+    return tuple(
+        Tuned(entry.gpu, entry.m, entry.n, entry.k, entry.batch, entry.static_weights)
+        for entry in op.tuned
+        if entry.algo == algo and (entry.arch, entry.layout) == target
+    )
+
+
+def _helper_variants(
+    library: str, index: int, use: HelperUse, sorted_name: str | None
+) -> Iterator[Variant]:
     module = cast(HelperModule, importlib.import_module(f"aotgemm.kernels.helpers.{use.kind}"))
     helper = module.define(*use.options)
+    packing = helper.operands[0].packing
     record = HelperRecord(
         library=library,
         name=use.name,
@@ -194,8 +120,17 @@ def _helper_variants(library: str, index: int, use: HelperUse) -> Iterator[Varia
         helper=helper,
         size_name=use.size_name or None,
         packed_revision=packed_revision(helper.operands),
+        checkpoints=packing.format.checkpoints if packing else (),
+        sorted_name=sorted_name,
     )
     for arch in use.archs:
-        recipes = module.recipes(record.helper, compiled_for(arch))
-        for number, (algo, own) in enumerate(recipes.items()):
-            yield Variant(record, use.where, number, algo, Target(arch), own)
+        recipes = module.recipes(helper, compiled_for(arch))
+        for algo_id, algo in enumerate(recipes):
+            yield Variant(
+                function=record,
+                where=use.where,
+                index=algo_id,
+                algo=algo,
+                target=Target(arch),
+                recipe=recipes[algo],
+            )

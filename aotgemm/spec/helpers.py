@@ -5,9 +5,9 @@ The docstrings of the public classes and of their fields go into docs/spec.schem
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
+from pydantic import BeforeValidator, Discriminator, Field, Tag, field_validator, model_validator
 
-from aotgemm.ir.dtypes import ALIASES, FLOATS, LARGEST, Dtype
+from aotgemm.ir.dtypes import ALIASES, FLOATS, FP8, LARGEST, Dtype
 from aotgemm.ir.program import Scaling
 from aotgemm.spec.forms import any_of, choice, short_form
 from aotgemm.spec.section import BadKeyError, Section
@@ -15,6 +15,8 @@ from aotgemm.spec.section import BadKeyError, Section
 Float = Annotated[Dtype, choice("dtype", FLOATS, ALIASES)]
 Quantized = Annotated[Dtype, choice("type to quantize to", LARGEST, ALIASES)]
 Score = Annotated[Literal["softmax", "sigmoid"], choice("score", ("softmax", "sigmoid"))]
+Cached = Annotated[Dtype, choice("type of a cache", (*FLOATS, *FP8), ALIASES)]
+Index = Annotated[Dtype, choice("index type", ("int32", "int64"))]
 TopK = Annotated[int, Field(ge=1, le=32)]
 
 
@@ -37,6 +39,21 @@ class QuantizeEntry(_TypedEntry):
     to: Quantized = "e4m3"
     scaling: Annotated[Scaling, choice("scaling", ("tensor", "row", "block"))] = "tensor"
     """With `tensor`, a static scale is an input. With `row` or `block`, scales are an output."""
+
+
+class ConvertEntry(_Entry):
+    helper: Annotated[str, choice("helper", ["convert"])]
+    source: Float = Field("fp32", alias="from")
+    """The type of `x`."""
+    to: Float = "bf16"
+    """The type of the result. It may be the same as `from`, to reorder columns only."""
+
+    @field_validator("to", mode="before")
+    @classmethod
+    def _refuse_8_bit_types(cls, name: Any) -> Any:
+        if isinstance(name, str) and ALIASES.get(name.lower(), name.lower()) in LARGEST:
+            raise ValueError(f"convert computes no scales, so for {name} use the helper quantize")
+        return name
 
 
 class NormEntry(_TypedEntry):
@@ -88,7 +105,50 @@ class SolveEntry(_Entry):
     helper: Annotated[str, choice("helper", ["triangular_solve"])]
 
 
-KINDS = ("rms_norm", "quantize", "route", "combine", "triangular_solve")
+class DynamicRouteEntry(_TypedEntry):
+    helper: Annotated[str, choice("helper", ["dynamic_route"])]
+
+
+class SortExpertsEntry(_Entry):
+    helper: Annotated[str, choice("helper", ["sort_experts"])]
+
+
+class DynamicCombineEntry(_TypedEntry):
+    helper: Annotated[str, choice("helper", ["dynamic_combine"])]
+
+
+class RopeEntry(_TypedEntry):
+    helper: Annotated[str, choice("helper", ["rope"])]
+    table_dtype: Float | None = None
+    """The type of `cos` and `sin`. It is `dtype` by default."""
+    cache_dtype: Cached | None = None
+    """The type of the caches. It is `dtype` by default."""
+    index: Index = "int64"
+    """The type of `positions` and `slot_mapping`."""
+
+
+class LayerNormEntry(_TypedEntry):
+    helper: Annotated[str, choice("helper", ["layer_norm"])]
+
+
+class ActivationEntry(_TypedEntry):
+    helper: Annotated[str, choice("helper", ["activation"])]
+
+
+KINDS = (
+    "rms_norm",
+    "quantize",
+    "convert",
+    "route",
+    "combine",
+    "triangular_solve",
+    "dynamic_route",
+    "sort_experts",
+    "dynamic_combine",
+    "rope",
+    "layer_norm",
+    "activation",
+)
 
 
 def _with_canonical_kind(entry: Any) -> dict[str, Any]:
@@ -102,9 +162,16 @@ def _with_canonical_kind(entry: Any) -> dict[str, Any]:
 HelperEntry = Annotated[
     Annotated[NormEntry, Tag("rms_norm")]
     | Annotated[QuantizeEntry, Tag("quantize")]
+    | Annotated[ConvertEntry, Tag("convert")]
     | Annotated[RouteEntry, Tag("route")]
     | Annotated[CombineEntry, Tag("combine")]
-    | Annotated[SolveEntry, Tag("triangular_solve")],
+    | Annotated[SolveEntry, Tag("triangular_solve")]
+    | Annotated[DynamicRouteEntry, Tag("dynamic_route")]
+    | Annotated[SortExpertsEntry, Tag("sort_experts")]
+    | Annotated[DynamicCombineEntry, Tag("dynamic_combine")]
+    | Annotated[RopeEntry, Tag("rope")]
+    | Annotated[LayerNormEntry, Tag("layer_norm")]
+    | Annotated[ActivationEntry, Tag("activation")],
     Discriminator(lambda entry: entry["helper"]),
     BeforeValidator(_with_canonical_kind),
     short_form(lambda text: {"helper": text}, *any_of(KINDS)),

@@ -3,31 +3,31 @@
 from itertools import product
 from math import prod
 
-from aotgemm.formats.signature import Constants, parse_constant, spelled, split_signature
+from aotgemm.formats.signature import Constants, as_name_part, parse_constant, split_signature
 from aotgemm.spec.document import Document, KeyPath
-from aotgemm.spec.model import CustomKernel
+from aotgemm.spec.model import UserKernel
 from aotgemm.spec.schema import KernelEntry, SpecFile
 
 MAX_ALGOS = 1000  # for one kernel
 
 
-def custom_kernels(
+def user_kernels(
     document: Document, file: SpecFile, archs: tuple[int, ...]
-) -> tuple[CustomKernel, ...]:
+) -> tuple[UserKernel, ...]:
     return tuple(
-        _custom_kernel(document, ("kernels", index), entry, file.name, archs)
+        _user_kernel(document, ("kernels", index), entry, file.name, archs)
         for index, entry in enumerate(file.kernels)
     )
 
 
-def _custom_kernel(
+def _user_kernel(
     document: Document, key_path: KeyPath, entry: KernelEntry, library: str, archs: tuple[int, ...]
-) -> CustomKernel:
+) -> UserKernel:
     constants_path = (*key_path, "constants")
     if prod(len(values) for values in entry.constants.values()) > MAX_ALGOS:
         message = f"a kernel can have at most {MAX_ALGOS} combinations of constants"
         raise document.error(constants_path, message)
-    return CustomKernel(
+    return UserKernel(
         name=f"{library}_{entry.name}",
         file=document.file_named((*key_path, "file"), entry.file, "file").resolve(),
         function=entry.function or entry.name,
@@ -50,7 +50,7 @@ def _algos(document: Document, constants_path: KeyPath, entry: KernelEntry) -> d
     algos: dict[str, Constants] = {}
     for combination in product(*values_by_constant):
         constants = tuple(zip(entry.constants, combination, strict=True))
-        words = [spelled(f"{name}{parse_constant(text)}") for name, text in constants]
+        words = [as_name_part(f"{name}{parse_constant(text)}") for name, text in constants]
         algo_name = "_".join(["triton", *words])[:120] + f"_s{entry.stages}_w{entry.warps}"
         if algo_name in algos:
             algo_name += f"_algo{len(algos)}"

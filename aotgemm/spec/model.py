@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from aotgemm.formats.compression import Compression
 from aotgemm.formats.signature import Constants
 from aotgemm.formats.tile import Backend, TileRequest
-from aotgemm.formats.tuning import Entry
+from aotgemm.formats.tuning import TuningEntry
 from aotgemm.ir.operand import Shape
 from aotgemm.ir.program import Layout, Program
 
@@ -33,11 +34,16 @@ class Op:
     archs: tuple[int, ...]
     layouts: tuple[Layout, ...]
     tiles: Literal["auto", "all"] | tuple[ListedTile, ...]
+    tile_budgets: dict[int, int]  # the most tiles that `auto` may take, for each arch with a limit
     backends: tuple[Backend, ...]  # those that `auto` and `all` may take tiles from
     shapes: tuple[Shape, ...]
     fallback: bool
-    tuned: tuple[Entry, ...]  # the tuning file's entries for this op, its archs and its layouts
+    tuned: tuple[
+        TuningEntry, ...
+    ]  # the tuning file's entries for this op, its archs and its layouts
     where: str = field(repr=False)
+    steps: str | None = None  # its epilogue, as step_text.py spells it
+    dtype_name: str | None = None
 
 
 @dataclass(frozen=True)
@@ -57,7 +63,7 @@ class HelperUse:
 
 
 @dataclass(frozen=True)
-class CustomKernel:
+class UserKernel:
     """One of the user's Triton kernels, from the spec's `kernels`."""
 
     name: str
@@ -77,5 +83,7 @@ class Spec:
     name: str
     ops: tuple[Op, ...]
     helpers: tuple[HelperUse, ...]
-    kernels: tuple[CustomKernel, ...]
+    kernels: tuple[UserKernel, ...]
     cublas: tuple[int, ...]  # the major versions of cuBLAS to build a stand-in for
+    compression: Compression = "default"
+    version: str | None = None  # the library's own, as MAJOR.MINOR.PATCH

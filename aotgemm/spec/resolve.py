@@ -6,6 +6,7 @@ their dtypes.
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,23 +14,23 @@ from pydantic import ValidationError
 
 from aotgemm.errors import InputError, unknown, warn
 from aotgemm.formats.tile import TileRequest
-from aotgemm.formats.tuning import Entry, read_tuning
-from aotgemm.ir.archs import PTX, parse_arch
+from aotgemm.formats.tuning import TuningEntry, read_tuning
+from aotgemm.ir.archs import PTX, arch_name, parse_arch
 from aotgemm.ir.compose import StepError, compose
 from aotgemm.ir.layer_steps import LAYER_STEPS
 from aotgemm.ir.names import (
-    collision,
     kernel_symbols,
     library_symbols,
     op_symbols,
     reserved,
     unusable_for_library,
+    what_name_hides,
 )
 from aotgemm.ir.operand import Kind, Shape
 from aotgemm.ir.program import Batching, Layout, Program
-from aotgemm.ir.steps import STEPS, Step, Use
+from aotgemm.ir.steps import STEPS, Step, StepUse
 from aotgemm.spec.document import Document, KeyPath
-from aotgemm.spec.kernels import custom_kernels
+from aotgemm.spec.kernels import user_kernels
 from aotgemm.spec.model import HelperUse, ListedTile, Op, Spec
 from aotgemm.spec.schema import (
     DtypeEntry,
@@ -40,6 +41,7 @@ from aotgemm.spec.schema import (
     TileEntry,
 )
 from aotgemm.spec.section import BadKeyError
+from aotgemm.spec.step_text import steps_text
 
 MAX_OPS = 1000
 MAX_SHAPES = 2000  # for one op, counting each M
@@ -67,8 +69,10 @@ def read_spec(path: Path) -> Spec:
         name=file.name,
         ops=_all_ops(groups, tuned),
         helpers=_helpers_of_dtypes(groups) + _listed_helpers(document, file, groups),
-        kernels=custom_kernels(document, file, top_level.archs),
+        kernels=user_kernels(document, file, top_level.archs),
         cublas=tuple(sorted(set(file.cublas))),
+        compression=file.compression,
+        version=file.version,
     )
     _check_c_names(spec)
 
@@ -88,7 +92,7 @@ def _validate(document: Document) -> SpecFile:
         raise _input_error(document, error.errors()[0]) from None
     if reason := unusable_for_library(file.name):
         raise document.error(["name"], reason)
-    if reason := collision(file.name):
+    if reason := what_name_hides(file.name):
         warn(f"{document.where(['name'])}: {reason}")
     return file
 
@@ -116,7 +120,7 @@ def _input_error(document: Document, error: Any) -> InputError:
     return document.error(key_path, message)
 
 
-def _read_tuning_file(document: Document, file: SpecFile) -> list[Entry]:
+def _read_tuning_file(document: Document, file: SpecFile) -> list[TuningEntry]:
     if file.tuning is None:
         return []
     return read_tuning(document.file_named(("tuning",), file.tuning, "tuning file"))
@@ -155,7 +159,7 @@ class _ResolvedGroup:
                     key_path = self.path_of("shapes", index, "epilogues")
                     raise self.document.error(key_path, unknown("epilogue", name, known_epilogues))
 
-    def ops(self, tuned: list[Entry]) -> Iterator[Op]:
+    def ops(self, tuned: list[TuningEntry]) -> Iterator[Op]:
         tuned_for_archs = [entry for entry in tuned if entry.arch in self.archs]
         tiles = self._tiles()
         for epilogue in self.settings.epilogues:
@@ -174,11 +178,14 @@ class _ResolvedGroup:
                     archs=self.archs,
                     layouts=layouts,
                     tiles=tiles,
+                    tile_budgets=self._tile_budgets(),
                     backends=tuple(sorted(set(self.settings.backends))),
                     shapes=shapes,
                     fallback=self.settings.fallback,
                     tuned=tuned_for_op,
                     where=self._where_is_op(epilogue),
+                    steps=self._steps_text(epilogue, dtype),
+                    dtype_name=dtype.name,
                 )
 
     def helpers(self) -> Iterator[HelperUse]:
@@ -208,6 +215,15 @@ class _ResolvedGroup:
             for index, entry in enumerate(self.settings.tiles)
         )
 
+    def _tile_budgets(self) -> dict[int, int]:
+        by_name = self.settings.tile_budget
+        budgets = {}
+        for arch in self.archs:
+            name = "ptx" if arch == PTX else arch_name(arch)
+            if budget := by_name.get(name, by_name.get("default")):
+                budgets[arch] = budget
+        return budgets
+
     def _layouts(self, dtype: DtypeEntry) -> tuple[Layout, ...]:
         layouts = self.settings.layouts
         if dtype.packing:
@@ -231,6 +247,10 @@ class _ResolvedGroup:
             shapes += [Shape(m, entry.n, entry.k, batch) for m in entry.m or DEFAULT_M]
         return tuple(dict.fromkeys(shapes))
 
+    def _steps_text(self, epilogue: str, dtype: DtypeEntry) -> str:
+        in_this_dtype = partial(program_of, dtype=dtype, batching=self.settings.batching)
+        return steps_text(self.settings.epilogues[epilogue], in_this_dtype)
+
     def _program(self, epilogue: str, dtype: DtypeEntry) -> Program:
         try:
             return program_of(self.settings.epilogues[epilogue], dtype, self.settings.batching)
@@ -240,7 +260,7 @@ class _ResolvedGroup:
             raise self.document.error(key_path, message) from None
 
 
-def _all_ops(groups: Sequence[_ResolvedGroup], tuned: list[Entry]) -> tuple[Op, ...]:
+def _all_ops(groups: Sequence[_ResolvedGroup], tuned: list[TuningEntry]) -> tuple[Op, ...]:
     known_epilogues = [name for group in groups for name in group.settings.epilogues]
     ops: list[Op] = []
     for group in groups:
@@ -316,11 +336,11 @@ def program_of(steps: Iterable[StepEntry], dtype: DtypeEntry, batching: Batching
 
 
 def _listed_tile(entry: TileEntry, where: str) -> ListedTile:
-    request = TileRequest(**entry.model_dump(exclude={"backend"}))
+    request = TileRequest.from_keys(entry.model_dump(exclude={"backend"}))
     return ListedTile(entry.backend or "triton", request, where)
 
 
-def _step_use(entry: StepEntry) -> Use:
+def _step_use(entry: StepEntry) -> StepUse:
     operands: dict[str, Kind] = dict(entry.operands)
     if entry.step in LAYER_STEPS:
         step = Step(entry.step, action="layer")
@@ -330,4 +350,4 @@ def _step_use(entry: StepEntry) -> Use:
         step = Step(entry.gate, {"up": "weight", **operands}, "gate", from_spec=True)
     else:
         step = Step(entry.expr or "", operands, from_spec=True)
-    return Use(step, entry.rename, entry.dtype, entry.optional, entry.options)
+    return StepUse(step, entry.rename, entry.dtype, entry.optional, entry.options)

@@ -18,6 +18,7 @@ from pydantic import (
 
 from aotgemm.errors import unknown
 from aotgemm.formats import tile
+from aotgemm.formats.compression import Compression
 from aotgemm.formats.signature import check_warps
 from aotgemm.formats.tile import Backend
 from aotgemm.ir.archs import CARDS, NAMES, spell_arch
@@ -287,6 +288,16 @@ Tiles = Annotated[
 ]
 
 
+def _spell_budget_key(key: str) -> str:
+    return key.lower() if key.lower() in ("ptx", "default") else spell_arch(key)
+
+
+TileBudget = Annotated[
+    dict[Annotated[str, AfterValidator(_spell_budget_key)], SmallInt],
+    short_form(lambda count: {"default": count}, {"type": "integer", "minimum": 1}),
+]
+
+
 class StepEntry(Section):
     step: Annotated[str, choice("step", _STEP_NAMES)] | None = None
     expr: str | None = None
@@ -354,6 +365,8 @@ class Group(Section):
     epilogues: Epilogues = {}
     tiles: Tiles = "auto"
     """`auto`, `all`, or a list of tile configurations."""
+    tile_budget: TileBudget = {}
+    """The most tiles that `auto` gives an op: one number, or one for each arch, ptx and default."""
     backends: Annotated[list[BackendName], Field(min_length=1), Listed] = ["triton", "cute"]
     """The back ends that `auto` and `all` may take tiles from."""
     shapes: Annotated[list[ShapeEntry], Listed] = []
@@ -386,6 +399,25 @@ def _check_cublas_version(version: int) -> int:
 
 CublasVersion = Annotated[int, AfterValidator(_check_cublas_version)]
 
+# Cargo refuses leading zeros, and CMake reads each number as 32 bits.
+_VERSION_PATTERN = r"^(0|[1-9][0-9]{0,8})(\.(0|[1-9][0-9]{0,8})){2}$"
+
+
+def _check_library_version(version: str) -> str:
+    if not re.fullmatch(_VERSION_PATTERN, version):
+        raise ValueError(
+            "a version is three numbers of up to nine digits without leading zeros, such as "
+            f"1.4.0, and not {version[:40]!r}"
+        )
+    return version
+
+
+LibraryVersion = Annotated[
+    str,
+    AfterValidator(_check_library_version),
+    WithJsonSchema({"type": "string", "pattern": _VERSION_PATTERN}),
+]
+
 
 class SpecFile(Group):
     """An aotgemm spec. Each epilogue in each dtype becomes a C function, NAME_EPILOGUE_DTYPE."""
@@ -405,6 +437,10 @@ class SpecFile(Group):
     """A file from `aotgemm tune`, relative to the spec."""
     cublas: Annotated[list[CublasVersion], Listed] = []
     """The major versions of cuBLAS to write a stand-in for."""
+    version: LibraryVersion | None = None
+    """The library's own version, such as 1.4.0, for its SONAME, pkg-config and CMake."""
+    compression: Annotated[Compression, choice("compression", get_args(Compression))] = "default"
+    """How the library stores its kernels. `smallest` needs a driver for CUDA 12.4."""
 
 
 def json_schema() -> dict[str, Any]:

@@ -17,10 +17,10 @@ from aotgemm.compile.sass import hazards
 from aotgemm.errors import InputError, unknown
 from aotgemm.formats.signature import Binding, Constant, Declared, bind, parse_constant
 from aotgemm.kernels.triton_support.compiler import compile_source
-from aotgemm.user_kernels.job import CustomCompiled, CustomJob
+from aotgemm.user_kernels.job import UserKernelCompiled, UserKernelJob
 
 
-def compile_job(job: CustomJob) -> CustomCompiled:
+def compile_job(job: UserKernelJob) -> UserKernelCompiled:
     _set_active_target(job.arch)
     function = _load_kernel(job)
     binding = _bind_parameters(function, job)
@@ -32,12 +32,12 @@ def compile_job(job: CustomJob) -> CustomCompiled:
     if reassembled:
         compiled = compile_source(source, job.arch, options, newer_ptxas=True)
     constants = {name: _picklable(value) for name, value in binding.constants.items()}
-    return CustomCompiled(
+    return UserKernelCompiled(
         **vars(compiled), binding=Binding(binding.parameters, constants), reassembled=reassembled
     )
 
 
-def _bind_parameters(function: Any, job: CustomJob) -> Binding:
+def _bind_parameters(function: Any, job: UserKernelJob) -> Binding:
     """Matches the job's signature and constants to the parameters of the Python function."""
     declared = []
     for parameter in function.params:
@@ -74,7 +74,7 @@ def _set_active_target(arch: int) -> None:
     triton.runtime.driver.set_active(SimpleNamespace(get_current_target=lambda: target))
 
 
-def _load_kernel(job: CustomJob) -> Any:
+def _load_kernel(job: UserKernelJob) -> Any:
     """Runs the user's file, and returns the `triton.jit` function that the job names."""
     sys.dont_write_bytecode = True
     sys.path.insert(0, str(job.file.parent))

@@ -16,7 +16,7 @@ _APPENDED_PARAMETER_SIZES = (8, 8)
 
 
 @dataclass(frozen=True)
-class CustomJob:
+class UserKernelJob:
     """One variant of a user's kernel to compile.
 
     The user's file may import others. So a job is never cached, and runs in a new process.
@@ -35,7 +35,7 @@ class CustomJob:
 
 
 @dataclass(frozen=True)
-class CustomCompiled(Compiled):
+class UserKernelCompiled(Compiled):
     binding: Binding = Binding((), {})  # noqa: RUF009, as it is frozen
     reassembled: bool = False  # whether it needed the newer ptxas
 
@@ -51,11 +51,13 @@ class CustomCompiled(Compiled):
         return image_of(self, arch, sizes_and_alignments, stem, what)
 
 
-def compile_custom(
-    jobs: Mapping[CustomJob, str], processes: int
-) -> dict[CustomJob, CustomCompiled]:
+def compile_user_kernels(
+    jobs: Mapping[UserKernelJob, str], processes: int
+) -> dict[UserKernelJob, UserKernelCompiled]:
     """Compiles the jobs. `jobs` maps each one to the name that errors and warnings call it by."""
-    results = {job: cast(CustomCompiled, result) for job, result in compile_all(jobs, processes)}
+    results = {
+        job: cast(UserKernelCompiled, result) for job, result in compile_all(jobs, processes)
+    }
     for job, name in jobs.items():
         if results[job].reassembled:
             warn(

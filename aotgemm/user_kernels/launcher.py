@@ -12,15 +12,15 @@ from aotgemm.compile.pool import default_processes
 from aotgemm.errors import InputError
 from aotgemm.formats.directives import directive_lines
 from aotgemm.formats.grid import parse_grid
-from aotgemm.formats.records import CustomRecord, LauncherRecord
-from aotgemm.formats.signature import Binding, spelled, split_signature
+from aotgemm.formats.records import LauncherRecord, UserKernelRecord
+from aotgemm.formats.signature import Binding, as_name_part, split_signature
 from aotgemm.formats.suffix import spell_suffix
 from aotgemm.ir.archs import PTX, arch_name, compiled_for
 from aotgemm.ir.names import check_name
 from aotgemm.link.render import amalgamated, render
-from aotgemm.link.tables import custom_tables
+from aotgemm.link.tables import user_kernel_tables
 from aotgemm.system.outputs import write_together
-from aotgemm.user_kernels.job import CustomCompiled, CustomJob, compile_custom
+from aotgemm.user_kernels.job import UserKernelCompiled, UserKernelJob, compile_user_kernels
 
 DEFAULT_ARCHS = (80, 90, PTX)
 
@@ -54,7 +54,7 @@ def compile_launcher(request: Request) -> list[Path]:
 
     # These names have the form that Triton's compile.py gives them.
     options = f"warps{request.num_warps}xstages{request.num_stages}"
-    constants = "x".join(spelled(value) for value in binding.constants.values())
+    constants = "x".join(as_name_part(value) for value in binding.constants.values())
     algo_info = f"{constants}_{options}"
     digest = hashlib.sha256(repr((signature, options, archs)).encode()).hexdigest()[:8]
     hints = [parameter.hint for parameter in binding.parameters]
@@ -65,7 +65,7 @@ def compile_launcher(request: Request) -> list[Path]:
     for arch, compiled in compiled_by_arch.items():
         image = compiled.image(arch, arch_name(arch), _name_in_errors(request, arch))
         images[image.kernel.file] = image.content
-        record = CustomRecord(
+        record = UserKernelRecord(
             library=name,
             name=f"{name}_{name_ending}",
             index=0,
@@ -79,7 +79,7 @@ def compile_launcher(request: Request) -> list[Path]:
         )
         records.append(record)
 
-    (kernel,) = custom_tables(records)
+    (kernel,) = user_kernel_tables(records)
     directives = directive_lines(_launcher_record(binding, archs))
     header = render("launcher.h.j2", kernel=kernel, algo_info=algo_info, directives=directives)
     runtime = amalgamated("runtime/standalone.c")
@@ -95,10 +95,10 @@ def compile_launcher(request: Request) -> list[Path]:
 
 def _compile_for_archs(
     request: Request, signature: tuple[str, ...], archs: Sequence[int]
-) -> dict[int, CustomCompiled]:
+) -> dict[int, UserKernelCompiled]:
     """Compiles the kernel for each arch, and checks that all of them take the same parameters."""
     jobs = {
-        arch: CustomJob(
+        arch: UserKernelJob(
             file=request.path.resolve(),
             function=request.kernel_name,
             signature=signature,
@@ -110,7 +110,7 @@ def _compile_for_archs(
         for arch in archs
     }
     job_names = {job: _name_in_errors(request, arch) for arch, job in jobs.items()}
-    results = compile_custom(job_names, default_processes())
+    results = compile_user_kernels(job_names, default_processes())
     parameters = results[jobs[archs[0]]].binding.parameters
     if any(result.binding.parameters != parameters for result in results.values()):
         raise InputError(f"{request.kernel_name} has other parameters on other targets")

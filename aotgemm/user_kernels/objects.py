@@ -5,25 +5,25 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from aotgemm.errors import InputError
-from aotgemm.formats.directives import custom_header_text
+from aotgemm.formats.directives import user_kernel_header_text
 from aotgemm.formats.grid import parse_grid
-from aotgemm.formats.records import CustomRecord
+from aotgemm.formats.records import UserKernelRecord
 from aotgemm.ir.archs import arch_name, compiled_for
-from aotgemm.spec.model import CustomKernel, Spec
-from aotgemm.user_kernels.job import CustomCompiled, CustomJob, compile_custom
+from aotgemm.spec.model import Spec, UserKernel
+from aotgemm.user_kernels.job import UserKernelCompiled, UserKernelJob, compile_user_kernels
 
 
 @dataclass(frozen=True)
 class _Variant:
-    kernel: CustomKernel
+    kernel: UserKernel
     kernel_index: int
     algo: str
     algo_index: int
     arch: int
 
     @property
-    def job(self) -> CustomJob:
-        return CustomJob(
+    def job(self) -> UserKernelJob:
+        return UserKernelJob(
             file=self.kernel.file,
             function=self.kernel.function,
             signature=self.kernel.signature,
@@ -34,14 +34,14 @@ class _Variant:
         )
 
 
-def write_custom_objects(spec: Spec, folder: Path, processes: int) -> int:
+def write_user_kernel_objects(spec: Spec, folder: Path, processes: int) -> int:
     """Writes the files into `folder`, and returns the number of kernels that were compiled."""
     variants = list(_variants(spec))
     job_names = {
         variant.job: f"{variant.algo} of {variant.kernel.name} ({variant.kernel.where})"
         for variant in variants
     }
-    results = compile_custom(job_names, processes)
+    results = compile_user_kernels(job_names, processes)
     for variant in variants:
         _write_variant(folder, spec.name, variant, results[variant.job])
     return len(results)
@@ -54,7 +54,9 @@ def _variants(spec: Spec) -> Iterator[_Variant]:
                 yield _Variant(kernel, kernel_index, algo, algo_index, arch)
 
 
-def _write_variant(folder: Path, library: str, variant: _Variant, compiled: CustomCompiled) -> None:
+def _write_variant(
+    folder: Path, library: str, variant: _Variant, compiled: UserKernelCompiled
+) -> None:
     kernel = variant.kernel
     try:
         grid = parse_grid(kernel.grid, compiled.binding)
@@ -65,7 +67,7 @@ def _write_variant(folder: Path, library: str, variant: _Variant, compiled: Cust
     name_in_errors = f"{kernel.where}: {variant.algo} of {kernel.name} for {target}"
     image = compiled.image(variant.arch, stem, name_in_errors)
     (folder / image.kernel.file).write_bytes(image.content)
-    record = CustomRecord(
+    record = UserKernelRecord(
         library=library,
         name=kernel.name,
         index=variant.kernel_index,
@@ -76,4 +78,4 @@ def _write_variant(folder: Path, library: str, variant: _Variant, compiled: Cust
         grid=grid,
         kernel=image.kernel,
     )
-    (folder / f"{stem}.h").write_text(custom_header_text(record))
+    (folder / f"{stem}.h").write_text(user_kernel_header_text(record))

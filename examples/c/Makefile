@@ -1,4 +1,4 @@
-# make LIBRARY=where/decoder.yaml/was/built
+# LIBRARY is the folder in which decoder.yaml was built. To change it, run `make LIBRARY=FOLDER`.
 LIBRARY ?= ../../build/decoder
 CUDA_HOME ?= /usr/local/cuda
 

@@ -1,4 +1,4 @@
-/* y += x @ w^T, in one kernel. CUDA is needed only for the memory. */
+/* Computes y += x @ w^T in one kernel. The program needs CUDA only to allocate and copy memory. */
 #include <cuda.h>
 #include <stdio.h>
 
@@ -7,10 +7,12 @@
 enum { M = 5, N = 96, K = 64 };
 enum { HALF = 0x3f00, ONE = 0x3f80, THIRTY_THREE = 0x4204 }; /* in bf16 */
 
+/* Allocates `count` bf16 elements on the GPU, all with this value. Returns NULL if that fails. */
 static void *filled(size_t count, uint16_t value) {
     CUdeviceptr memory;
-    return cuMemAlloc(&memory, count * 2) || cuMemsetD16(memory, value, count) ? NULL
-                                                                               : (void *)memory;
+    if (cuMemAlloc(&memory, count * sizeof value) || cuMemsetD16(memory, value, count))
+        return NULL;
+    return (void *)memory;
 }
 
 int main(void) {
@@ -24,8 +26,11 @@ int main(void) {
         fputs("there is no GPU\n", stderr);
         return 1;
     }
-    void *x = filled(M * K, ONE), *w = filled(N * K, HALF), *y = filled(M * N, ONE);
+    void *x = filled(M * K, ONE);
+    void *w = filled(N * K, HALF);
+    void *y = filled(M * N, ONE);
 
+    /* Each matrix has its address, and then its row, column and batch strides. */
     aotgemm_problem problem = {.size = sizeof problem,
                                .m = M,
                                .n = N,

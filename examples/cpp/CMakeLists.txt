@@ -12,4 +12,4 @@ add_executable(layer layer.cpp)
 target_compile_features(layer PRIVATE cxx_std_17)
 target_include_directories(layer SYSTEM PRIVATE ${CUDA_INCLUDE})
 target_link_libraries(layer PRIVATE decoder::static ${CUDA_DRIVER})
-set_target_properties(layer PROPERTIES SKIP_BUILD_RPATH ON)  # or it would load the stub
+set_target_properties(layer PROPERTIES SKIP_BUILD_RPATH ON)  # otherwise it would load the driver's stub

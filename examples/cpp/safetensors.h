@@ -31,7 +31,7 @@ public:
         file.read(header.data(), size);
     }
 
-    // Its first `most_rows` rows; a vector is one row.
+    // Returns the tensor's first `most_rows` rows. A vector counts as one row.
     Tensor read(const std::string &name, int64_t most_rows = INT64_MAX) {
         size_t start = header.find('"' + name + '"');
         if (start == std::string::npos)

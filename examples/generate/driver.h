@@ -1,4 +1,4 @@
-// The little of CUDA's driver that the program calls itself. It needs no cuda.h.
+// Wraps the few functions of CUDA's driver that the program calls itself. This needs no cuda.h.
 #pragma once
 
 #include <dlfcn.h>
@@ -7,7 +7,8 @@
 #include <string>
 #include <vector>
 
-// Pass each argument in the type that the function has for it.
+// Calls a function of the driver by name. Nothing converts the arguments, so each must already have
+// the type that the function takes.
 template <class... Args> void cuda(const char *name, Args... args) {
     static void *const driver = dlopen("libcuda.so.1", RTLD_NOW);
     void *function = driver ? dlsym(driver, name) : nullptr;

@@ -1,4 +1,4 @@
-// A checkpoint's folder: its config.json, and the tensors of its safetensors files.
+// Reads a checkpoint's folder: its config.json, and the tensors of its safetensors files.
 #pragma once
 
 #include <cmath>
@@ -13,20 +13,29 @@
 #include <string>
 #include <vector>
 
-// Just enough of JSON. A key that is lacking reads as null.
+// Just enough of JSON for those files. A missing key reads as null.
 struct Json {
     std::string text = "null";
     std::vector<Json> items;
     std::vector<std::string> keys; // of an object's items
+
+    // Whether a character can be in a number, or in true, false or null.
+    static bool is_in_literal(int character) {
+        return isalnum(character) || character == '+' || character == '-' || character == '.';
+    }
 
     static Json parse(std::istream &in) {
         Json value;
         int first = (in >> std::ws).peek();
         if (first == '{' || first == '[') {
             value.text = char(in.get());
-            for (char mark = 0; (in >> std::ws).peek() != first + 2;) { // } or ]
-                if (first == '{')
-                    value.keys.push_back(parse(in).text), in >> mark;
+            const char closing = first == '{' ? '}' : ']';
+            while ((in >> std::ws).peek() != closing) {
+                if (first == '{') {
+                    value.keys.push_back(parse(in).text);
+                    char colon;
+                    in >> colon;
+                }
                 value.items.push_back(parse(in));
                 if ((in >> std::ws).peek() == ',')
                     in.get();
@@ -35,7 +44,8 @@ struct Json {
         } else if (first == '"') {
             in >> std::quoted(value.text);
         } else {
-            for (value.text.clear(); isalnum(in.peek()) || std::string("+-.").find(in.peek()) < 3;)
+            value.text.clear();
+            while (is_in_literal(in.peek()))
                 value.text += char(in.get());
             if (value.text.empty())
                 throw std::runtime_error("a file's JSON is damaged");
@@ -64,7 +74,8 @@ struct Json {
 using bf16 = uint16_t;
 
 inline float float_from_fp16(uint16_t bits) {
-    const int exponent = bits >> 10 & 31, fraction = bits & 1023;
+    const int exponent = bits >> 10 & 31;
+    const int fraction = bits & 1023;
     float magnitude = std::ldexp(float(1024 + fraction), exponent - 25);
     if (exponent == 0)
         magnitude = std::ldexp(float(fraction), -24);
@@ -85,7 +96,8 @@ inline bf16 bf16_from_float(float value) {
 struct Tensor {
     std::filesystem::path file;
     std::string type;
-    int64_t start, bytes, rows, cols; // a vector is one column
+    int64_t start, bytes; // where its data lie in the file
+    int64_t rows, cols;   // a vector counts as one column
 
     void read(char *target) const {
         if (!std::ifstream(file, std::ios::binary).seekg(start).read(target, bytes))
@@ -117,18 +129,23 @@ struct Checkpoint {
 
     void add(const std::filesystem::path &path) {
         std::ifstream file(path, std::ios::binary);
-        int64_t size = 0;
-        file.read(reinterpret_cast<char *>(&size), sizeof size);
+        int64_t header_bytes = 0;
+        file.read(reinterpret_cast<char *>(&header_bytes), sizeof header_bytes);
         Json header = Json::parse(file);
         for (size_t i = 0; i < header.keys.size(); i++) {
             const Json &entry = header.items[i];
-            auto at = [&](const char *key, size_t index) -> int64_t {
-                return index < entry[key].items.size() ? std::stoll(entry[key].items[index].text)
-                                                       : 1;
+            // Reads an item of one of the entry's lists. A missing item is 1.
+            auto item = [&](const char *key, size_t index) -> int64_t {
+                const std::vector<Json> &list = entry[key].items;
+                return index < list.size() ? std::stoll(list[index].text) : 1;
             };
-            int64_t first = at("data_offsets", 0), end = at("data_offsets", 1);
-            tensors[header.keys[i]] = {path,        entry["dtype"].text, 8 + size + first,
-                                       end - first, at("shape", 0),      at("shape", 1)};
+            Tensor &tensor = tensors[header.keys[i]];
+            tensor.file = path;
+            tensor.type = entry["dtype"].text;
+            tensor.start = 8 + header_bytes + item("data_offsets", 0);
+            tensor.bytes = item("data_offsets", 1) - item("data_offsets", 0);
+            tensor.rows = item("shape", 0);
+            tensor.cols = item("shape", 1);
         }
     }
 

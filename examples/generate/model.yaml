@@ -1,5 +1,6 @@
-# Every kernel that generate.cpp launches. FP8 and int4 are weights only: for one token at a time, the
-# weights' bytes are all that counts.
+# This has every kernel that generate.cpp launches. Only the weights are ever in FP8 or int4, because
+# with one token at a time, only their bytes limit the speed. The program finds each op by its steps
+# and its weights, so the names of the dtypes and of the epilogues do not matter to it.
 name: model
 archs: [sm_80, sm_90]  # sm_86 and sm_89 run the code of sm_80
 ptx: true  # for every later GPU, such as Blackwell
@@ -8,9 +9,7 @@ dtypes:
   - {name: fp8, a: bf16, w: e4m3, group_size: 128}
   - {name: int4, a: bf16, w: int4, group_size: 128, zero_points: true}
 epilogues:
-  qkv_64: [rms_parts, {step: rope, head_dim: 64, dtype: fp32}, kv_cache]
-  qkv_128: [rms_parts, {step: rope, head_dim: 128, dtype: fp32}, kv_cache]
-  qkv_normed: [rms_parts, {step: head_norm, head_dim: 128}, {step: rope, dtype: fp32}, kv_cache]
+  linear: [rms_parts]
 # A few tiles keep this build short. Each op has a CuTe tile for Hopper, and a Triton tile for every
 # GPU. Leave `tiles` out, and list `shapes`, for full speed.
 tiles:
@@ -38,8 +37,10 @@ groups:
     tiles: *wide
 helpers:
   norm: {helper: rms_norm}
-  route: {helper: route, experts: 128, top_k: 8}
-  combine: {helper: combine, top_k: 8}
+  # These three take the model's sizes as arguments.
+  rope: {helper: rope, table_dtype: fp32}
+  route: {helper: dynamic_route}
+  combine: {helper: dynamic_combine}
 kernels:
   - name: embed
     file: kernels.py
@@ -47,9 +48,9 @@ kernels:
     grid: cdiv(width, 1024)
   - name: attend
     file: kernels.py
-    signature: "*bf16:16, *bf16:16, *bf16:16, *i64, *bf16:16, i32, i32, DIM"
+    signature: "*bf16, *bf16:16, *bf16:16, *i64, *bf16, i32, i32, i32, i32:16, MAX_DIM"
     grid: q_heads
-    constants: {DIM: [64, 128]}
+    constants: {MAX_DIM: [128, 256, 1024]}
   - name: advance
     file: kernels.py
     signature: "*i32, *i64, *i32, i32"

@@ -13,7 +13,7 @@ typedef struct {
 typedef struct {
     /* If `plan` is not null, this queries the op instead of launching it. */
     aotgemm_status (*run)(const aotgemm_blas_call *call, aotgemm_plan *plan);
-    const char *(*algo_name)(int algo_id);
+    const _Bool *is_fallback; /* for each algo, by its id */
 } aotgemm_blas_op;
 
 typedef aotgemm_status aotgemm_blas_solver_function(void *stream, int64_t m, int64_t n,

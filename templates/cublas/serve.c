@@ -114,7 +114,7 @@ static bool blas_is_fast(const blas_service *service, const blas_request *reques
     aotgemm_plan plan;
     if (service->op->run(call, &plan) != AOTGEMM_OK)
         return false;
-    return !strstr(service->op->algo_name(plan.algo_id), "fallback");
+    return !service->op->is_fallback[plan.algo_id];
 }
 
 /* What an op has to offer. A batch-invariant call takes a strided op if there is one, so that a

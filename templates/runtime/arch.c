@@ -1,11 +1,12 @@
 /* Decides which variants a GPU and its driver can run. */
 
 /* The architecture whose variants the device will run, or -1 if there is none. The first choice is
- * the device's own. Failing that, sm_86 and sm_89 run the cubins of an earlier sm_8x; Tegra's sm_87
- * does not, as it has no binary compatibility. The last choice is PTX. */
+ * the device's own. Failing that, some run the cubins of an earlier sm_8x. One that is not in the
+ * table never does: Tegra's sm_87, for one, has no binary compatibility. The last choice is PTX. */
 static int aot_best_arch(const aot_op *op, const aot_device *device) {
     int best = device->arch >= 80 ? AOT_PTX : -1;
-    bool runs_earlier_cubins = device->arch == 86 || device->arch == 89;
+    const aot_arch *facts = aot_arch_of(device->arch);
+    bool runs_earlier_cubins = facts->number == device->arch && facts->runs_earlier_cubins;
     for (int i = 0; i < op->variant_count; i++) {
         int arch = op->variants[i].arch;
         if (arch == device->arch)

@@ -8,7 +8,7 @@ typedef struct {
     const aot_call *call;
     const aot_context *context;
     int arch; /* from aot_best_arch */
-    aot_misfits misfits;
+    aot_violations violations;
     int sum_order; /* the one that the filter AOT_SAME_ORDER asks for */
 } aot_search;
 
@@ -26,7 +26,7 @@ static bool aot_is_candidate(const aot_search *search, const aot_variant *varian
     const aot_call *call = search->call;
     if (!aot_runs_on(variant, search->arch, search->context->device))
         return false;
-    if (!aot_driver_supports(variant) || !aot_fits(call, variant, search->misfits))
+    if (!aot_driver_supports(variant) || !aot_fits(call, variant, search->violations))
         return false;
     /* A green context's SMs may lie too far apart for a large cluster. */
     if (variant->launches[0].cluster > 2 && !aot_has_all_sms(search->context))
@@ -94,7 +94,7 @@ static const aot_variant *aot_find_tuned(const aot_search *search) {
         if (tuned->static_weights == static_weights
             && strcmp(tuned->gpu, search->context->device->name) == 0
             && aot_is_candidate(search, tuned->variant, AOT_FITS_WORKSPACE)
-            && aot_tuning_tried_all_candidates(tuned, call, search->misfits))
+            && aot_tuning_tried_all_candidates(tuned, call, search->violations))
             return tuned->variant;
     }
     return NULL;
@@ -110,7 +110,7 @@ static const aot_variant *aot_choose_fastest(const aot_search *search) {
 
 static const aot_variant *aot_choose_auto(const aot_search *search) {
     const aot_call *call = search->call;
-    uint64_t key = aot_choice_key(call, search->context, search->misfits);
+    uint64_t key = aot_choice_key(call, search->context, search->violations);
     const aot_variant *variant = aot_cached_choice(call->op, key);
     if (variant && aot_is_candidate(search, variant, AOT_FITS_WORKSPACE))
         return variant;
@@ -135,9 +135,9 @@ static const aot_variant *aot_first_fit(const aot_search *search, int algo_id) {
             continue;
         if (!aot_runs_on(variant, search->arch, search->context->device))
             continue;
-        if (aot_fits(search->call, variant, search->misfits))
+        if (aot_fits(search->call, variant, search->violations))
             return variant;
-        int refused = __builtin_popcount(aot_refused_slots(&variant->needs, search->misfits));
+        int refused = __builtin_popcount(aot_refused_slots(&variant->needs, search->violations));
         if (!closest || refused < fewest_refused) {
             closest = variant;
             fewest_refused = refused;
@@ -156,7 +156,7 @@ static aotgemm_status aot_choose(const aot_call *call, const aot_context *contex
         .call = call,
         .context = context,
         .arch = aot_best_arch(op, device),
-        .misfits = aot_find_misfits(call),
+        .violations = aot_find_violations(call),
     };
     const aot_variant *variant = NULL;
     if (algo_id == AOTGEMM_AUTO && op->choices)
@@ -165,8 +165,8 @@ static aotgemm_status aot_choose(const aot_call *call, const aot_context *contex
         variant = aot_first_fit(&search, algo_id);
     if (!variant)
         return aot_fail_arch(algo_id == AOTGEMM_AUTO ? op->name : op->algo_names[algo_id], device);
-    if (!aot_fits(call, variant, search.misfits))
-        return aot_fail_fit(call, variant, search.misfits);
+    if (!aot_fits(call, variant, search.violations))
+        return aot_fail_fit(call, variant, search.violations);
     AOT_TRY(aot_check_driver(op, variant));
     *chosen = variant;
     size_t needed_bytes = aot_workspace_bytes(call, variant);

@@ -55,6 +55,10 @@ typedef struct {
     X(cuDeviceGetAttribute, (int *value, int attribute, int device))                               \
     X(cuDeviceGetName, (char *name, int size, int device))                                         \
     X(cuStreamGetCtx, (void *stream, void **context))                                              \
+    X(cuStreamIsCapturing, (void *stream, int *status))                                            \
+    X(cuStreamSynchronize, (void *stream))                                                         \
+    X(cuMemcpyDtoHAsync_v2, (void *host, uint64_t device, size_t bytes, void *stream))             \
+    X(cuMemcpyHtoDAsync_v2, (uint64_t device, const void *host, size_t bytes, void *stream))       \
     X(cuCtxGetCurrent, (void **context))                                                           \
     X(cuCtxPushCurrent_v2, (void *context))                                                        \
     X(cuCtxPopCurrent_v2, (void **context))                                                        \

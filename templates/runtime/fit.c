@@ -40,16 +40,17 @@ static size_t aot_workspace_bytes(const aot_call *call, const aot_variant *varia
     return bytes;
 }
 
-static aot_misfits aot_find_misfits(const aot_call *call) {
-    aot_misfits misfits = {{0, 0}, {0, 0}, 0};
+static aot_violations aot_find_violations(const aot_call *call) {
+    aot_violations violations = {{0, 0}, {0, 0}, 0};
     for (int slot = 0; slot < call->op->operand_count; slot++)
         if (call->values[slot].data)
-            aot_add_misfits(&misfits, slot, &call->values[slot], call->op->operands[slot].size);
+            aot_add_violations(&violations, slot, &call->values[slot],
+                               call->op->operands[slot].size);
     /* The alignment of a column-major A would depend on M, so a batch-invariant call always counts
      * it as unaligned. A is in slot 0. */
     if ((call->flags & AOTGEMM_BATCH_INVARIANT) && call->values[0].data)
-        misfits.unaligned[AOT_COLUMN_MAJOR] |= 1;
-    return misfits;
+        violations.unaligned[AOT_COLUMN_MAJOR] |= 1;
+    return violations;
 }
 
 /* Whether each of the variant's launches has at most AOT_MAX_SIZE CTAs. */
@@ -70,21 +71,20 @@ static bool aot_grids_fit(const aot_call *call, const aot_variant *variant) {
 
 static bool aot_takes_sizes(const aot_call *call, const aot_variant *variant) {
     const aot_needs *needs = &variant->needs;
-    return (!needs->most_k || call->k <= needs->most_k)
-           && (!needs->most_m || call->m <= needs->most_m);
+    return (!needs->max_k || call->k <= needs->max_k) && (!needs->max_m || call->m <= needs->max_m);
 }
 
-static bool aot_fits(const aot_call *call, const aot_variant *variant, aot_misfits misfits) {
-    return !aot_refused_slots(&variant->needs, misfits) && aot_takes_sizes(call, variant)
+static bool aot_fits(const aot_call *call, const aot_variant *variant, aot_violations violations) {
+    return !aot_refused_slots(&variant->needs, violations) && aot_takes_sizes(call, variant)
            && aot_grids_fit(call, variant);
 }
 
 /* Fails with a message that says why aot_fits is false. */
 static aotgemm_status aot_fail_fit(const aot_call *call, const aot_variant *variant,
-                                   aot_misfits misfits) {
+                                   aot_violations violations) {
     const aot_op *op = call->op;
     const char *algo = op->algo_names[variant->algo];
-    uint32_t slots = aot_refused_slots(&variant->needs, misfits);
+    uint32_t slots = aot_refused_slots(&variant->needs, violations);
     if (!aot_takes_sizes(call, variant))
         return AOT_FAIL(AOTGEMM_NOT_SUPPORTED, op->name, "m or k is too large for %s", algo);
     if (!slots)
@@ -102,7 +102,7 @@ static aotgemm_status aot_fail_fit(const aot_call *call, const aot_variant *vari
          "a row_stride of 1, and data, col_stride and batch_stride aligned to 16 bytes"},
     };
     bool transposed = (variant->needs.transposed >> slot) & 1;
-    bool unaligned = (aot_in_layout(&variant->needs, misfits.unaligned) >> slot) & 1;
+    bool unaligned = (aot_in_layout(&variant->needs, violations.unaligned) >> slot) & 1;
     return AOT_FAIL(AOTGEMM_NOT_SUPPORTED, op->name, "%s does not fit %s, which needs %s",
                     op->operands[slot].name, algo, requirements[transposed][unaligned]);
 }

@@ -67,20 +67,18 @@ static aotgemm_status aot_enqueue(const aot_call *call, const aot_context *conte
     aot_word words[AOT_MAX_ARGS];
     void *args[AOT_MAX_ARGS];
 
-    /* A flex variant's tiles get their number of rows from the call. That changes the grid of its
-     * first launch, and the box of A, which is in slot 0. */
-    const aot_work *work = &variant->work;
-    bool is_flex = work->least_m && launch == &variant->launches[0];
-    int tile_m = aot_tile_m(work, &context->machine, call->m, call->n);
+    /* Some variants let each call choose how many rows its tiles have. The launch's description
+     * says whether its grid and its boxes depend on that. */
+    int tile_m = aot_tile_m(&variant->work, &context->machine, call->m, call->n);
     aot_grid grid = launch->grid;
-    if (is_flex)
-        grid.m = tile_m * work->cluster_m;
+    if (grid.tile_m_factor)
+        grid.m = tile_m * grid.tile_m_factor;
 
     for (int i = 0; i < launch->arg_count; i++) {
         aot_arg arg = launch->args[i];
         if (aot_is_map(arg.kind)) {
-            if (is_flex && arg.value == 0)
-                arg.box_rows = (uint32_t)(tile_m / work->cluster_n);
+            if (arg.tile_m_divisor)
+                arg.box_rows = (uint32_t)tile_m / arg.tile_m_divisor;
             args[i] = next_map;
             AOT_TRY(aot_encode_map(call, &arg, context->machine.arch, next_map++));
         } else {

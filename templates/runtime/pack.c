@@ -8,13 +8,17 @@
 /* Each kind of zero point can also represent the kinds before it. */
 typedef enum { AOT_ZEROS_NONE, AOT_ZEROS_INTEGER, AOT_ZEROS_FLOAT } aot_zero_points;
 
-/* The dtype's weights. These are attributes of `WeightFormat`, in aotgemm/ir/weight_formats. */
+/* The dtype's weights. Most of these are attributes of `WeightFormat`, in
+ * aotgemm/ir/weight_formats. */
 typedef struct {
     uint64_t checkpoints; /* bit f is set if it can be packed from checkpoints of format f */
+    uint64_t
+        readable; /* those that the kernel reads, which are fewer if an older release built it */
     bool takes_zero_points;
     int bits;
     int group_size; /* 0 means a whole row */
     aot_zero_points zero_points;
+    const char *sorted_name; /* of the function in pack_sorted.c, or null if the dtype has none */
 } aot_packing;
 
 /* A format of checkpoints. */
@@ -44,8 +48,15 @@ static const aot_format aot_formats[] = {
     [AOTGEMM_GGUF_Q6_K] = {"Q6_K", 16, 256, AOT_ZEROS_NONE, 210},
     [AOTGEMM_GGUF_Q8_0] = {"Q8_0", 32, 32, AOT_ZEROS_NONE, 34},
     [AOTGEMM_GGUF_MXFP4] = {"GGUF's MXFP4", 32, 32, AOT_ZEROS_NONE, 17},
+    [AOTGEMM_GGUF_Q4_1] = {"Q4_1", 32, 32, AOT_ZEROS_FLOAT, 20},
+    [AOTGEMM_GGUF_Q5_0] = {"Q5_0", 32, 32, AOT_ZEROS_NONE, 22},
+    [AOTGEMM_GGUF_Q5_1] = {"Q5_1", 32, 32, AOT_ZEROS_FLOAT, 24},
+    [AOTGEMM_GGUF_Q3_K] = {"Q3_K", 16, 256, AOT_ZEROS_NONE, 110},
+    [AOTGEMM_GGUF_IQ4_NL] = {"IQ4_NL", 32, 32, AOT_ZEROS_NONE, 18},
+    [AOTGEMM_GGUF_IQ4_XS] = {"IQ4_XS", 32, 256, AOT_ZEROS_NONE, 136},
 };
 // clang-format on
+enum { AOT_FORMAT_COUNT = sizeof aot_formats / sizeof *aot_formats };
 
 /* A part with its defaults filled in. These are the pack helper's integer operands, in their
  * order. */
@@ -57,22 +68,52 @@ typedef struct {
 
 /* What the checks need to know about the whole call. */
 typedef struct {
+    const char
+        *name; /* of the function that was called; if null, a part's failure has no message */
     const aot_op *op;
     const aot_packing *packing;
-    int64_t k, experts;
+    int64_t n, k, experts;
     uintptr_t packed;
     uint64_t packed_bytes; /* of all experts together */
+    bool sorts;            /* whether the call is of NAME_pack_sorted_DTYPE */
+    int32_t *order;        /* that function's order, on the device */
     int index;             /* of the part that is being checked */
 } aot_packer;
 
 /* These start the message with the part's index, which they take from the variable `packer`. */
-#define AOT_PART_FAIL(status, text, ...) \
-    AOT_FAIL(status, packer->op->name, "parts[%d]" text, packer->index, __VA_ARGS__)
+#define AOT_PART_FAIL(status, text, ...)                                                         \
+    (packer->name ? AOT_FAIL(status, packer->name, "parts[%d]" text, packer->index, __VA_ARGS__) \
+                  : status)
 #define AOT_PART_INVALID(...) AOT_PART_FAIL(AOTGEMM_INVALID_ARGUMENT, __VA_ARGS__)
 #define AOT_PART_REFUSED(...) AOT_PART_FAIL(AOTGEMM_NOT_SUPPORTED, __VA_ARGS__)
 
 static bool aot_is_size(int64_t size) {
     return size >= 0 && size <= AOT_MAX_SIZE;
+}
+
+/* Checks that only the sorted function gets act-order, and that it has what it needs for that. */
+static aotgemm_status aot_check_act_order(const aot_packer *packer,
+                                          const aotgemm_checkpoint *given) {
+    const aot_format *format = &aot_formats[given->format];
+    const char *sorted_name = packer->packing->sorted_name;
+    if (packer->sorts) {
+        if (format->block_bytes && (given->g_idx || given->act_order))
+            return AOT_PART_INVALID(" has a g_idx or act_order, and %s has neither", format->name);
+        if (given->act_order && !given->g_idx)
+            return AOT_PART_INVALID(".g_idx is null, and %s with act-order needs it", format->name);
+        return AOTGEMM_OK;
+    }
+    if (!given->act_order)
+        return AOTGEMM_OK;
+    if (sorted_name)
+        return AOT_PART_REFUSED(": %s with act-order (desc_act) is not supported here; call %s",
+                                format->name, sorted_name);
+    return AOT_PART_REFUSED(": %s with act-order (desc_act) is not supported", format->name);
+}
+
+static bool aot_has_4_or_8_bits(int32_t format) {
+    return format == AOTGEMM_GPTQ || format == AOTGEMM_GPTQ_V2
+           || format == AOTGEMM_COMPRESSED_TENSORS;
 }
 
 /* Checks that the dtype can hold weights of the part's format, and sets the part's `bits`. */
@@ -82,14 +123,14 @@ static aotgemm_status aot_check_format(const aot_packer *packer, const aotgemm_c
     const aot_format *format = &aot_formats[given->format];
     int default_bits = given->format == AOTGEMM_AWQ ? 4 : packing->bits;
     /* In these formats, codes of 4 bits are accepted whatever the dtype's width is. */
-    bool widens_4_bits = given->format == AOTGEMM_GPTQ || given->format == AOTGEMM_GPTQ_V2
-                         || given->format == AOTGEMM_COMPRESSED_TENSORS;
+    bool widens_4_bits = aot_has_4_or_8_bits(given->format);
     part->bits = given->bits ? given->bits : default_bits;
-    if (given->act_order)
-        return AOT_PART_REFUSED(": %s with act-order (desc_act) is not supported", format->name);
     if (!(packing->checkpoints >> given->format & 1))
         return AOT_PART_REFUSED(": %s does not fit this dtype's %s weights", format->name,
                                 packer->op->operands[0].dtype);
+    if (!(packing->readable >> given->format & 1))
+        return AOT_PART_REFUSED(": an older aotgemm compiled this packer, which cannot read %s",
+                                format->name);
     bool bits_fit = part->bits == default_bits || (widens_4_bits && part->bits == 4);
     if (!format->group_size && !bits_fit)
         return AOT_PART_REFUSED(": %s in %d bits does not fit this dtype's %s weights",
@@ -167,14 +208,21 @@ static aotgemm_status aot_check_groups(const aot_packer *packer, const aotgemm_c
     return AOTGEMM_OK;
 }
 
-/* Checks one of the caller's parts, and fills in all of `part` but `to_row`. */
-static aotgemm_status aot_check_part(const aot_packer *packer, const aotgemm_checkpoint *given,
-                                     aot_part *part) {
+/* No other field of a part means anything until these two are right. */
+static aotgemm_status aot_check_size_and_format(const aot_packer *packer,
+                                                const aotgemm_checkpoint *given) {
     if (given->size != sizeof *given)
         return AOT_PART_INVALID(".size is %u, but sizeof(aotgemm_checkpoint) is %zu", given->size,
                                 sizeof *given);
-    if (given->format < AOTGEMM_PLAIN || given->format > AOTGEMM_GGUF_MXFP4)
+    if (given->format < AOTGEMM_PLAIN || given->format >= AOT_FORMAT_COUNT)
         return AOT_PART_INVALID(".format is %d, which is none", given->format);
+    return AOTGEMM_OK;
+}
+
+/* Checks one of the caller's parts, and fills in all of `part` but `to_row`. */
+static aotgemm_status aot_check_part(const aot_packer *packer, const aotgemm_checkpoint *given,
+                                     aot_part *part) {
+    AOT_TRY(aot_check_size_and_format(packer, given));
     const int64_t sizes[] = {
         given->n,          given->k,
         given->scale_rows, given->first_row,
@@ -205,6 +253,7 @@ static aotgemm_status aot_check_part(const aot_packer *packer, const aotgemm_che
         part->rows = rows_available;
     if (part->first_col + packer->k > part->k)
         return AOT_PART_INVALID(": first_col + k reaches past its k of %d", (int)part->k);
+    AOT_TRY(aot_check_act_order(packer, given));
     AOT_TRY(aot_check_format(packer, given, part));
     if (part->rows && packer->k)
         AOT_TRY(aot_check_part_tensors(packer, given));
@@ -260,16 +309,24 @@ static aot_tensor_bytes aot_measure_tensors(const aot_part *part) {
         .codes = words * 4, .scales = scales, .zeros = words_along_n * groups * 4};
 }
 
-/* Checks that none of a part's tensors overlaps the result. The checks in aot_run_helper cannot do
+/* Neither range may reach past the end of memory. */
+static bool aot_ranges_overlap(uintptr_t first, uint64_t first_bytes, uintptr_t second,
+                               uint64_t second_bytes) {
+    return first_bytes && second_bytes && first < second + second_bytes
+           && second < first + first_bytes;
+}
+
+/* Checks that none of a part's tensors overlaps an output. The checks in aot_run_helper cannot do
  * this, as they see only one part at a time and do not know any tensor's length. */
 static aotgemm_status aot_check_part_overlap(const aot_packer *packer,
-                                             const aotgemm_checkpoint *given,
-                                             const aot_part *part) {
-    if (!part->rows || !packer->packed || !packer->packed_bytes)
+                                             const aotgemm_checkpoint *given, const aot_part *part,
+                                             const char *output_name, uintptr_t output,
+                                             uint64_t output_bytes) {
+    if (!part->rows || !output || !output_bytes)
         return AOTGEMM_OK;
-    if (!aot_fits_in_memory(packer->packed, packer->packed_bytes))
-        return AOT_FAIL(AOTGEMM_INVALID_ARGUMENT, packer->op->name,
-                        "packed reaches past the end of memory");
+    if (!aot_fits_in_memory(output, output_bytes))
+        return AOT_FAIL(AOTGEMM_INVALID_ARGUMENT, packer->name, "%s reaches past the end of memory",
+                        output_name);
     aot_tensor_bytes per_expert = aot_measure_tensors(part);
     const struct {
         const char *name;
@@ -290,68 +347,94 @@ static aotgemm_status aot_check_part_overlap(const aot_packer *packer,
             bytes = 1;
         if (!aot_fits_in_memory(start, bytes))
             return AOT_PART_INVALID(".%s reaches past the end of memory", tensors[i].name);
-        if (start < packer->packed + packer->packed_bytes && packer->packed < start + bytes)
-            return AOT_PART_INVALID(".%s overlaps packed", tensors[i].name);
+        if (aot_ranges_overlap(start, bytes, output, output_bytes))
+            return AOT_PART_INVALID(".%s overlaps %s", tensors[i].name, output_name);
     }
     return AOTGEMM_OK;
 }
 
 /* Launches the helper for one part. The helper's M counts the strips of the result that the part
  * touches. A strip is 16 rows, which is what one warp holds. */
-static aotgemm_status aot_pack_part(const aot_op *op, void *stream, const aotgemm_checkpoint *given,
-                                    const aot_part *part, int64_t n, int64_t k, int64_t experts,
-                                    void *packed) {
-    const aotgemm_output output = {.data = packed,
-                                   .batch_stride = (int64_t)aot_packed_bytes(op, n, k)};
+static aotgemm_status aot_pack_part(const aot_packer *packer, void *stream,
+                                    const aotgemm_checkpoint *given, const aot_part *part) {
+    const aotgemm_output output = {
+        .data = (void *)packer->packed,
+        .batch_stride = (int64_t)aot_packed_bytes(packer->op, packer->n, packer->k),
+    };
+    /* The kernel would find an act-order g_idx out of order. The sort has checked it already. */
+    const void *g_idx = packer->sorts ? NULL : given->g_idx;
+    /* An older release's helper has no operand for the last field, and never looks at it. */
     const void *fields[] = {
         &output,           &given->codes,    &given->scales,
-        &given->zeros,     &given->g_idx,    &given->global_scale,
+        &given->zeros,     &g_idx,           &given->global_scale,
         &part->format,     &part->bits,      &part->scale_type,
         &part->n,          &part->k,         &part->group_size,
         &part->scale_rows, &part->first_row, &part->row_step,
         &part->rows,       &part->first_col, &part->to_row,
+        &packer->order,
     };
     int64_t first_strip = part->to_row / 16;
     int64_t end_strip = (part->to_row + part->rows + 15) / 16;
-    int64_t strips = (part->rows && k) ? end_strip - first_strip : 0;
-    const int64_t sizes[] = {strips, n, k, experts};
-    return aot_run_helper(op, stream, sizes, fields);
+    int64_t strips = (part->rows && packer->k) ? end_strip - first_strip : 0;
+    const int64_t sizes[] = {strips, packer->n, packer->k, packer->experts};
+    return aot_run_helper(packer->op, stream, sizes, fields);
+}
+
+/* Checks the sizes and every part, so that nothing is written unless all are valid. It also sets
+ * the packer's `packed_bytes`. */
+static aotgemm_status aot_check_parts(aot_packer *packer, const aotgemm_checkpoint *parts,
+                                      int count) {
+    if (!aot_is_size(packer->n) || !aot_is_size(packer->k) || !aot_is_size(packer->experts))
+        return AOT_FAIL(AOTGEMM_INVALID_ARGUMENT, packer->name, "n, k and experts can be 0 to %d",
+                        AOT_MAX_SIZE);
+    if (!parts || count < 1)
+        return AOT_FAIL(AOTGEMM_INVALID_ARGUMENT, packer->name, "there are no parts");
+    size_t expert_bytes = aot_packed_bytes(packer->op, packer->n, packer->k);
+    packer->packed_bytes = aot_saturated_product(expert_bytes, (uint64_t)packer->experts);
+
+    int64_t rows = 0;
+    for (packer->index = 0; packer->index < count; packer->index++) {
+        const aotgemm_checkpoint *given = &parts[packer->index];
+        aot_part part = {0};
+        AOT_TRY(aot_check_part(packer, given, &part));
+        AOT_TRY(aot_check_part_overlap(packer, given, &part, "packed", packer->packed,
+                                       packer->packed_bytes));
+        rows += part.rows;
+    }
+    if (rows != packer->n)
+        return AOT_FAIL(AOTGEMM_INVALID_ARGUMENT, packer->name,
+                        "the parts have %lld rows, and n is %lld", (long long)rows,
+                        (long long)packer->n);
+    return AOTGEMM_OK;
+}
+
+/* Launches the helper for each of the parts, which have passed aot_check_parts. */
+static aotgemm_status aot_pack_parts(aot_packer *packer, void *stream,
+                                     const aotgemm_checkpoint *parts, int count) {
+    int64_t to_row = 0;
+    for (packer->index = 0; packer->index < count; packer->index++) {
+        const aotgemm_checkpoint *given = &parts[packer->index];
+        aot_part part = {0};
+        AOT_TRY(aot_check_part(packer, given, &part)); /* which fills in the defaults */
+        part.to_row = to_row;
+        to_row += part.rows;
+        AOT_TRY(aot_pack_part(packer, stream, given, &part));
+    }
+    return AOTGEMM_OK;
 }
 
 static inline aotgemm_status aot_pack(const aot_op *op, const aot_packing *packing, void *stream,
                                       const aotgemm_checkpoint *parts, int count, int64_t n,
                                       int64_t k, int64_t experts, void *packed) {
-    if (!aot_is_size(n) || !aot_is_size(k) || !aot_is_size(experts))
-        return AOT_FAIL(AOTGEMM_INVALID_ARGUMENT, op->name, "n, k and experts can be 0 to %d",
-                        AOT_MAX_SIZE);
-    if (!parts || count < 1)
-        return AOT_FAIL(AOTGEMM_INVALID_ARGUMENT, op->name, "there are no parts");
     aot_packer packer = {
+        .name = op->name,
         .op = op,
         .packing = packing,
+        .n = n,
         .k = k,
         .experts = experts,
         .packed = (uintptr_t)packed,
-        .packed_bytes = aot_saturated_product(aot_packed_bytes(op, n, k), (uint64_t)experts),
     };
-    /* The first pass only checks, so that nothing is written unless every part is valid. */
-    enum { CHECK_PASS, LAUNCH_PASS };
-    for (int pass = CHECK_PASS; pass <= LAUNCH_PASS; pass++) {
-        int64_t to_row = 0;
-        for (packer.index = 0; packer.index < count; packer.index++) {
-            aot_part part = {0};
-            AOT_TRY(aot_check_part(&packer, &parts[packer.index], &part));
-            AOT_TRY(aot_check_part_overlap(&packer, &parts[packer.index], &part));
-            part.to_row = to_row;
-            to_row += part.rows;
-            if (pass == LAUNCH_PASS)
-                AOT_TRY(
-                    aot_pack_part(op, stream, &parts[packer.index], &part, n, k, experts, packed));
-        }
-        if (to_row != n)
-            return AOT_FAIL(AOTGEMM_INVALID_ARGUMENT, op->name,
-                            "the parts have %lld rows, and n is %lld", (long long)to_row,
-                            (long long)n);
-    }
-    return AOTGEMM_OK;
+    AOT_TRY(aot_check_parts(&packer, parts, count));
+    return aot_pack_parts(&packer, stream, parts, count);
 }

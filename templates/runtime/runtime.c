@@ -11,14 +11,15 @@
 #include "process.c"
 #include "driver.c"
 #include "context.c"
+#include "arch_table.c"
 #include "arch.c"
-#include "values.c"
+#include "operands.c"
 #include "overlap.c"
 #include "kv_cache.c"
 #include "call.c"
+#include "helper_checks.c"
 #include "rates.c"
 #include "cost.c"
-#include "correction.c"
 #include "fit.c"
 #include "choice_cache.c"
 #include "tuned.c"
@@ -27,7 +28,7 @@
 #include "maps.c"
 #include "launch.c"
 #include "grid.c"
-#include "custom.c"
+#include "user_kernel.c"
 #include "interface.c"
 
 /* Chooses a variant for a call that has passed its checks, and launches it. */
@@ -105,11 +106,18 @@ static inline aotgemm_status aot_run_helper(const aot_op *helper, void *stream,
     AOT_TRY(aot_set_sizes(&call, sizes));
     if (!aot_helper_has_work(&call, fields))
         return AOTGEMM_OK;
-    AOT_TRY(aot_check_operands(&call, fields, false));
+    if (helper->check)
+        AOT_TRY(helper->check->run(&call, fields));
+    else
+        AOT_TRY(aot_check_operands(&call, fields, false));
     return aot_run_checked(&call, stream, AOTGEMM_AUTO);
 }
 
 #include "pack.c"
+#include "pack_sorted.c"
+#include "steps.c"
+#include "public_table.c"
+#include "find_op.c"
 
 static inline const char *aot_algo_name(const aot_op *op, int algo_id) {
     return algo_id >= 0 && algo_id < op->algo_count ? op->algo_names[algo_id] : NULL;

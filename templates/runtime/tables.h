@@ -12,8 +12,8 @@ enum {
     AOT_MAX_ARGS = 5 * AOT_MAX_OPERANDS, /* of one launch */
     AOT_FIRST_FIELD = 3                  /* the first slot after A, W and D */
 };
-enum { AOT_REMEMBERED = 1024 }; /* the number of entries in an op's cache of choices */
-enum { AOT_PTX = 0 };           /* the `arch` of a variant that holds PTX instead of cubins */
+enum { AOT_CACHED_CHOICES = 1024 }; /* the number of entries in an op's cache of choices */
+enum { AOT_PTX = 0 };               /* the `arch` of a variant that holds PTX instead of cubins */
 
 typedef enum { AOT_NONE, AOT_STRIDED, AOT_GROUPED, AOT_POINTERS } aot_batching;
 
@@ -82,6 +82,7 @@ typedef struct {
     aot_arg_kind kind;
     uint32_t value;              /* the slot or the workspace region that the argument comes from */
     uint32_t box_rows, box_cols; /* the size of a tensor map's box */
+    uint32_t tile_m_divisor;     /* unless 0, the box's rows are the call's tile_m over this */
 } aot_arg;
 
 /* The state of a kernel that changes at run time. kernels.c explains how threads share it. */
@@ -106,6 +107,8 @@ typedef struct {
     bool persistent; /* the grid fills the GPU at most once, and its CTAs loop over the tiles */
     bool across_k;   /* the tiles cover M by K instead of M by N */
     bool over_batch; /* each matrix of a batch has its own tiles */
+    /* Unless this is 0, the tile's rows are the call's tile_m times this, and `m` is the fewest. */
+    int tile_m_factor;
 } aot_grid;
 
 typedef struct {
@@ -126,11 +129,11 @@ typedef struct {
 
 /* What a variant requires of a call. The first four fields have a bit for each slot. */
 typedef struct {
-    uint32_t aligned;        /* rows are contiguous, do not overlap, and are aligned to 16 bytes */
-    uint32_t whole;          /* the length of a row is a multiple of 16 bytes */
-    uint32_t transposed;     /* `aligned` and `whole` apply to the columns instead of the rows */
-    uint32_t contiguous;     /* rows are contiguous, and may start anywhere */
-    uint32_t most_k, most_m; /* the largest K and M, or 0 for no limit */
+    uint32_t aligned;      /* rows are contiguous, do not overlap, and are aligned to 16 bytes */
+    uint32_t whole;        /* the length of a row is a multiple of 16 bytes */
+    uint32_t transposed;   /* `aligned` and `whole` apply to the columns instead of the rows */
+    uint32_t contiguous;   /* rows are contiguous, and may start anywhere */
+    uint32_t max_k, max_m; /* the largest K and M, or 0 for no limit */
 } aot_needs;
 
 typedef enum {
@@ -200,6 +203,8 @@ typedef struct {
     int operand_count, kernel_count, variant_count, algo_count, tuned_count, parameter_count;
     aot_batching batching;
     bool runs_when_empty; /* a helper that launches even if a size is 0; see aotgemm/ir/helper.py */
+    /* Unless it is null, this checks a helper's operands; see helper_checks.c. */
+    const struct aot_helper_check *check;
     /* These two are `Heads` in aotgemm/ir/program.py. They are 0 if D has no attention heads. */
     int head_dim;
     int head_counts; /* the slot of q_heads, which kv_heads follows */

@@ -28,22 +28,22 @@ static int aot_first_tuned(const aot_call *call) {
  * operands, such as those with padded rows, and then the entry does not tell which is the fastest.
  */
 static bool aot_tuning_tried_all_candidates(const aot_tuned *tuned, const aot_call *call,
-                                            aot_misfits misfits) {
+                                            aot_violations violations) {
     const aot_op *op = call->op;
-    aot_misfits misfits_when_tuned = {{0, 0}, {0, 0}, 0};
+    aot_violations violations_when_tuned = {{0, 0}, {0, 0}, 0};
     for (int slot = 0; slot < op->operand_count; slot++) {
         const aot_value *value = &call->values[slot];
         bool transposed = (tuned->variant->needs.transposed >> slot) & 1;
-        aot_value dense = aot_packed(value->rows, value->cols, transposed);
+        aot_value dense = aot_dense(value->rows, value->cols, transposed);
         if (value->data)
-            aot_add_misfits(&misfits_when_tuned, slot, &dense, op->operands[slot].size);
+            aot_add_violations(&violations_when_tuned, slot, &dense, op->operands[slot].size);
     }
     const aot_variant *end = op->variants + op->variant_count;
     for (const aot_variant *variant = op->variants; variant < end; variant++) {
         if (variant->arch != tuned->variant->arch)
             continue;
-        bool was_refused = aot_refused_slots(&variant->needs, misfits_when_tuned);
-        if (was_refused && !aot_refused_slots(&variant->needs, misfits))
+        bool was_refused = aot_refused_slots(&variant->needs, violations_when_tuned);
+        if (was_refused && !aot_refused_slots(&variant->needs, violations))
             return false;
     }
     return true;

@@ -26,10 +26,13 @@ def stream(context):
 
 
 class Exporter:
-    """Has only DLPack. NumPy makes the capsule, which is then moved to the GPU by hand."""
+    """An array that offers only DLPack. NumPy makes its capsule, which is edited to name a GPU."""
 
     def __init__(self, address, *shape, dtype="bf16", device=0):
-        self.address, self.shape, self.dtype, self.device = address, shape, dtype, device
+        self.address = address
+        self.shape = shape
+        self.dtype = dtype
+        self.device = device
 
     def __dlpack_device__(self):
         return 2, self.device
@@ -39,7 +42,8 @@ class Exporter:
         capsule = np.empty(self.shape).__dlpack__(max_version=max_version)
         pointer = dlpack._capsule_pointer(capsule, b"dltensor_versioned")
         tensor = dlpack._Versioned.from_address(pointer).tensor
-        tensor.data, (tensor.code, tensor.bits) = ctypes.c_void_p(self.address), CODES[self.dtype]
+        tensor.data = ctypes.c_void_p(self.address)
+        tensor.code, tensor.bits = CODES[self.dtype]
         return capsule
 
 
@@ -80,11 +84,12 @@ def test_the_arrays_device_is_the_calls(linear):
 def test_a_producer_is_told_the_stream(linear):
     matrices = exporters()
     linear(*matrices, stream=stream(H100))
-    assert [each.stream for each in (*matrices, last_launch())] == [stream(H100)] * 4
+    assert [queued.stream for queued in (*matrices, last_launch())] == [stream(H100)] * 4
 
 
 def test_arrays_on_two_streams(linear):
-    first, second = stream(H100), stream(H100_PCIE)
+    first = stream(H100)
+    second = stream(H100_PCIE)
     linear(array(A, 5, 64, stream=first), array(W, 24, 64, stream=second), array(D, 5, 24))
     launches = standin.standin_calls(b"cuLaunchKernelEx")
     waits = [
@@ -105,7 +110,8 @@ def test_a_captured_call_waits_for_no_other_stream(linear):
 
 def test_the_two_kinds_of_fp8(linear):
     quantize = aotgemm.load(os.environ["VARIED"]).quantize_row
-    x, scales = Exporter(A, 10, 256), Exporter(OTHER, 10, 2, dtype="fp32")
+    x = Exporter(A, 10, 256)
+    scales = Exporter(OTHER, 10, 2, dtype="fp32")
     quantize(x, Exporter(D, 10, 256, dtype="e4m3"), scales)
     with pytest.raises(aotgemm.InputError, match="type float8_e5m2, and has to be e4m3"):
         quantize(x, Exporter(D, 10, 256, dtype="e5m2"), scales)

@@ -29,12 +29,11 @@ def test_build_returns_the_folder(tmp_path):
 
 
 def test_shapes_strides_and_fields_come_from_the_arguments(load, driver):
-    op, stream = (
-        load("tests/specs/sample.yaml").mixed_fp16,
-        int(driver.ffi.cast("size_t", driver.stream(4))),
-    )
+    op = load("tests/specs/sample.yaml").mixed_fp16
+    stream = int(driver.ffi.cast("size_t", driver.stream(4)))
     a = array(A, 5, 64, code="<f2", strides=(2, 14), stream=stream)
-    w, d = array(W, 24, 64, code="<f2"), array(D, 5, 24, code="<f2")
+    w = array(W, 24, 64, code="<f2")
+    d = array(D, 5, 24, code="<f2")
     op(a, w, d, {"alpha": 0.5}, bias=array(OTHER, 24, code="<f2", strides=(6,)), up=w, beta=0)
     assert driver.launch().context == 4
     assert numbers(driver)[:9] == [A, 1, 7, W, 64, 1, D, 24, 1]
@@ -56,7 +55,8 @@ def test_a_workspace_and_a_batch(load, driver):
 
 def test_groups_and_their_quantizer(load, driver):
     library = load("tests/specs/varied.yaml")
-    a, scales = array(A, 10, 256, code="|u1"), array(OTHER, 10, 2, code="<f4", strides=(4, 40))
+    a = array(A, 10, 256, code="|u1")
+    scales = array(OTHER, 10, 2, code="<f4", strides=(4, 40))
     library.quantize_row(array(7 << 40, 10, 256), a, scales)
     assert numbers(driver)[:9] == [7 << 40, 256, 1, OTHER, 1, 10, A, 256, 1]
     fields = {
@@ -113,7 +113,8 @@ def test_a_rebuilt_library_is_the_one_that_runs(tmp_path):
 
 
 def test_a_lone_row_keeps_its_stride_in_a_batch_invariant_call(load, driver):
-    op, w = load("tests/specs/sample.yaml").linear_bf16, array(W, 64, 1001, strides=(2016, 2))
+    op = load("tests/specs/sample.yaml").linear_bf16
+    w = array(W, 64, 1001, strides=(2016, 2))
     for m in (1, 2):
         op(array(A, m, 1001, strides=(2016, 2)), w, array(D, m, 64), batch_invariant=True)
     assert driver.launch(0).threads == driver.launch(1).threads
@@ -129,7 +130,7 @@ def test_no_overlap(load, driver):
 
 
 def test_streams_devices_and_dlpack(built, standin_file):
-    """In a process whose libcuda.so.1 is the stand-in, as Python itself calls the driver."""
+    """Python calls the driver too, so this runs in a process whose libcuda.so.1 is the stand-in."""
     settings = {
         "LD_LIBRARY_PATH": standin_file.parent,
         "STANDIN": standin_file,

@@ -9,9 +9,9 @@ import sys
 import pytest
 from support import OK, ROOT, Call, contents, nvidia_folder, run, write_spec
 
-from aotgemm.builder.library import build
+from aotgemm.builder.build import build
 from aotgemm.compile import pool
-from aotgemm.compile.cubin import packed
+from aotgemm.compile.cubin import parameter_layout
 from aotgemm.errors import AotgemmError, InputError
 from aotgemm.formats.launch import ARG_LAYOUTS
 from aotgemm.plan.variants import plan
@@ -30,7 +30,7 @@ def test_the_same_spec_gives_the_same_bytes_anywhere(tiny, tmp_path, monkeypatch
 
 def test_a_cached_build_imports_neither_compiler(tiny, tmp_path):
     script = (
-        "import sys, pathlib; from aotgemm.builder.library import build;"
+        "import sys, pathlib; from aotgemm.builder.build import build;"
         "print([build(*map(pathlib.Path, sys.argv[1:])).compiled for _ in range(2)],"
         "{'triton', 'cutlass'} & set(sys.modules))"
     )
@@ -98,7 +98,7 @@ def test_shared_memory_is_checked_again_after_the_compile(tmp_path, monkeypatch)
 
 
 def test_every_cubin_is_what_the_manifest_says(sample):
-    """NVIDIA's own tool is the witness: for the architecture, toolchain and parameters."""
+    """NVIDIA's tool must report the manifest's architecture, toolchain and parameters."""
     seen = set()
     variants = {
         (v.function.name, v.algo, str(v.target)): v
@@ -121,7 +121,7 @@ def check_cubin(path, arch, cubin, launch):
     found = re.findall(r"Ordinal : (\w+)\s+Offset\s+: (\w+)\s+Size\s+: (\w+)", dump)
     parameters = sorted([int(number, 16) for number in row] for row in found)
     layout = [(offset - parameters[0][1], size) for _, offset, size in parameters]
-    assert layout == packed([ARG_LAYOUTS[arg.kind] for arg in launch.args])
+    assert layout == parameter_layout([ARG_LAYOUTS[arg.kind] for arg in launch.args])
     assert ("ACQBULK" in dump) == launch.waits  # griddepcontrol.wait
     # Its launch_dependents comes after that, with no branch between them.
     before_release = [part.rpartition("ACQBULK") for part in dump.split("PREEXIT")[:-1]]
@@ -132,12 +132,16 @@ def check_cubin(path, arch, cubin, launch):
 
 
 def test_a_worker_is_replaced_before_it_grows_large(tmp_path, monkeypatch):
-    started, start = [], pool._Worker.start
+    started = []
+    start = pool._Worker.start
     monkeypatch.setenv("AOTGEMM_CACHE_DIR", str(tmp_path / "cache"))
-    monkeypatch.setattr(pool, "JOBS_FOR_A_WORKER", 2)
-    monkeypatch.setattr(
-        pool._Worker, "start", lambda own, job: started.append(own) or start(own, job)
-    )
+    monkeypatch.setattr(pool, "JOBS_PER_WORKER", 2)
+
+    def record_and_start(worker, job):
+        started.append(worker)
+        return start(worker, job)
+
+    monkeypatch.setattr(pool._Worker, "start", record_and_start)
     build(write_spec(tmp_path, tiles="[16x16x16, 16x32x16]"), tmp_path / "out", processes=1)
     assert started[0] is started[1] is not started[2]
 

@@ -3,7 +3,7 @@
 import pytest
 from support import STRICT, run, write_spec
 
-from aotgemm.builder.library import build
+from aotgemm.builder.build import build
 from aotgemm.system.toolchain import C_FLAGS, cc, host_cc
 
 # What Debian 12's dpkg-buildflags gives for DEB_BUILD_MAINT_OPTIONS="hardening=+all optimize=+lto".
@@ -24,7 +24,8 @@ def _no_flags_from_outside(monkeypatch):
 def test_a_distributions_flags_harden_every_library(tmp_path, monkeypatch):
     for variable, value in DEBIAN.items():
         monkeypatch.setenv(variable, value)
-    monkeypatch.setenv("CFLAGS", DEBIAN["CFLAGS"] + " -fvisibility=hidden")
+    # _FORTIFY_SOURCE brings warnings that no other build has, and Ubuntu sets it by default.
+    monkeypatch.setenv("CFLAGS", " ".join([DEBIAN["CFLAGS"], "-fvisibility=hidden", *STRICT]))
     out = tmp_path / "out"
     build(write_spec(tmp_path, fallback="false", cublas="[12]"), out)
 
@@ -49,7 +50,8 @@ def test_a_distributions_flags_harden_every_library(tmp_path, monkeypatch):
 )
 def test_a_change_of_flags_builds_again(tmp_path, monkeypatch, variable, value):
     monkeypatch.setenv("CFLAGS", "-O0 -g0")  # which compiles fastest
-    spec, out = write_spec(tmp_path, fallback="false"), tmp_path / "out"
+    spec = write_spec(tmp_path, fallback="false")
+    out = tmp_path / "out"
     build(spec, out)
     assert build(spec, out).compiled is None
     monkeypatch.setenv(variable, value)

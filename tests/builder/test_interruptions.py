@@ -14,7 +14,7 @@ import pytest
 from support import contents, run, write_spec
 
 from aotgemm.binding.library import Library
-from aotgemm.builder.library import build
+from aotgemm.builder.build import build
 from aotgemm.errors import AotgemmError, InputError
 from aotgemm.plan.size import most_variants
 from aotgemm.plan.variants import plan
@@ -36,7 +36,8 @@ def wait_for(condition):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_signal_while_it_compiles(good, tmp_path, number):
-    before, scratch = contents(good), tmp_path / "scratch"
+    before = contents(good)
+    scratch = tmp_path / "scratch"
     scratch.mkdir()
     environment = os.environ | {
         "AOTGEMM_CACHE_DIR": str(tmp_path / "empty"),
@@ -74,8 +75,10 @@ def before_each_rename(monkeypatch, folder, action):
     monkeypatch.setattr(Path, "replace", watched)
 
 
+@pytest.mark.slow
 def test_a_kill_before_each_rename(good, tmp_path, monkeypatch):
-    first, finished = (tmp_path / "spec.yaml").read_text(), {}
+    first = (tmp_path / "spec.yaml").read_text()
+    finished = {}
     for name, text in (("old", first), ("new", write_spec(tmp_path, **SECOND).read_text())):
         (tmp_path / f"{name}.yaml").write_text(text)
         finished[name] = contents(
@@ -93,7 +96,7 @@ def test_a_kill_before_each_rename(good, tmp_path, monkeypatch):
             build(tmp_path / "new.yaml", good)
             break
         for path, content in contents(good).items():
-            whole = [own.get(path) for own in finished.values()]
+            whole = [files.get(path) for files in finished.values()]
             assert content in whole or path.name == ".aotgemm.json"
         assert Path("lib/libt.so") in contents(good)
         build(tmp_path / "old.yaml", good)
@@ -118,7 +121,8 @@ def test_ctrl_c_waits_until_the_files_agree(good, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("room", [100, 20_000, 100_000])
 def test_a_disk_that_takes_no_large_file(good, tmp_path, room):
-    before, tiles = contents(good), "[64x64x32, 32x32x32, 128x128x32, 64x128x32]"
+    before = contents(good)
+    tiles = "[64x64x32, 32x32x32, 128x128x32, 64x128x32]"
     build(write_spec(tmp_path, tiles=tiles, **SECOND), tmp_path / "to fill the cache")
     done = subprocess.run(
         command(tmp_path / "spec.yaml", good),
@@ -171,7 +175,7 @@ def test_a_users_file_is_not_overwritten(tmp_path, name):
 def test_too_many_variants_are_refused_before_any_is_planned(tmp_path, monkeypatch):
     epilogues = "{" + ", ".join(f"e{index}: []" for index in range(900)) + "}"
     spec = write_spec(tmp_path, tiles="all", epilogues=epilogues)
-    monkeypatch.delattr("aotgemm.plan.variants._algos")
+    monkeypatch.delattr("aotgemm.plan.variants.tiles_of")
     with pytest.raises(
         InputError, match=r"spec.yaml:5: .* the limit is 11000; --max-variants raises"
     ):

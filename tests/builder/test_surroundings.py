@@ -41,7 +41,7 @@ def test_lib_on_another_mount(tmp_path):
 
 
 def test_no_home(tmp_path, monkeypatch):
-    from aotgemm.builder.library import build
+    from aotgemm.builder.build import build
 
     for name in ("HOME", "AOTGEMM_CACHE_DIR", "XDG_CACHE_HOME"):
         monkeypatch.delenv(name, raising=False)

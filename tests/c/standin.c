@@ -6,10 +6,12 @@
 #include <elf.h>
 #include <pthread.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "standin.h"
+#include "standin_fatbin.h"
 
 enum { DEVICES = 11, CONTEXTS = 12, LIBRARIES = 20000, FUNCTIONS = 64, KEPT = 8 };
 
@@ -41,6 +43,7 @@ struct CUevent_st {
 };
 struct CUlib_st {
     const char *image;
+    size_t unpacked_bytes;
     char symbol[64];
     _Atomic int live, shared_bytes[DEVICES];
 };
@@ -247,15 +250,25 @@ static int is_ptx(const char *image) {
     return strstr(image, ".target sm_80\n") != NULL;
 }
 
-static int arch_of(const struct CUlib_st *library) {
-    const Elf64_Ehdr *header = (const void *)library->image;
-    if (is_ptx(library->image))
+static int arch_of(const char *image) {
+    const Elf64_Ehdr *header = (const void *)image;
+    if (is_ptx(image))
         return 0;
     return header->e_flags >> (header->e_ident[EI_ABIVERSION] >= 8 ? 8 : 0) & 0xff;
 }
 
+/* The real driver chooses by a fatbin's label, so that has to describe the image inside. */
+static int label_matches(const fatbin *packed, const char *image) {
+    if (is_ptx(image))
+        return packed->kind == FATBIN_PTX && packed->arch == 80;
+    const Elf64_Ehdr *header = (const void *)image;
+    int for_one_arch = header->e_flags & (header->e_ident[EI_ABIVERSION] >= 8 ? 0x8 : 0x800);
+    return packed->kind == FATBIN_CUBIN && (int)packed->arch == arch_of(image)
+           && !(packed->flags & FATBIN_FOR_ONE_ARCH) == !for_one_arch;
+}
+
 static int runs_here(const struct CUlib_st *library) {
-    int built = arch_of(library), here = devices[stack[depth]->device].arch;
+    int built = arch_of(library->image), here = devices[stack[depth]->device].arch;
     if (built >= 90 || (built && here == 87))
         return built == here;
     return built ? built / 10 == here / 10 && built <= here : here >= 80;
@@ -267,15 +280,23 @@ CUresult cuLibraryLoadData(CUlibrary *library, const void *image, CUjit_option *
     ENTER;
     REQUIRE(!jit_options && !jit_values && !jit_count && !options && !values && !count,
             INVALID_VALUE);
-    REQUIRE((is_ptx(image) || !memcmp(image, ELFMAG, SELFMAG)) && (uintptr_t)image % 8 == 0,
-            INVALID_IMAGE);
+    REQUIRE((uintptr_t)image % 8 == 0, INVALID_IMAGE);
+    const fatbin *packed = image;
+    size_t unpacked_bytes = 0;
+    if (packed->magic == FATBIN_MAGIC) {
+        REQUIRE(!(packed->flags & FATBIN_ZSTD) || version >= 12040, INVALID_IMAGE);
+        image = fatbin_image(packed);
+        REQUIRE(image && label_matches(packed, image), INVALID_IMAGE);
+        unpacked_bytes = packed->unpacked_bytes;
+    }
+    REQUIRE(is_ptx(image) || !memcmp(image, ELFMAG, SELFMAG), INVALID_IMAGE);
     /* PTX 8.x came with CUDA 12.x. */
     REQUIRE(!is_ptx(image)
                 || version
                        >= 12000 + 10 * atoi(strstr(image, ".version 8.") + strlen(".version 8.")),
             UNSUPPORTED_PTX_VERSION);
     *library = &libraries[loaded++];
-    **library = (struct CUlib_st){.image = image, .live = 1};
+    **library = (struct CUlib_st){.image = image, .unpacked_bytes = unpacked_bytes, .live = 1};
     live++;
     return CUDA_SUCCESS;
 }
@@ -387,10 +408,13 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction kernel, void 
     REQUIRE(config->gridDimX && config->gridDimX <= INT32_MAX, INVALID_VALUE);
     REQUIRE(config->gridDimY - 1 < 65535 && config->gridDimZ - 1 < 65535, INVALID_VALUE);
     REQUIRE(config->blockDimY * config->blockDimZ == 1, INVALID_VALUE);
-    standin_launch launch = {
-        standin_current(),      arch_of(library), config->hStream,        "",
-        config->gridDimX,       config->gridDimY, config->gridDimZ,       config->blockDimX,
-        config->sharedMemBytes, .cluster = 1,     .image = library->image};
+    standin_launch launch = {standin_current(),      arch_of(library->image),
+                             config->hStream,        "",
+                             config->gridDimX,       config->gridDimY,
+                             config->gridDimZ,       config->blockDimX,
+                             config->sharedMemBytes, .cluster = 1,
+                             .image = library->image};
+    launch.unpacked_bytes = library->unpacked_bytes;
     for (unsigned i = 0; i < config->numAttrs; i++) {
         const CUlaunchAttribute *attribute = &config->attrs[i];
         REQUIRE(launch.arch >= 90, NOT_SUPPORTED);
@@ -441,6 +465,29 @@ CUresult cuPointerGetAttribute(void *value, CUpointer_attribute attribute, CUdev
 CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status) {
     ENTER;
     *status = (uintptr_t)stream > 2 && stream->capturing;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamSynchronize(CUstream stream) {
+    ENTER;
+    REQUIRE(!((uintptr_t)stream > 2 && stream->capturing), STREAM_CAPTURE_UNSUPPORTED);
+    return CUDA_SUCCESS;
+}
+
+/* A test that makes the library copy memory has to give it host memory as device memory. */
+CUresult cuMemcpyDtoHAsync(void *host, CUdeviceptr device, size_t bytes, CUstream stream) {
+    ENTER;
+    NEEDS_CONTEXT;
+    (void)stream;
+    memcpy(host, (const void *)device, bytes);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemcpyHtoDAsync(CUdeviceptr device, const void *host, size_t bytes, CUstream stream) {
+    ENTER;
+    NEEDS_CONTEXT;
+    (void)stream;
+    memcpy((void *)device, host, bytes);
     return CUDA_SUCCESS;
 }
 

@@ -11,7 +11,8 @@ typedef struct {
     unsigned blocks, blocks_y, blocks_z, threads, shared_bytes, cluster, overlaps;
     int arg_count, arg_sizes[160];
     unsigned char args[160][128];
-    const char *image;
+    const char *image;     /* the cubin or the PTX, unpacked if it came in a fatbin */
+    size_t unpacked_bytes; /* the size of that image, or 0 if it came in no fatbin */
 } standin_launch;
 
 /* What the stand-in leaves in a CUtensorMap. */

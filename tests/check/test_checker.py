@@ -27,19 +27,21 @@ def program_of(folder, steps, dtype="bf16"):
 @np.errstate(all="ignore")
 def accepts(program, shape, values, kernel, slot=D):
     """Compares as the `visit` kernel of support.ptx does."""
-    patterns, dtype = Patterns(program, shape, {}, values), program.operands[slot].dtype
+    patterns = Patterns(program, shape, {}, values)
+    dtype = program.operands[slot].dtype
     inputs = {s: patterns.make(s, 0) for s, o in enumerate(program.operands) if not o.output}
     bounds = ordered_bounds(patterns.answer(inputs)[slot], dtype)
     low, high, least_nan, _ = np.moveaxis(bounds, -1, 0)
-    words, mask = bits(kernel(*inputs.values()), dtype), magnitude_mask(dtype)
+    words = bits(kernel(*inputs.values()), dtype)
+    mask = magnitude_mask(dtype)
     ordered = np.where(words < 0, -(words & mask), words) if mask else words
     is_nan = (least_nan > 0) & (words & mask >= least_nan)
     return (is_nan | ((low <= ordered) & (ordered <= high))).all()
 
 
 def passes(program, kernel):
-    own = {(trial.shape, trial.values) for trial in trials(program, ("mk_nk",))}
-    return all(accepts(program, shape, values, kernel) for shape, values in sorted(own))
+    cases = {(trial.shape, trial.values) for trial in trials(program, ("mk_nk",))}
+    return all(accepts(program, shape, values, kernel) for shape, values in sorted(cases))
 
 
 def silu(x):
@@ -89,15 +91,22 @@ def test_a_long_row_that_loses_columns(tmp_path, step, reduce):
 
 def test_each_option_of_an_op_is_tried(tmp_path):
     program = program_of(tmp_path, "[{step: bias, optional: true}, add_c, store]")
-    own = list(trials(program, ("mk_nk",)))
+    op_trials = list(trials(program, ("mk_nk",)))
     for given in ({"d": None}, {"bias": None}, {"beta": 0, "c": None}, {"beta": 0, "c": np.nan}):
-        assert given in [trial.given for trial in own]
+        assert given in [trial.given for trial in op_trials]
     names = [operand.name for operand in program.operands]
-    assert {(names[t.in_place[0]], names[t.in_place[1]]) for t in own if t.in_place} == {
+    assert {
+        (names[trial.in_place[0]], names[trial.in_place[1]])
+        for trial in op_trials
+        if trial.in_place
+    } == {
         ("d", "c"),
         ("aux", "c"),
     }
-    assert any(t.shape.m > 1000 and t.shape.batch > 1 and "w" not in t.broadcast for t in own)
+    assert any(
+        trial.shape.m > 1000 and trial.shape.batch > 1 and "w" not in trial.broadcast
+        for trial in op_trials
+    )
 
 
 def test_an_op_with_no_variant_for_the_gpu_is_unchecked(tiny, monkeypatch, capsys):

@@ -28,12 +28,12 @@ def truncated(x):
 
 
 def ties_away(x):
-    """As Triton's pointer kernels round."""
+    """Rounds as Triton's pointer kernels do."""
     return with_carry(x, lambda bits: 0x1000)
 
 
 def ties_to_even(x):
-    """As TMA and the CuTe kernel's unaligned tiles round."""
+    """Rounds as TMA and the CuTe kernel's unaligned tiles do."""
     return with_carry(x, lambda bits: 0xFFF + (bits >> 13 & 1))
 
 
@@ -50,7 +50,7 @@ def kernel(round_a, round_w):
     return lambda a, w: on_tensor_cores(round_a(a), round_w(w))
 
 
-# The last is a TMA tile whose A is gathered through pointers.
+# The last pair stands for a TMA tile whose A is gathered through pointers.
 @pytest.mark.parametrize(
     "roundings", [(ties_away, ties_away), (ties_to_even, ties_to_even), (ties_away, ties_to_even)]
 )

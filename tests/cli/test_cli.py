@@ -24,7 +24,9 @@ def test_build_and_build_again(tiny, tmp_path):
 def test_a_dry_run_writes_nothing(tmp_path):
     listed = "t_linear_bf16 0 triton_64x64x32_s4_w4 sm_90\n"
     spec = write_spec(tmp_path, fallback="false")
-    assert aotgemm("build", spec, "--dry-run", cwd=tmp_path) == (0, listed)
+    done = run(sys.executable, "-m", "aotgemm", "build", spec, "--dry-run", "-j3", cwd=tmp_path)
+    assert done.stdout == listed
+    assert re.fullmatch(r"1 kernel, about 0\.\d MB\. With -j 3, the build takes .*\n", done.stderr)
     assert list(tmp_path.iterdir()) == [spec]
 
 
@@ -72,7 +74,8 @@ def test_gpu_commands_import_nothing_that_only_a_build_needs():
 
 
 def test_the_support_kernels_assemble(tmp_path):
-    ptxas, output = nvidia_folder() / "bin" / "ptxas", tmp_path / "a.cubin"
+    ptxas = nvidia_folder() / "bin" / "ptxas"
+    output = tmp_path / "a.cubin"
     run(ptxas, "-arch", "sm_90", ROOT / "tests" / "gpu" / "neighbours.ptx", "-o", output)
     run(ptxas, "-arch", "sm_80", ROOT / "aotgemm" / "check" / "support.ptx", "-o", output)
     assert b"count_touched" in output.read_bytes()
@@ -86,10 +89,8 @@ def test_inspect(sample, tmp_path):
     )
     (row,) = [line.split() for line in output.splitlines() if "cute_" in line]
     header = read_header(next(sample.glob("obj/sample_rows_fp16.cute*.h")))
-    first, size = (
-        header.variant.kernels[0],
-        sum((sample / "obj" / k.file).stat().st_size for k in header.variant.kernels),
-    )
+    first = header.variant.kernels[0]
+    size = sum((sample / "obj" / k.file).stat().st_size for k in header.variant.kernels)
     assert row[2:] == [
         "sm_90",
         "mk_nk",
@@ -113,8 +114,9 @@ def test_a_damaged_manifest(tiny, tmp_path, old, new):
 def test_the_schema_takes_what_the_reader_does(tmp_path):
     status, output = aotgemm("schema", cwd=tmp_path)
     assert (status, output) == (0, (ROOT / "docs" / "spec.schema.json").read_text())
-    validator, yaml = Draft202012Validator(json.loads(output)), YAML(typ="safe")
-    for folder in ("specs", "tests", "benchmarks", "examples"):
+    validator = Draft202012Validator(json.loads(output))
+    yaml = YAML(typ="safe")
+    for folder in ("specs", "tests", "benchmarks", "cost_model", "examples"):
         for path in (ROOT / folder).rglob("*.yaml"):
             validator.validate(yaml.load(path))
     assert validator.is_valid(

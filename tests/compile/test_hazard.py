@@ -4,11 +4,11 @@ import pytest
 from support import NOT_SUPPORTED, OK, ROOT
 
 from aotgemm import AotgemmWarning
-from aotgemm.builder.library import build
+from aotgemm.builder.build import build
 from aotgemm.compile import pool, sass
 from aotgemm.compile.sass import disassemble, has_register_wgmma, hazards, hazards_in
 from aotgemm.errors import AotgemmError
-from aotgemm.user_kernels.job import CustomJob, compile_custom
+from aotgemm.user_kernels.job import UserKernelJob, compile_user_kernels
 
 WGMMA = "HGMMA.64x64x16.F32.BF16 R24, R8, gdesc[UR4], R24"
 LAST = f"{WGMMA}, gsb0"
@@ -57,10 +57,13 @@ def k(x, out):
     w = tl.load(x + at).to(tl.{dtype}).T
     tl.store(out + at, tl.dot(tl.dot(w, w).to(tl.float32).to(tl.{dtype}), w))
 """)
-    job = CustomJob(tmp_path / "k.py", "k", ("*fp32:16", "*fp32:16"), (), 4, 1, 90)
-    cubin = compile_custom({job: "k"}, 1)[job].cubin
+    job = UserKernelJob(tmp_path / "k.py", "k", ("*fp32:16", "*fp32:16"), (), 4, 1, 90)
+    cubin = compile_user_kernels({job: "k"}, 1)[job].cubin
     code, _ = sass._parse(disassemble(cubin))
-    assert any(each.opcode == opcode and each.operands[1].startswith("R") for each in code)
+    assert any(
+        instruction.opcode == opcode and instruction.operands[1].startswith("R")
+        for instruction in code
+    )
     assert has_register_wgmma(cubin)
 
 
@@ -70,11 +73,13 @@ def test_a_users_kernel_gets_the_newer_assembler_and_needs_its_driver(driver, tm
     (cubin,) = (path.read_bytes() for path in tmp_path.glob("out/own/obj/*int8_product*.cubin"))
     assert has_register_wgmma(cubin)
     assert hazards(cubin) == []
-    own = driver.open(tmp_path / "out" / "own")
-    args = driver.stream(), *[own.ffi.cast("void *", 256)] * 3, 64
-    assert own.c.own_int8_product_default(*args) == NOT_SUPPORTED
-    assert "needs a driver for CUDA 13.0, and this one is for 12.9" in own.last_error()
-    assert own.c.own_count_up_default(*args[:2], 5) == OK
+    library = driver.open(tmp_path / "out" / "own")
+    stream = driver.stream()
+    pointer = library.ffi.cast("void *", 256)
+    status = library.c.own_int8_product_default(stream, pointer, pointer, pointer, 64)
+    assert status == NOT_SUPPORTED
+    assert "needs a driver for CUDA 13.0, and this one is for 12.9" in library.last_error()
+    assert library.c.own_count_up_default(stream, pointer, 5) == OK
 
 
 def test_a_cubin_with_the_hazard_fails_the_build(tmp_path, monkeypatch):

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 from support import NOT_SUPPORTED, OK, RTX_5090, Call, nvidia_folder, write_spec
 
-from aotgemm.builder.library import build
+from aotgemm.builder.build import build
 
 # The .b128 type came with PTX 8.3, in CUDA 12.3.
 KERNEL = """
@@ -23,12 +23,13 @@ def wide(out):
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    own = tmp_path_factory.mktemp("ptx")
-    (own / "wide.py").write_text(KERNEL)
+    spec_folder = tmp_path_factory.mktemp("ptx")
+    (spec_folder / "wide.py").write_text(KERNEL)
     kernels = '[{name: wide, file: wide.py, signature: "*i64", grid: 1}]'
     keys = {"epilogues": "{linear: [row_sum]}", "tiles": "16x16x16", "fallback": "false"}
-    build(write_spec(own, archs=80, ptx="true", kernels=kernels, **keys), own / "ptx")
-    return own / "ptx"
+    spec = write_spec(spec_folder, archs=80, ptx="true", kernels=kernels, **keys)
+    build(spec, spec_folder / "ptx")
+    return spec_folder / "ptx"
 
 
 def assembles(text, tmp_path):

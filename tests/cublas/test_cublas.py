@@ -16,7 +16,7 @@ from cublas_mock import mock_cublas, opened
 from ruamel.yaml import YAML
 from support import A100, C_SOURCES, ROOT, STRICT, aotgemm, link_flags, run, write_spec
 
-from aotgemm.builder.library import build
+from aotgemm.builder.build import build
 from aotgemm.cublas.services import find_services
 from aotgemm.errors import AotgemmWarning
 from aotgemm.formats.call_log import read_log
@@ -33,11 +33,9 @@ def small(built):
 
 @pytest.fixture(scope="module")
 def fallbacks(tmp_path_factory):
-    """specs/cublas.yaml with only each op's fallback, whose arguments are plain strides."""
-    spec, folder = (
-        YAML(typ="safe").load(ROOT / "specs" / "cublas.yaml"),
-        tmp_path_factory.mktemp("blas"),
-    )
+    """Builds only the fallback kernels of specs/cublas.yaml, whose arguments are plain strides."""
+    spec = YAML(typ="safe").load(ROOT / "specs" / "cublas.yaml")
+    folder = tmp_path_factory.mktemp("blas")
     spec |= {"archs": [80], "backends": ["cute"], "cublas": 13}
     spec["groups"] = [group | {"tiles": "auto"} for group in spec["groups"]]
     (folder / "spec.yaml").write_text(json.dumps(spec))
@@ -45,14 +43,12 @@ def fallbacks(tmp_path_factory):
     return folder / "out"
 
 
-def launched_op(driver, ops):
-    """The op whose cubin ran last, and its arguments by the name of their operand."""
-    (op,) = [
-        op
-        for op, size, digest in ops
-        if hashlib.sha256(driver.ffi.buffer(driver.launch().image, size)).hexdigest() == digest
-    ][:1]
-    words, args = iter(driver.args()), {}
+def launched_op(driver, kernels):
+    """Returns the op whose cubin ran last, its arguments by operand name, and its four sizes."""
+    launched = hashlib.sha256(driver.unpacked_image()).hexdigest()
+    op = next(op for op, cubin in kernels if cubin.sha256 == launched)
+    words = iter(driver.args())
+    args = {}
     for slot, operand in enumerate(op.program.operands):
         count = 1 if operand.kind == "scalar" else 3 + op.program.is_batched(slot)
         form = "f" if operand.kind == "scalar" else "q"
@@ -61,7 +57,7 @@ def launched_op(driver, ops):
 
 
 def assert_addresses(call, name, passed, transposed):
-    """Every element is where the call has it."""
+    """Checks that the kernel got the address and the strides of the call's matrix `name`."""
     x = call.matrices[name]
     array = (
         call.matrices["pointers"].offset + 32 * "abcd".index(name.replace("d", "c"))
@@ -78,12 +74,15 @@ def assert_addresses(call, name, passed, transposed):
 
 
 def assert_launch(call, op, args, sizes):
-    (m, n, k), own = call.sizes, call.matrices
-    flips, operands = not own["d"].by_row, {each.name: each for each in op.program.operands}
+    m, n, k = call.sizes
+    matrices = call.matrices
+    # For a column-major D, the op computes the transposed product, so A and B change places.
+    flips = not matrices["d"].by_row
+    operands = {operand.name: operand for operand in op.program.operands}
     if call.alpha == 0 and not call.on_device and call.function != "LtMatmul":
         k = 0  # BLAS reads neither A nor B
     assert sizes == [*((n, m) if flips else (m, n)), k, call.batch]
-    assert [operands[name].dtype for name in "awd"] == [own[name].dtype for name in "abd"]
+    assert [operands[name].dtype for name in "awd"] == [matrices[name].dtype for name in "abd"]
     assert op.program.product.precision == "ieee" or call.allows_tf32
     assert op.program.product.acc != "fp16" or "16F" in call.compute
     assert operands["d"].by_pointers == call.by_pointers
@@ -94,35 +93,38 @@ def assert_launch(call, op, args, sizes):
     if call.beta or call.on_device:
         assert_addresses(call, "c", args["c"], flips)
     scalars = [args.get(name, [usual])[0] for name, usual in (("alpha", 1), ("beta", 0))]
-    first = BASE + own["scalars"].offset
+    first = BASE + matrices["scalars"].offset
     assert scalars == (
-        [first, first + own["scalars"].size] if call.on_device else [call.alpha, call.beta]
+        [first, first + matrices["scalars"].size] if call.on_device else [call.alpha, call.beta]
     )
     for ours, theirs in (("bias", "bias"), ("w_scale", "a_scale"), ("a_scale", "b_scale")):
-        assert args.get(ours, [0])[0] == (BASE + own[theirs].offset if theirs in own else 0)
+        assert args.get(ours, [0])[0] == (
+            BASE + matrices[theirs].offset if theirs in matrices else 0
+        )
     nodes = {node.op for node in op.program.nodes}
-    activation = "relu" if "max" in nodes else "gelu_tanh" if "exp2" in nodes else None
+    if "max" in nodes:
+        activation = "relu"
+    elif "exp2" in nodes:
+        activation = "gelu_tanh"
+    else:
+        activation = None
     assert activation == cublas_calls.EPILOGUES[call.epilogue]
 
 
 def test_random_calls_give_the_real_status_and_the_right_launch(fallbacks, driver):
-    libraries, stream = (
-        opened(fallbacks, driver),
-        int(driver.ffi.cast("size_t", driver.stream(A100))),
-    )
+    libraries = opened(fallbacks, driver)
+    stream = int(driver.ffi.cast("size_t", driver.stream(A100)))
     driver.c.standin_set_current(A100)
     kernels = [(op, op.algos[0].variants[0].cubins[0]) for op in read_manifest(fallbacks).ops]
-    by_image, ops = {}, [(op, each.image_bytes, each.sha256) for op, each in kernels]
     for number, recorded in enumerate(cublas_calls.recorded_statuses()):
-        call, before = cublas_calls.random_call(number), driver.calls("cuLaunchKernelEx")
+        call = cublas_calls.random_call(number)
+        before = driver.calls("cuLaunchKernelEx")
         status = cublas_calls.run(*libraries, call, BASE, stream, WORKSPACE)
         assert status == cublas_calls.stand_in_status(call, recorded), call
         launches = not status and all((call.batch, *call.sizes[:2]))
         assert driver.calls("cuLaunchKernelEx") - before == launches, call
         if launches:
-            image = driver.launch().image
-            op, args, sizes = launched_op(driver, by_image.get(image, ops))
-            by_image[image] = [each for each in ops if each[0] is op]
+            op, args, sizes = launched_op(driver, kernels)
             assert_launch(call, op, args, sizes)
     assert number + 1 == cublas_calls.COUNT
 
@@ -143,11 +145,10 @@ def test_the_libraries_link_as_the_real_ones_do(small, version):
         assert re.findall(r"(SONAME|RUNPATH).*\[(.*)\]", dynamic) == [("SONAME", name)] + [
             ("RUNPATH", "$ORIGIN")
         ] * len(others)
-        own = {
-            each for each in exports(small / "cublas" / name) if not each.startswith("aotgemm_blas")
-        }
-        assert len(own) == count
-        assert all(re.fullmatch(rf"cublas\w+@@{name}", each) for each in own)
+        symbols = exports(small / "cublas" / name)
+        public = {symbol for symbol in symbols if not symbol.startswith("aotgemm_blas")}
+        assert len(public) == count
+        assert all(re.fullmatch(rf"cublas\w+@@{name}", symbol) for symbol in public)
     assert ctypes.CDLL(str(small / "cublas" / lt)).cublasLtGetVersion() // 10000 == version
 
 
@@ -186,17 +187,19 @@ def test_alone_it_says_once_what_it_lacks(small, client):
     steps, messages = client(LD_LIBRARY_PATH=small / "cublas")
     assert steps == [
         *["fp32: 15, 0"] * 2,
-        *("tf32: 0, 1", "unaligned: 0, 1", "beta: 15, 0", "illegal: 7, 0", "no beta: 7, 0"),
+        "tf32: 0, 1",
+        "unaligned: 0, 1",
+        "beta: 15, 0",
+        "illegal: 7, 0",
+        "no beta: 7, 0",
         *["fp64: 15, 0"] * 2,
-        *(
-            "solve: 0, 1",
-            "lt: 0, 1",
-            "fewer SMs: 0, 1",
-            "all SMs: 0, 1",
-            "transposed C: 15, 0",
-            "plain C: 0, 1",
-            "unknown attribute: 0, 1",
-        ),
+        "solve: 0, 1",
+        "lt: 0, 1",
+        "fewer SMs: 0, 1",
+        "all SMs: 0, 1",
+        "transposed C: 15, 0",
+        "plain C: 0, 1",
+        "unknown attribute: 0, 1",
     ]
     wanted = [
         'cublasSgemm_v2: no op serves this call; the spec needs one with "dtype": {"a": "fp32", ',
@@ -216,16 +219,31 @@ def test_in_front_it_passes_on_what_it_cannot_serve_well(small, real, client):
     served = [line.split(":")[0] for line in steps if line.endswith("0, 1")]
     assert (served, messages) == (["tf32", "lt", "all SMs", "plain C"], [])
     assert passed_on == [
-        *("fp32", "fp32", "unaligned", "beta", "illegal", "no beta", "fp64", "fp64", "solve"),
-        *("fewer SMs", "transposed C", "unknown attribute"),
+        "fp32",
+        "fp32",
+        "unaligned",
+        "beta",
+        "illegal",
+        "no beta",
+        "fp64",
+        "fp64",
+        "solve",
+        "fewer SMs",
+        "transposed C",
+        "unknown attribute",
     ]
 
 
 def test_a_log_becomes_a_spec_that_serves_its_calls(small, client, tmp_path):
     client(LD_LIBRARY_PATH=small / "cublas")
     assert [(call.function[6:], call.served) for call in read_log(tmp_path / "log")] == [
-        *(("Sgemm_v2", False), ("Sgemm_v2", True), ("Sgemm_v2", False), ("Dgemm_v2", False)),
-        *(("StrsmBatched", True), ("LtMatmul", True), ("LtMatmul", False)),
+        ("Sgemm_v2", False),
+        ("Sgemm_v2", True),
+        ("Sgemm_v2", False),
+        ("Dgemm_v2", False),
+        ("StrsmBatched", True),
+        ("LtMatmul", True),
+        ("LtMatmul", False),
     ]
     status, text = aotgemm("init", "log", "--arch", "sm_90", cwd=tmp_path)
     assert status == 0
@@ -242,7 +260,9 @@ def test_a_log_becomes_a_spec_that_serves_its_calls(small, client, tmp_path):
 
 def test_attributes_read_back_and_wrong_ones_are_refused(small, driver):
     _, lt = opened(small, driver)
-    operation, value, size = ctypes.create_string_buffer(256), c_int(), c_int64()
+    operation = ctypes.create_string_buffer(256)
+    value = c_int()
+    size = c_int64()
     assert not lt.cublasLtMatmulDescInit_internal(operation, c_int64(256), 68, 0)
 
     def get(number, bytes=4):
@@ -268,19 +288,19 @@ def test_attributes_read_back_and_wrong_ones_are_refused(small, driver):
 
 def test_a_handle_keeps_its_settings(small, driver):
     blas, _ = opened(small, driver)
-    handle, mode, stream = blas.handle, c_int(), c_void_p()
-    assert not blas.cublasSetMathMode(handle, 19) and not blas.cublasSetStream_v2(
-        handle, c_void_p(64)
-    )
+    handle = blas.handle
+    mode = c_int()
+    stream = c_void_p()
+    assert not blas.cublasSetMathMode(handle, 19)
+    assert not blas.cublasSetStream_v2(handle, c_void_p(64))
     assert (
         blas.cublasSetMathMode(handle, 7)
         == blas.cublasSetPointerMode_v2(handle, 2)
         == INVALID_VALUE
     )
     assert blas.cublasSetWorkspace_v2(handle, c_void_p(128), c_int64(1024)) == INVALID_VALUE
-    assert not blas.cublasGetMathMode(handle, byref(mode)) and not blas.cublasGetStream_v2(
-        handle, byref(stream)
-    )
+    assert not blas.cublasGetMathMode(handle, byref(mode))
+    assert not blas.cublasGetStream_v2(handle, byref(stream))
     assert (mode.value, stream.value) == (19, 64)
     assert (blas.cublasDestroy_v2(handle), blas.cublasDestroy_v2(None)) == (0, 1)
 
@@ -312,7 +332,7 @@ def services_of(path):
 )
 def test_an_op_serves_by_what_it_computes(tmp_path, dtype, steps, members):
     found = services_of(write_spec(tmp_path, dtypes=f"[{dtype}]", epilogues=f"{{e: {steps}}}"))
-    assert [each.members for each in found] == ([] if members is None else [members])
+    assert [service.members for service in found] == ([] if members is None else [members])
 
 
 def test_every_op_of_the_shipped_spec_serves():

@@ -12,7 +12,7 @@ from cublas_mock import opened
 from cublas_record_attributes import attributes_of, new_descriptor, recorded
 from support import H100, run, write_spec
 
-from aotgemm.builder.library import build
+from aotgemm.builder.build import build
 from aotgemm.errors import InputError
 from aotgemm.formats.manifest import read_manifest
 
@@ -43,12 +43,11 @@ def last_algo(small, driver):
     ops = read_manifest(small).ops
 
     def find():
-        image = driver.ffi.cast("char *", driver.launch().image)
+        launched = hashlib.sha256(driver.unpacked_image()).hexdigest()
         for op in ops:
             for algo in op.algos:
                 for cubin in (cubin for variant in algo.variants for cubin in variant.cubins):
-                    content = driver.ffi.buffer(image, cubin.image_bytes)
-                    if hashlib.sha256(content).hexdigest() == cubin.sha256:
+                    if cubin.sha256 == launched:
                         return op.name, algo.name
         raise AssertionError("no kernel of the library was launched")
 
@@ -59,7 +58,9 @@ class Matmul:
     """The descriptors of D = A^T B + C, with A of 64 columns and B of 8."""
 
     def __init__(self, lt, dtype="fp16", output=None, k=64, ldc=64, compute=COMPUTE_32F):
-        self.lt, self.operation, self.algo = lt, c_void_p(), None
+        self.lt = lt
+        self.operation = c_void_p()
+        self.algo = None
         assert not lt.cublasLtMatmulDescCreate(byref(self.operation), compute, TYPES["fp32"])
         self.set({TRANSA: 1})
         output = output or dtype
@@ -84,7 +85,8 @@ class Matmul:
         preference = new_descriptor(self.lt, "MatmulPreference")
         attributes = {MAX_WORKSPACE: WORKSPACE_BYTES, **attributes}
         set_attributes(self.lt, "MatmulPreference", preference, attributes)
-        self.algo, count = ctypes.create_string_buffer(96), c_int()
+        self.algo = ctypes.create_string_buffer(96)
+        count = c_int()
         arguments = [self.operation, *self.layouts, preference, 1, self.algo, byref(count), None]
         assert (getattr(self.lt, function)(self.lt.handle, *arguments), count.value) == (0, 1)
 
@@ -101,8 +103,9 @@ def test_every_attribute_of_the_real_library_has_its_size_and_default(small, dri
     _, lt = opened(small, driver, major)
     for kind, attributes in recorded(major).items():
         ours = attributes_of(lt, kind)
-        assert [each for each in attributes if each not in ours] == [], kind
-        descriptor, setter = new_descriptor(lt, kind), getattr(lt, f"cublasLt{kind}SetAttribute")
+        assert [attribute for attribute in attributes if attribute not in ours] == [], kind
+        descriptor = new_descriptor(lt, kind)
+        setter = getattr(lt, f"cublasLt{kind}SetAttribute")
         for number, size, default in attributes:
             assert setter(descriptor, number, byref(c_uint64(default + 1)), c_int64(size)) == 0
 
@@ -147,7 +150,8 @@ def test_a_huge_k_is_refused_before_anything_is_computed_from_it(libraries, capf
 
 
 def test_an_alpha_of_0_reads_neither_factor(libraries):
-    blas, fp16 = libraries[0], TYPES["fp16"]
+    blas = libraries[0]
+    fp16 = TYPES["fp16"]
     arguments = [1, 0, 64, 8, 32, ZERO, None, fp16, 32, None, fp16, 32, ONE, C, fp16, 64]
     assert blas.cublasGemmEx(blas.handle, *arguments, COMPUTE_32F, -1) == 0
 
@@ -209,7 +213,9 @@ def test_a_batch_invariant_gemm_has_one_algo_for_every_size_of_batch(
     libraries, last_algo, monkeypatch
 ):
     monkeypatch.setenv("CUBLAS_BATCH_INVARIANCE_FLAGS", "8")
-    blas, fp16, stride = libraries[0], TYPES["fp16"], c_int64(1 << 20)
+    blas = libraries[0]
+    fp16 = TYPES["fp16"]
+    stride = c_int64(1 << 20)
     chosen = set()
     for n, batch in ((1, 1), (7, 1), (4096, 1), (8, 3)):
         factors = [A, fp16, 32, stride, B, fp16, 32, stride]

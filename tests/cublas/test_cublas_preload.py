@@ -22,7 +22,8 @@ class Files:
     """Compiles each library and program once."""
 
     def __init__(self, folder, driver):
-        self.folder, self.driver = folder, driver
+        self.folder = folder
+        self.driver = driver
         self.compile = cache(self._compile)
 
     def _compile(self, source, *flags):
@@ -86,7 +87,10 @@ def python(standin_file):
 
 @pytest.fixture
 def outcomes(python, preload, tmp_path):
-    """Enforces the rule on a program, and tells what became of each of its products."""
+    """Runs a program without and with the preload, and gives SERVED or PASSED_ON per product.
+
+    It fails unless every product goes where it went before, or is served on the same stream.
+    """
 
     def compare(program, after_preload="", **variables):
         alone = python(program, LD_PRELOAD=after_preload, **variables).stdout.splitlines()
@@ -143,7 +147,10 @@ def test_stubs_that_do_not_show_which_library_they_opened_get_their_calls_back(f
 @pytest.mark.parametrize("mode", ["os.RTLD_LOCAL", "os.RTLD_GLOBAL"])
 @pytest.mark.parametrize("order", ["stubs first", "stubs last"])
 def test_lazy_stubs_beside_another_version(files, outcomes, order, mode):
-    """As with faster-whisper and PyTorch. A global cuBLAS that comes first replaces the stubs."""
+    """This happens in a program that uses both faster-whisper and PyTorch.
+
+    A global cuBLAS that comes first replaces the stubs.
+    """
     loads = [
         f"stubs = User({files.stubs(12)!r})",
         f"linked = User({files.extension(13)!r}, {mode})",
@@ -219,7 +226,8 @@ def test_a_program_that_uses_only_dlsym_is_told_why_its_log_is_empty(
 
 def test_alone_a_program_finds_the_stand_in_by_its_plain_name(python, stand_in):
     program = """
-        user, lt = direct("libcublas.so").start(), direct("libcublasLt.so").describe()
+        user = direct("libcublas.so").start()
+        lt = direct("libcublasLt.so").describe()
         user.gemm()
         lt.handle = user.handle
         lt.matmul()
@@ -230,7 +238,8 @@ def test_alone_a_program_finds_the_stand_in_by_its_plain_name(python, stand_in):
 
 def test_a_handle_is_used_with_the_settings_that_it_really_has(files, outcomes):
     program = f"""
-        user, behind = User({files.extension(13)!r}).start(), direct({files.cublas(13)!r})
+        user = User({files.extension(13)!r}).start()
+        behind = direct({files.cublas(13)!r})
         behind.SetStream_v2(user.handle, OTHER_STREAM)
         user.gemm()
 
@@ -339,7 +348,8 @@ def test_a_preference_that_restricts_the_arithmetic(files, outcomes, number, val
     program = f"""
         user = User({files.extension(13)!r}).start().describe()
         behind = direct({files.cublas(13)!r})
-        preference, value = c_void_p(), {value}
+        preference = c_void_p()
+        value = {value}
         behind.LtMatmulPreferenceCreate(byref(preference))
         size = c_int64(ctypes.sizeof(value))
         assert behind.LtMatmulPreferenceSetAttribute(preference, {number}, byref(value), size) == 0
@@ -402,7 +412,8 @@ def test_a_log_that_cannot_be_written_costs_one_line(files, python, preload, tmp
         import resource, signal
         for number in (signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(number, signal.SIG_DFL)  # as in a C program
-        user, path = User({files.extension(13)!r}).start(), os.environ["AOTGEMM_LOG"]
+        user = User({files.extension(13)!r}).start()
+        path = os.environ["AOTGEMM_LOG"]
         {preparation}
         for k in (32, 64, 96):
             user.gemm(k=k)

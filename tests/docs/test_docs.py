@@ -9,9 +9,9 @@ from model_configs import LLAMA
 from ruamel.yaml import YAML
 from support import ROOT, STRICT, run
 
-from aotgemm.builder.library import build
+from aotgemm.builder.build import build
 from aotgemm.formats.tuning import read_tuning
-from aotgemm.init.spec import starter_spec
+from aotgemm.init.spec import initial_spec
 from aotgemm.plan.variants import plan
 from aotgemm.spec.resolve import read_spec
 
@@ -52,7 +52,7 @@ def test_a_pages_specs_build_and_its_c_compiles_against_them(page, tmp_path):
     """Each is planned as it stands, and built with one small tile."""
     shutil.copy(ROOT / "tests" / "user_kernels.py", tmp_path)
     (tmp_path / "config.json").write_text(json.dumps(LLAMA))
-    specs = blocks("yaml", [page]) or [starter_spec(str(tmp_path), 1, [], "smol")]
+    specs = blocks("yaml", [page]) or [initial_spec(str(tmp_path), 1, [], "smol")]
     for index, text in enumerate(specs):
         (tmp_path / "spec.yaml").write_text(text)
         assert plan(read_spec(tmp_path / "spec.yaml"))

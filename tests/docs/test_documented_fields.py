@@ -32,11 +32,13 @@ def code_spans(cell):
 
 def fields_of_declaration(declaration):
     """The names and types in a C declaration such as `const void *codes, *scales`."""
+    if function_pointer := re.search(r"\(\*(\w+)\)\(", declaration):
+        return [(function_pointer[1], "function")]
     base_type, declarators = re.fullmatch(r"((?:const )?\w+) (.*)", declaration.strip()).groups()
     fields = []
     for declarator in declarators.split(", "):
-        field_type = f"{base_type} *" if declarator.startswith("*") else base_type
-        fields.append((declarator.lstrip("*"), field_type))
+        stars, name, length = re.fullmatch(r"(.*\*)?(\w+)(\[\d+\])?", declarator).groups("")
+        fields.append((name, f"{base_type} {stars}".strip() + length))
     return fields
 
 
@@ -45,7 +47,8 @@ def public_structs():
     structs = {}
     for header in sorted(ROOT.glob("templates/types*.h")):
         text = re.sub(r"/\*.*?\*/", "", header.read_text(), flags=re.S)
-        for body, name in re.findall(r"typedef struct \{(.*?);\s*\} (\w+);", text, re.S):
+        for tag, body, alias in re.findall(r"struct (\w*) ?\{(.*?);\s*\} ?(\w*);", text, re.S):
+            name = alias or tag
             structs[name] = []
             for declaration in body.split(";"):
                 structs[name] += fields_of_declaration(declaration)
@@ -79,7 +82,7 @@ def test_each_field_of_a_public_struct_is_documented(struct):
 
     assert [name for name, _types, _meaning in rows] == [f"`{name}`" for name, _type in fields]
     for (name, field_type), (_name, documented_types, meaning) in zip(fields, rows, strict=True):
-        assert field_type in code_spans(documented_types), name
+        assert field_type in (code_spans(documented_types) or [documented_types]), name
         assert meaning, name
 
 

@@ -1,14 +1,13 @@
 """What can be checked of examples/generate without a GPU, and without compiling its kernels."""
 
-import shutil
 import subprocess
 
 import generate_example
 import ml_dtypes
 import numpy as np
-import pytest
 from safetensors.numpy import save_file
 from support import ROOT, STRICT, run
+from tools import require_tools
 
 from aotgemm.ir.archs import ARCHS, PTX, best_arch
 from aotgemm.plan.variants import plan
@@ -27,8 +26,7 @@ def test_every_gpu_gets_a_tile_other_than_the_fallback():
 
 
 def test_the_loader_rounds_other_floats_to_bf16(tmp_path):
-    if not shutil.which("c++"):
-        pytest.skip("there is no c++")
+    require_tools("c++")
     (tmp_path / "main.cpp").write_text("""
         #include <iostream>
         #include "files.h"

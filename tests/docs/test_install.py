@@ -2,14 +2,17 @@
 
 import os
 import shutil
-import subprocess
+import struct
 import sys
 import sysconfig
 
 import pytest
 from hatchling.builders.sdist import SdistBuilder
 from hatchling.builders.wheel import WheelBuilder
+from rust_programs import is_linked_dynamically
 from support import ROOT, STRICT, run
+from tools import require_tools
+from traces import compile_tracing_driver, trace
 
 import examples
 
@@ -25,25 +28,50 @@ def moved(built, tmp_path_factory):
     return folder / "decoder", folder / "cuda"
 
 
+@pytest.fixture(scope="module")
+def driver_folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("driver")
+    compile_tracing_driver(folder)
+    return folder
+
+
+def test_the_cpp_example_builds_and_starts(moved, driver_folder, tmp_path):
+    require_tools(*examples.TOOLS["cpp"])
+    program = examples.build_example("cpp", *moved, tmp_path / "cpp")
+    seen = trace([program], driver_folder)
+    assert (seen.status, "usage: layer" in seen.messages) == (1, True), seen.messages
+    assert not is_linked_dynamically(program, "decoder")
+
+
 @pytest.mark.parametrize(
-    ("language", "message"),
-    [("c", "there is no GPU"), ("cpp", "usage: layer"), ("rust", "CUDA error 100")],
+    ("language", "sizes", "is_dynamic"),
+    [
+        ("c", [5 * 64 * 2, 96 * 64 * 2, 5 * 96 * 2], True),
+        ("go", [5 * 64 * 2, 96 * 64 * 2, 5 * 96 * 2], True),
+        ("rust", [5 * 96 * 2, 5 * 64 * 2, 96 * 64 * 2, 5 * 4, 96 * 64 * 2], False),
+    ],
 )
-def test_an_example_builds_and_starts(moved, tmp_path, language, message):
-    if missing := examples.missing_tool(language):
-        pytest.skip(f"there is no {missing}")
-    program = examples.build_example(language, *moved, tmp_path / language)
-    shutil.copy(moved[1] / "lib64" / "stubs" / "libcuda.so", tmp_path / "libcuda.so.1")
-    done = subprocess.run(
-        program, env={"LD_LIBRARY_PATH": tmp_path}, capture_output=True, text=True
-    )
-    assert (done.returncode, message in done.stderr) == (1, True), done.stderr
-    assert ("libdecoder.so" in run("readelf", "-d", program).stdout) == (language == "c")
+def test_an_example_runs_on_the_stand_in_driver(
+    moved, driver_folder, tmp_path, language, sizes, is_dynamic
+):
+    require_tools(*examples.TOOLS[language])
+    library, toolkit = moved
+    program = examples.build_example(language, library, toolkit, tmp_path / language)
+    assert is_linked_dynamically(program, "decoder") == is_dynamic
+
+    seen = trace([program], driver_folder, library / "lib")
+    # The stand-in computes nothing, so the program has to find every element wrong.
+    assert (seen.status, seen.stdout[:17]) == (1, "0 of 480 elements"), seen.messages
+    assert [len(allocation) for allocation in seen.allocations] == sizes
+    (launch,) = seen.launches
+    addresses = {allocation.start for allocation in seen.allocations}
+    assert addresses | {5, 96, 64} <= set(launch.integers())
+    if language == "rust":
+        assert struct.pack("f", 1e-5) in launch.args
 
 
 def test_cmakes_shared_target(moved, tmp_path):
-    if not shutil.which("cmake"):
-        pytest.skip("there is no cmake")
+    require_tools("cmake")
     (tmp_path / "a.c").write_text(
         '#include "decoder.h"\nint main(void) { return unload_decoder(); }'
     )

@@ -12,7 +12,7 @@ from support import write_spec
 from aotgemm.errors import AotgemmWarning, InputError
 from aotgemm.formats.directives import header_text, read_header
 from aotgemm.formats.records import Tuned
-from aotgemm.formats.tuning import Entry, read_tuning, write_tuning
+from aotgemm.formats.tuning import TuningEntry, read_tuning, write_tuning
 from aotgemm.ir.operand import Shape
 from aotgemm.link.library import link
 from aotgemm.plan.variants import plan
@@ -67,7 +67,7 @@ def test_a_header_round_trips(header, tmp_path, tuned, shapes, form):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("format 2", "format 3", "3: format '3' needs a newer aotgemm"),
+        ("format 3", "format 4", "3: format '4' needs a newer aotgemm"),
         ("linker: variant", "linker: varient", "5: unexpected directive"),
         ("// aotgemm-linker: op", "// op", "1: there is no '// aotgemm-linker: op' line"),
         ('"library":"sample"', '"library":"x(){}"', "4: library: "),
@@ -94,16 +94,14 @@ def test_a_bad_header_is_named_with_its_line(header, tmp_path, old, new, message
     assert str(caught.value).startswith(f"{tmp_path / 'a.h'}:{message}")
 
 
-ENTRY = Entry(
+ENTRY = TuningEntry(
     "NVIDIA H100", 90, "t_linear_bf16", 64, 64, 1, False, "cute_64x48x128_s7_c1x1_w4", 2.5
 )
 
 
 def test_tuning_files_merge_by_concatenation(tmp_path):
-    newer, other = (
-        replace(ENTRY, algo="triton_16x16x16_s2_w4"),
-        replace(ENTRY, batch=8, layout="mk_kn"),
-    )
+    newer = replace(ENTRY, algo="triton_16x16x16_s2_w4")
+    other = replace(ENTRY, batch=8, layout="mk_kn")
     write_tuning(tmp_path / "old", [other, ENTRY])
     write_tuning(tmp_path / "new", [newer])
     both = (tmp_path / "old").read_text() + (tmp_path / "new").read_text()
@@ -119,6 +117,7 @@ def test_tuning_files_merge_by_concatenation(tmp_path):
         ({"gpu": 'H100", 0}; /*'}, "gpu: String should match"),
         ({"layout": "kn"}, "layout: Input should be 'mk_nk'"),
         ({"algo": "cute_64x48x128_s7_c1x1_w4_z9999999999"}, "is not an algo name"),
+        ({"algo": "triton_16x16x16_s2_w4_pingpong"}, "is not an algo name"),
         ({"algo": "fastest"}, "'fastest' is not an algo name"),
         ({"algo": "cute_128x256x64_s6_c1x1"}, "294912 bytes"),
         ({"aotgemm_tuning": 2}, "needs a newer aotgemm"),

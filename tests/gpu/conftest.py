@@ -1,3 +1,5 @@
+"""Defines the fixtures that give the GPU tests their libraries, or skip them without a Hopper."""
+
 import importlib.util
 from functools import cache
 
@@ -11,7 +13,8 @@ from aotgemm.errors import AotgemmError
 
 @pytest.fixture(scope="session")
 def prepared():
-    """Gives a library's folder. With no compiler here, `make gpu-libraries` has to have run."""
+    """A function from a library's name to its folder. It builds the library if the compilers are
+    installed. Otherwise `make gpu-libraries` has to have built it."""
     try:
         if gpu().arch != 90:
             pytest.skip(f"these libraries are for sm_90, and this is {gpu().name}")
@@ -29,4 +32,5 @@ def prepared():
 
 @pytest.fixture(scope="session")
 def ops(prepared):
+    """A function from a library's name to its ops by name."""
     return cache(lambda name: Library(prepared(name)).ops)

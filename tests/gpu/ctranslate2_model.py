@@ -1,4 +1,4 @@
-"""A small language model with random weights, for CTranslate2.
+"""Writes and runs a small language model with random weights, for CTranslate2.
 
     python ctranslate2_model.py write FOLDER
     python ctranslate2_model.py score MODEL DEVICE COMPUTE_TYPE
@@ -13,7 +13,11 @@ from pathlib import Path
 import ctranslate2
 import numpy as np
 
-WIDTH, HIDDEN, HEADS, LAYERS, VOCABULARY = 256, 1024, 4, 2, 1024
+WIDTH = 256
+INNER = 1024  # of the MLP
+HEADS = 4
+LAYERS = 2
+VOCABULARY = 1024
 TOKENS = ["<unk>", "<s>", "</s>", *(f"t{number}" for number in range(3, VOCABULARY))]
 
 
@@ -25,7 +29,8 @@ def write_model(folder, damaged):
         return (random.standard_normal((outputs, inputs)) / np.sqrt(inputs)).astype(np.float32)
 
     def set_norm(norm):
-        norm.gamma, norm.beta = np.ones(WIDTH, np.float32), np.zeros(WIDTH, np.float32)
+        norm.gamma = np.ones(WIDTH, np.float32)
+        norm.beta = np.zeros(WIDTH, np.float32)
 
     spec = ctranslate2.specs.TransformerDecoderModelSpec.from_config(LAYERS, HEADS, rotary_dim=0)
     decoder = spec.decoder
@@ -37,8 +42,8 @@ def write_model(folder, damaged):
         layer.self_attention.linear[0].weight = matrix(3 * WIDTH, WIDTH)
         layer.self_attention.linear[1].weight = matrix(WIDTH, WIDTH)
         set_norm(layer.ffn.layer_norm)
-        layer.ffn.linear_0.weight = matrix(HIDDEN, WIDTH)
-        layer.ffn.linear_1.weight = matrix(WIDTH, HIDDEN)
+        layer.ffn.linear_0.weight = matrix(INNER, WIDTH)
+        layer.ffn.linear_1.weight = matrix(WIDTH, INNER)
     if damaged:
         decoder.layer[0].ffn.linear_1.weight[:, -256:] = 0
     spec.register_vocabulary(TOKENS)
@@ -51,7 +56,8 @@ def write_model(folder, damaged):
 def scores(model, device, compute_type):
     """The log-probability of each token of some random texts, in batches of several shapes."""
     generator = ctranslate2.Generator(model, device=device, compute_type=compute_type)
-    random, found = np.random.default_rng(1), []
+    random = np.random.default_rng(1)
+    found = []
     for batch, length in ((1, 1), (3, 21), (4, 64)):
         numbers = random.integers(3, VOCABULARY, (batch, length + 1))
         texts = [[TOKENS[number] for number in row] for row in numbers]

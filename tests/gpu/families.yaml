@@ -1,4 +1,4 @@
-# Every family of kernel, each with a plain, a crowded and a gated epilogue.
+# Every family of kernel, each with a plain epilogue, one with many steps, and a gated one.
 name: families
 archs: [sm_90]
 dtypes: [fp16]

@@ -13,9 +13,19 @@ from pathlib import Path
 HERE = Path(__file__).parent
 ROOT = HERE.parent.parent
 FOLDER = ROOT / "build" / "gpu"
-SHIPPED = tuple(sorted(path.stem for path in ROOT.glob("specs/*.yaml")))
+# specs/any.yaml is left out, because it takes about an hour to build for all its architectures.
+SHIPPED = tuple(sorted(path.stem for path in ROOT.glob("specs/*.yaml") if path.stem != "any"))
 # These have their spec in this folder, as NAME.yaml.
-WITH_SPEC_FILE = ("families", "cases", "wrong", "custom", "own", "rounding", "strips")
+WITH_SPEC_FILE = (
+    "families",
+    "cases",
+    "wrong",
+    "custom",
+    "own",
+    "rounding",
+    "strips",
+    "run_time_helpers",
+)
 # `spec_of` writes the specs of these.
 GENERATED = (
     "steps",
@@ -25,6 +35,7 @@ GENERATED = (
     "ptx",
     "narrow",
     "formats",
+    "gguf_steps",
     "layer_steps",
     "pairs",
 )
@@ -72,6 +83,7 @@ def steps_groups():
 
 def generated_spec(name):
     import combinations
+    import gguf_steps
     import layer_steps
     import stored_formats
 
@@ -83,6 +95,7 @@ def generated_spec(name):
         "ptx": combinations.triton_groups,
         "narrow": combinations.narrow_groups,
         "formats": stored_formats.identity_groups,
+        "gguf_steps": gguf_steps.groups,
         "layer_steps": layer_steps.groups,
     }[name]
     first_group, *other_groups = make_groups()
@@ -95,7 +108,9 @@ def generated_spec(name):
         "groups": other_groups,
     }
     if name == "layer_steps":
-        spec["helpers"] = layer_steps.HELPERS
+        spec["helpers"] = layer_steps.HELPERS | layer_steps.CONVERT_HELPERS
+    if name == "formats":
+        spec["helpers"] = stored_formats.CONVERT_HELPERS
     return spec
 
 
@@ -116,7 +131,7 @@ def spec_of(name):
 
 
 def build(name):
-    from aotgemm.builder import library as builder
+    from aotgemm.builder import build as builder
 
     if name in PREPARING_MODULES:
         importlib.import_module(PREPARING_MODULES[name]).prepare(FOLDER / name)

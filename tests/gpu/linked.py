@@ -1,4 +1,4 @@
-"""One kernel's variants, from each of two compilers through each of two linkers."""
+"""Builds a kernel with Triton's compiler and ours, and links each with both linkers."""
 
 import shutil
 import sys

@@ -15,11 +15,12 @@ from aotgemm.check.gpu import Memory, gpu
 
 def main(folder, share, shares):
     arena, workspace = Memory(cublas_calls.ARENA_BYTES), Memory(cublas_calls.ARENA_BYTES)
-    libraries = cublas_calls.linked(folder)
+    blas, lt = cublas_calls.linked(folder)
     for number in range(int(share), cublas_calls.COUNT, int(shares)):
         call = cublas_calls.random_call(number)
-        arena.upload(before := cublas_calls.filled_arena(call, arena.address))
-        status = cublas_calls.run(*libraries, call, arena.address, gpu().stream, workspace.address)
+        before = cublas_calls.filled_arena(call, arena.address)
+        arena.upload(before)
+        status = cublas_calls.run(blas, lt, call, arena.address, gpu().stream, workspace.address)
         fault = cublas_calls.fault_in(call, before, arena.download(0, call.used), status)
         print("call", json.dumps([number, status, fault]), flush=True)
 

@@ -1,4 +1,4 @@
-# tf32, on each way that a factor can take to the tensor cores.
+# These tf32 tiles cover each path by which A or W can reach the tensor cores.
 name: rounding
 archs: [sm_90]
 dtypes: [tf32]

@@ -1,4 +1,8 @@
-"""The stand-in for cuBLAS beside the real one: alone, and in front of it."""
+"""Compares the cuBLAS stand-in with the real library.
+
+Most tests run in three ways: on the "real" library, on the stand-in "alone", and with the stand-in
+preloaded "in front" of the real library.
+"""
 
 import ctypes
 import importlib.util
@@ -21,11 +25,13 @@ from aotgemm.formats.call_log import read_log
 
 pytestmark = pytest.mark.gpu
 
-SHARES = 4
+SHARES = 4  # of the random calls, which can run side by side
+OP_N, OP_T = 0, 1  # the values of cublasOperation_t
 
 
 @pytest.fixture
 def real(prepared):
+    """The folder of the real libcublas and libcublasLt."""
     try:
         return Path(load_nvidia_dynamic_lib("cublasLt").abs_path).parent
     except DynamicLibNotFoundError:
@@ -34,10 +40,12 @@ def real(prepared):
 
 @pytest.fixture
 def ours(prepared):
+    """The folder of the stand-in's libraries."""
     return prepared("cublas") / "cublas"
 
 
 def script(name, *args, **environment):
+    """Runs a script of this folder in a new process, and returns what it printed."""
     environment["PYTHONPATH"] = os.pathsep.join(
         [str(ROOT), str(ROOT / "tests" / "support"), *sys.path]
     )
@@ -52,13 +60,19 @@ def test_random_calls_give_the_real_status_and_the_right_result(real, ours, tmp_
     output = script(
         "random_cublas.py", ours if way == "alone" else real, share, SHARES, **environment
     )
-    results = [json.loads(line[5:]) for line in output.splitlines() if line.startswith("call ")]
+    lines = [line for line in output.splitlines() if line.startswith("call ")]
+    results = [json.loads(line.removeprefix("call ")) for line in lines]
     assert [number for number, *_ in results] == list(range(share, cublas_calls.COUNT, SHARES))
     recorded = cublas_calls.recorded_statuses()
     for number, status, fault in results:
-        call, theirs = cublas_calls.random_call(number), recorded[number]
-        own = cublas_calls.stand_in_status(call, theirs)
-        allowed = {"real": [theirs], "alone": [own], "in front": [theirs, own]}[way]
+        call = cublas_calls.random_call(number)
+        real_status = recorded[number]
+        our_status = cublas_calls.stand_in_status(call, real_status)
+        allowed = {
+            "real": [real_status],
+            "alone": [our_status],
+            "in front": [real_status, our_status],
+        }[way]
         if way == "alone" or not call.is_undefined:
             assert (status in allowed, fault) == (True, None), (status, call)
     if way != "real":
@@ -161,16 +175,20 @@ def test_ctranslate2(real, ours, language_model, tmp_path, way, compute_type, dt
 
 
 def in_a_graph(blas, handle):
+    """A captured cublasSgemmBatched has to read its arrays of pointers anew at each launch."""
     a, b, c = (Matrix((32, 32), "fp32", count=2) for _ in range(3))
     for index in range(2):
         a.view(index).fill(np.full((1, 1), index + 1.0))
         b.view(index).fill(np.ones((1, 1)))
-    arrays, scalars = Memory(48), [ctypes.byref(ctypes.c_float(x)) for x in (1, 0)]
-    pa, pb, pc = (ctypes.c_void_p(arrays.address + 16 * i) for i in range(3))
-    arguments = (handle, 1, 0, 32, 32, 32, scalars[0], pa, 32, pb, 32, scalars[1], pc, 32, 2)
+    arrays = Memory(48)  # two pointers for each of A, B and C
+    a_array, b_array, c_array = (ctypes.c_void_p(arrays.address + 16 * i) for i in range(3))
+    alpha = ctypes.byref(ctypes.c_float(1))
+    beta = ctypes.byref(ctypes.c_float(0))
+    factors = (a_array, 32, b_array, 32)
+    arguments = (handle, OP_T, OP_N, 32, 32, 32, alpha, *factors, beta, c_array, 32, 2)
     graph = gpu().capture(lambda: blas.cublasSgemmBatched(*arguments))
     for order in ((0, 1), (1, 0)):
-        views = [*map(a.view, order), *(x.view(i) for x in (b, c) for i in range(2))]
+        views = [a.view(order[0]), a.view(order[1]), b.view(0), b.view(1), c.view(0), c.view(1)]
         arrays.upload(np.array([view.address for view in views], np.uint64))
         graph.launch()
         assert [set(c.view(i).read().flat) for i in range(2)] == [{32 * (i + 1)} for i in order]
@@ -178,18 +196,20 @@ def in_a_graph(blas, handle):
 
 def every_triangular_solve(blas, handle):
     for right, upper, transposes, unit in np.ndindex(2, 2, 2, 2):
-        # X op(A) = B is op(A)^T X^T = B^T.
+        # X op(A) = B is the same system as op(A)^T X^T = B^T.
         flipped = right != transposes
         system = random_system(21, 70, bool(upper != flipped), bool(unit), 2, seed=upper)
-        a = Matrix((70, 70), "fp32", (1, 72)).fill(
-            system.triangle.T if flipped else system.triangle
-        )
+        triangle = system.triangle.T if flipped else system.triangle
+        a = Matrix((70, 70), "fp32", (1, 72)).fill(triangle)
         b = Matrix((21, 70), "fp32", (1, 75) if right else (75, 1)).fill(system.b)
-        arrays = Pointers([a]), Pointers([b])
-        pa, pb = (ctypes.c_void_p(each.strided.address) for each in arrays)
-        sizes, alpha = (21, 70) if right else (70, 21), ctypes.byref(ctypes.c_float(2))
+        a_pointers, b_pointers = Pointers([a]), Pointers([b])
+        a_array = ctypes.c_void_p(a_pointers.strided.address)
+        b_array = ctypes.c_void_p(b_pointers.strided.address)
+        m, n = (21, 70) if right else (70, 21)
+        alpha = ctypes.byref(ctypes.c_float(2))
         options = (right, upper, transposes, unit)
-        assert not blas.cublasStrsmBatched(handle, *options, *sizes, alpha, pa, 72, pb, 75, 1)
+        status = blas.cublasStrsmBatched(handle, *options, m, n, alpha, a_array, 72, b_array, 75, 1)
+        assert status == 0
         assert first_wrong(b.read(), system.x, "fp32") is None, options
 
 
@@ -202,7 +222,8 @@ def test_alone(ours, real, check):
 
 if __name__ == "__main__":
     stream = ctypes.c_void_p(gpu().stream)
-    lt, blas = (ctypes.CDLL(f"{sys.argv[2]}/libcublas{own}.so.13") for own in ("Lt", ""))
+    lt = ctypes.CDLL(f"{sys.argv[2]}/libcublasLt.so.13")
+    blas = ctypes.CDLL(f"{sys.argv[2]}/libcublas.so.13")
     cublas_calls.with_handles(blas, lt)
     assert not blas.cublasSetStream_v2(blas.handle, stream)
     globals()[sys.argv[1]](blas, blas.handle)

@@ -12,13 +12,20 @@ from aotgemm.check.case import Case
 from aotgemm.check.gpu import gpu
 from aotgemm.check.matrix import Matrix
 from aotgemm.check.trials import trials
-from aotgemm.ir.program import OFFSETS, A, D
+from aotgemm.ir.program import FIRST_FIELD, OFFSETS, A, D
 
 pytestmark = pytest.mark.gpu
 
+# The slots of some fields of the ops in cases.yaml.
+ROW_LSE = FIRST_FIELD + 1  # in `lse`, after the bias
+ACCUMULATED_C = FIRST_FIELD + 2  # in `accumulate`, after alpha and beta
+
 
 def results(case, slot=D, at_least=7):
-    """An output from each algo that takes the case. Outputs and workspace start as 0xFF."""
+    """Returns one output of each algo that takes the case, by the algo's name.
+
+    That output and the workspace start as 0xFF.
+    """
     found = {}
     for algo in case.op.algos:
         if case.prepare(algo.id) is not None:
@@ -30,10 +37,10 @@ def results(case, slot=D, at_least=7):
     return found
 
 
-def assert_all(found, expected, **tolerance):
+def assert_all(found, expected, rtol=0, atol=0):
     for name, values in found.items():
         expected = np.broadcast_to(expected, values.shape)
-        np.testing.assert_allclose(values, expected, **{"rtol": 0} | tolerance, err_msg=name)
+        np.testing.assert_allclose(values, expected, rtol=rtol, atol=atol, err_msg=name)
 
 
 @pytest.mark.parametrize(("n", "algos"), [(4, 4), (8, 7)])
@@ -60,16 +67,18 @@ def test_gate_and_up_in_each_packing(ops, packing):
         ops("cases")["cases_swiglu_fp16"], (5, n, k), given={"a": 1, "w": 1 / k, "up": 2 / k}
     )
     if packing != "separate":
-        rows = {"gate first": [1] * n + [2] * n, "up first": [2] * n + [1] * n}.get(
-            packing, [1, 2] * n
-        )
+        # In the joined matrix, the gate's rows have the value 1 / k and the up's have 2 / k.
+        rows = {
+            "gate first": [1] * n + [2] * n,
+            "up first": [2] * n + [1] * n,
+            "interleaved": [1, 2] * n,
+        }[packing]
         both = Matrix((2 * n, k), "fp16").fill(np.array(rows)[:, None] / k)
         for field, value in ((case.call.problem.w, 1), (case.call.params.up, 2)):
-            field.data = case.op.library.ffi.cast(
-                "void *", both.address + rows.index(value) * k * 2
-            )
+            first_row = rows.index(value)
+            field.data = case.op.library.ffi.cast("void *", both.address + first_row * k * 2)
             field.row_stride = 2 * k if packing == "interleaved" else k
-    assert_all(results(case), np.float16(1.4621))
+    assert_all(results(case), np.float16(1.4621))  # this is silu(1) * 2
 
 
 def test_fp8_sums_are_promoted(ops):
@@ -84,15 +93,20 @@ def test_fp8_into_a_vocabulary_of_odd_size(ops):
 
 
 def test_a_graph_follows_new_offsets(ops):
-    op, shape = ops("cases")["cases_experts_block"], (70, 136, 272, 4)
+    op = ops("cases")["cases_experts_block"]
+    shape = (70, 136, 272, 4)
     first, second = (
         Case(op, shape, given={"offsets": offsets})
         for offsets in ([0, 0, 3, 3, 70], [0, 70, 70, 70, 70])
     )
     contents = [
-        {slot: m.memory.download(0, m.memory.size) for slot, m in case.matrices.items()}
+        {
+            slot: matrix.memory.download(0, matrix.memory.size)
+            for slot, matrix in case.matrices.items()
+        }
         for case in (first, second)
     ]
+    # One graph runs on the first case's memory, which gets each case's contents in turn.
     second.matrices = first.matrices
     for algo in op.algos:
         assert first.prepare(algo.id) == algo.id
@@ -119,18 +133,24 @@ def test_an_int32_c_is_exact_past_what_fp32_holds(ops):
 
 @pytest.mark.parametrize("name", ["accumulate_int8", "most_bf16"])
 def test_int32_in_place_and_the_most_fields(ops, name):
-    op, checked = ops("cases")[f"cases_{name}"], Counter()
-    own = [t for t in trials(op.program, op.layouts) if t.shape.m < 1000 or t.in_place == (D, 5)]
-    assert list(verify.faults((Case(op, **vars(trial)) for trial in own), checked)) == []
+    op = ops("cases")[f"cases_{name}"]
+    cases = (
+        Case(op, **vars(trial))
+        for trial in trials(op.program, op.layouts)
+        if trial.shape.m < 1000 or trial.in_place == (D, ACCUMULATED_C)
+    )
+    checked = Counter()
+    assert list(verify.faults(cases, checked)) == []
     assert min(checked.values()) >= 5
 
 
 def test_c_may_be_d_itself(ops):
     op = ops("cases")["cases_add_c_fp16"]
-    case, c = Case(op, (1500, 3000, 136)), len(op.program.operands) - 1
-    case.bind(c, case.matrices[D])
+    case = Case(op, (1500, 3000, 136))
+    c_slot = len(op.program.operands) - 1
+    case.bind(c_slot, case.matrices[D])
     for algo in op.algos:
-        case.matrices[D].fill(case.patterns[c])
+        case.matrices[D].fill(case.patterns[c_slot])
         assert case.check(algo.id) == [], algo.name
 
 
@@ -148,12 +168,12 @@ def test_row_lse_at_the_extremes(ops, bias, expected):
     case = Case(
         ops("cases")["cases_lse_fp16"], (9, 200, 64), given={"a": 0, "bias": bias, "d": None}
     )
-    assert_all(results(case, slot=4), expected, rtol=3e-7)
+    assert_all(results(case, slot=ROW_LSE), expected, rtol=3e-7)
 
 
 def test_results_repeat_bit_for_bit(ops):
     case = Case(ops("cases")["cases_lse_fp16"], (200, 5000, 2048))
-    for slot in (D, 4):
+    for slot in (D, ROW_LSE):
         first = results(case, slot)
         for _ in range(5):
             assert all(
@@ -161,10 +181,14 @@ def test_results_repeat_bit_for_bit(ops):
             )
 
 
-@pytest.mark.parametrize(("name", "slot", "algos"), [("invariant_wide", D, 3), ("lse_fp16", 4, 1)])
+@pytest.mark.parametrize(
+    ("name", "slot", "algos"), [("invariant_wide", D, 3), ("lse_fp16", ROW_LSE, 1)]
+)
 def test_batch_invariance(ops, name, slot, algos):
     """The rows repeat every 131, so equal rows stand in many places, under many tiles."""
-    op, rows, used = ops("cases")[f"cases_{name}"], {}, set()
+    op = ops("cases")[f"cases_{name}"]
+    rows = {}  # the first result of each distinct row
+    used = set()
     given = {"residual": np.linspace(-1, 1, 257)}
     for m in (4000, 1, 7, 64, 190, 700):
         case = Case(op, (m, 4096, 4096), given=given)

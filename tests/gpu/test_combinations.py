@@ -1,19 +1,22 @@
-"""Every dtype, layout and batching: on the CuTe kernel, on Triton's, and through sm_80's PTX."""
+"""Runs each dtype, layout and batching on the CuTe kernel, on Triton's, and from sm_80's PTX."""
 
 from collections import Counter
 
 import combinations
+import gguf_steps
 import pytest
 from epilogue_reference import BELOW_ONE
 
 from aotgemm.check import verify
 from aotgemm.check.case import Case
 from aotgemm.check.helpers.quantize import quantizer_faults
+from aotgemm.ir.program import D
 
 pytestmark = pytest.mark.gpu
 
 
 def names(library, groups):
+    """Pairs the library's name with that of each op in these groups of its spec."""
     return [
         (library, f"{library}_{epilogue}_{dtype if isinstance(dtype, str) else dtype['name']}")
         for group in groups
@@ -27,13 +30,15 @@ def names(library, groups):
     [
         *names("hopper", combinations.cute_groups()),
         *names("narrow", combinations.narrow_groups()),
+        *names("gguf_steps", gguf_steps.groups()),
         *names("portable", combinations.triton_groups()),
         *names("tma", combinations.tma_groups()),
         *names("ptx", combinations.triton_groups()),
     ],
 )
 def test_every_algo_on_awkward_cases(ops, library, name):
-    op, checked = ops(library)[name], Counter()
+    op = ops(library)[name]
+    checked = Counter()
     assert list(verify.faults(verify.awkward_cases(op), checked)) == []
     assert [*verify.flex_faults(op), *verify.invariance_faults(op)] == []
     assert len(checked) == len(op.algos) + 1
@@ -43,9 +48,9 @@ def test_every_algo_on_awkward_cases(ops, library, name):
 @pytest.mark.parametrize("library", ["portable", "ptx"])
 def test_the_quantizers(ops, library):
     helpers = next(iter(ops(library).values())).library.helpers.values()
-    quantizers = [each for each in helpers if each.kind == "quantize"]
+    quantizers = [helper for helper in helpers if helper.kind == "quantize"]
     assert len(quantizers) == 6
-    assert [fault for each in quantizers for fault in quantizer_faults(each)] == []
+    assert [fault for helper in quantizers for fault in quantizer_faults(helper)] == []
 
 
 @pytest.mark.parametrize("library", ["portable", "ptx"])
@@ -55,7 +60,7 @@ def test_int8_sums_are_exact_past_what_fp32_holds(ops, library):
     for algo in op.algos:
         case.prepare(algo.id)
         case.launch(algo.id)
-        assert (case.matrices[2].read() == 127 * 127 * 4095 + 254).all(), algo.name
+        assert (case.matrices[D].read() == 127 * 127 * 4095 + 254).all(), algo.name
 
 
 @pytest.mark.parametrize("epilogue", ["linear", "gated", "ptx"])
@@ -71,7 +76,7 @@ def test_tf32_rounds_its_factors_to_the_nearest(ops, epilogue):
         assert case.prepare(algo.id) == algo.id
         case.launch(algo.id)
         expected = 256 ** len(op.program.weights)
-        assert abs(case.matrices[2].read() / expected - 1).max() < 1e-6, algo.name
+        assert abs(case.matrices[D].read() / expected - 1).max() < 1e-6, algo.name
 
 
 @pytest.mark.parametrize(
@@ -89,6 +94,7 @@ def test_batches_past_32_bits(ops, name, layout, shape):
     if op.program.grouped and shape[0] > 16:
         shape = (shape[0] * shape[3], *shape[1:])
     case = Case(op, shape, layout=layout)
-    assert max(m.all_bytes // m.size for m in case.matrices.values()) > 2**31
-    algos = [algo for algo in op.algos if "_k3" not in algo.name or shape[0] == 16]  # workspace
+    assert max(matrix.all_bytes // matrix.size for matrix in case.matrices.values()) > 2**31
+    # With many rows, splitting K in three would need too large a workspace.
+    algos = [algo for algo in op.algos if "_k3" not in algo.name or shape[0] == 16]
     assert [case.check(algo.id) for algo in algos] == [[]] * len(algos)

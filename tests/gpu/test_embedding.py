@@ -1,4 +1,4 @@
-"""Safe to embed: no wrong element on any call, no race and no leak."""
+"""Checks that a library is safe to embed in a program: no wrong element, no race and no leak."""
 
 import os
 import random
@@ -6,56 +6,72 @@ import random
 import pytest
 from support import C_SOURCES, run
 
+from aotgemm.binding.library import AUTO
 from aotgemm.check.case import Case
 from aotgemm.check.matrix import Matrix
+from aotgemm.ir.program import FIRST_FIELD
 
 pytestmark = pytest.mark.gpu
 
 
 class RandomCase(Case):
-    """Each operand has strides and an alignment of its own. Most suit the fast algos."""
+    """A case whose operands have random strides and alignments. Most suit the fast algos."""
 
     def __init__(self, op, rng):
         def size(most):
+            """It is log-uniform, and usually rounded up to a multiple of 16."""
             value = round(most ** rng.random())
             return value if rng.random() < 0.25 else -(-value // 16) * 16
 
-        self.rng, self.awkward = rng, rng.choice((0, 0, 0.3))
-        shape = (size(400), size(700), size(700) * (rng.random() > 0.02), rng.randint(1, 5))
-        shared = [operand.name for operand in op.program.operands if not operand.output]
-        absent = [o.name for o in op.program.operands[3:] if o.optional and rng.random() < 0.3]
-        given, layout = dict.fromkeys(absent), rng.choice(op.layouts)
-        super().__init__(op, shape, "padded", given, layout, broadcast=rng.sample(shared, 1))
+        self.rng = rng
+        self.chance_of_any_strides = rng.choice((0, 0, 0.3))
+        m, n, k = size(400), size(700), size(700)
+        if rng.random() <= 0.02:
+            k = 0
+        shape = (m, n, k, rng.randint(1, 5))
+        inputs = [operand.name for operand in op.program.operands if not operand.output]
+        fields = op.program.operands[FIRST_FIELD:]
+        absent = [field.name for field in fields if field.optional and rng.random() < 0.3]
+        given = dict.fromkeys(absent)
+        layout = rng.choice(op.layouts)
+        super().__init__(op, shape, "padded", given, layout, broadcast=rng.sample(inputs, 1))
 
     def _allocate(self, slot, operand):
         if operand.packing:
             return super()._allocate(slot, operand)
-        rng, size = self.rng, operand.extent(*self.shape)
-        loose = rng.random() < self.awkward or operand.kind not in (
-            "activation",
-            "weight",
-            "matrix",
-        )
-        transposed_by_layout = self.op.in_layout(self.layout).transposed(slot)
-        column_major = rng.random() < 0.5 if loose else transposed_by_layout
-        unit, step = (1, rng.randint(1, 3)) if loose else (16 // operand.size, 1)
-        pitch = (-(-size[not column_major] * step // unit) + rng.randint(0, 3)) * unit
+        rng = self.rng
+        rows, cols = operand.extent(*self.shape)
+        is_matrix = operand.kind in ("activation", "weight", "matrix")
+        if rng.random() < self.chance_of_any_strides or not is_matrix:
+            column_major = rng.random() < 0.5
+            alignment = 1  # in elements
+            step = rng.randint(1, 3)
+        else:
+            column_major = self.op.in_layout(self.layout).transposed(slot)
+            alignment = 16 // operand.size
+            step = 1
+        length = (rows if column_major else cols) * step
+        pitch = (-(-length // alignment) + rng.randint(0, 3)) * alignment
         strides = (step, pitch) if column_major else (pitch, step)
         count = len(self.rows) if self._is_batched(slot) else 1
-        gap = rng.randint(0, 2) * unit
-        return Matrix(size, operand.dtype, strides, rng.randint(0, 5) * unit, count, gap)
+        gap = rng.randint(0, 2) * alignment
+        offset = rng.randint(0, 5) * alignment
+        return Matrix((rows, cols), operand.dtype, strides, offset, count, gap)
 
 
 @pytest.mark.parametrize("seed", range(10))
 def test_a_thousand_random_calls(ops, seed):
-    rng, calls, used = random.Random(seed), 0, set()
+    rng = random.Random(seed)
+    calls = 0
+    used = set()
     libraries = [list(ops(name).values()) for name in ("families", "hopper", "portable", "steps")]
     while calls < 1000:
         case = RandomCase(rng.choice(rng.choice(libraries)), rng)
-        for algo in [-1, *rng.sample(range(len(case.op.algos)), 3)]:
-            faults = case.check(algo, rng.randrange(8))
+        for algo in [AUTO, *rng.sample(range(len(case.op.algos)), 3)]:
+            flags = rng.randrange(8)
+            faults = case.check(algo, flags)
             assert not faults, (str(case), algo, faults)
-            if faults is not None:
+            if faults is not None:  # it is None if the algo does not take the case
                 calls += 1
                 used.add((case.op.name, algo))
     assert len(used) > 200
@@ -63,7 +79,8 @@ def test_a_thousand_random_calls(ops, seed):
 
 @pytest.fixture(scope="module")
 def embedded(prepared, tmp_path_factory):
-    program, folder = tmp_path_factory.mktemp("embedded") / "a", prepared("cases")
+    program = tmp_path_factory.mktemp("embedded") / "a"
+    folder = prepared("cases")
     library = (f"-I{folder}/include", f"-L{folder}/lib", "-lcases", f"-Wl,-rpath,{folder}/lib")
     driver = (f"-I{prepared('linked')}", "-l:libcuda.so.1", "-pthread")
     run("cc", "-O2", C_SOURCES / "embedded.c", "-o", program, *library, *driver)
@@ -86,15 +103,21 @@ def test_a_thousand_loads_leak_nothing(embedded):
 
 @pytest.mark.parametrize(
     ("language", "start"),
-    [("c", "480 of 480"), ("rust", "480 of 480"), ("cpp", "0 of 21312 elements differ")],
+    [
+        ("c", "480 of 480"),
+        ("rust", "480 of 480"),
+        ("go", "480 of 480"),
+        ("cpp", "0 of 21312 elements differ"),
+    ],
 )
 def test_the_examples(prepared, language, start):
     folder = prepared("examples")
-    if not (folder / language).exists():
+    program = folder / f"{language}_example"
+    if not program.exists():
         pytest.skip(f"the {language} example's tools were missing")
     environment = os.environ | {
         "LD_LIBRARY_PATH": f"{folder}/lib:{os.environ.get('LD_LIBRARY_PATH', '')}"
     }
-    output = run(folder / language, folder / "layer0.safetensors", env=environment).stdout
+    output = run(program, folder / "layer0.safetensors", env=environment).stdout
     print(output)
     assert output.startswith(start)

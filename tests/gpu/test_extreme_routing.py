@@ -1,4 +1,4 @@
-"""`route` on inputs that no ordinary batch has."""
+"""Runs the helper `route` on inputs that no ordinary batch has."""
 
 import numpy as np
 import pytest
@@ -28,10 +28,11 @@ def test_extreme_inputs(helpers, name, check):
 
 @pytest.mark.parametrize("batch", [0, 3])
 def test_without_tokens_the_offsets_are_0(helpers, batch):
-    helper, offsets = helpers["layer_steps_qwen"], Matrix((1, batch + 1), "int32")
+    helper = helpers["layer_steps_qwen"]
+    offsets = Matrix((1, batch + 1), "int32")
     given = {"scale": 1.0, "first_expert": 0, "offsets": offsets.strided}
     values = [given.get(operand.name, Strided()) for operand in helper.operands]
-    helper.library.require(run_helper(helper, gpu().stream, Shape(0, 1, 1, batch), values))
+    helper.library.raise_on_error(run_helper(helper, gpu().stream, Shape(0, 1, 1, batch), values))
     written, rest_is_poison = offsets.take(np.arange(batch + 1))
     assert written.tolist() == [0] * (batch + 1)
     assert rest_is_poison

@@ -1,4 +1,4 @@
-"""Every family of kernel, through `verify`'s own checks."""
+"""Runs `verify`'s checks on every family of kernel."""
 
 from collections import Counter
 from itertools import chain
@@ -13,7 +13,8 @@ pytestmark = pytest.mark.gpu
 
 @pytest.mark.parametrize("name", ["linear_fp16", "crowded_fp16", "gated_bf16"])
 def test_every_algo_on_awkward_cases(ops, name):
-    op, checked = ops("families")[f"families_{name}"], Counter()
+    op = ops("families")[f"families_{name}"]
+    checked = Counter()
     cases = chain(verify.awkward_cases(op), [Case(op, (300, 1024, 14336))])
     assert list(verify.faults(cases, checked)) == []
     assert [*verify.flex_faults(op), *verify.invariance_faults(op)] == []

@@ -1,4 +1,7 @@
-"""Our kernels beside other people's: what may be read early, and what may block."""
+"""Checks what our kernels may read early, and what may block, when they run beside other kernels.
+
+Those other kernels are in neighbours.ptx.
+"""
 
 from functools import cache
 from pathlib import Path
@@ -22,20 +25,28 @@ def neighbour(name):
 
 
 def launch_one_thread(name, *args, stream=None, dependent=False):
-    attribute, config = cuda.CUlaunchAttribute(), cuda.CUlaunchConfig()
+    attribute = cuda.CUlaunchAttribute()
     attribute.id = cuda.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
     attribute.value.programmaticStreamSerializationAllowed = int(dependent)
+    config = cuda.CUlaunchConfig()
     config.gridDimX = config.gridDimY = config.gridDimZ = 1
     config.blockDimX = config.blockDimY = config.blockDimZ = 1
-    config.hStream, config.attrs, config.numAttrs = stream or gpu().stream, [attribute], 1
+    config.hStream = stream or gpu().stream
+    config.attrs = [attribute]
+    config.numAttrs = 1
     values = np.array([*args, 0], np.uint64)
     pointers = values.ctypes.data + 8 * np.arange(len(values), dtype=np.uint64)
     call("cuLaunchKernelEx", config, neighbour(name), pointers.ctypes.data, 0)
 
 
 def stale_reads(between, turns=1000):
-    """A kernel writes X late, `between` follows, and a third kernel reads X before its own wait."""
-    x, seen = Memory(4), Memory(4 * turns)
+    """Counts the turns in which a reader sees an old value of X.
+
+    In each turn, one kernel writes X late, `between` launches a second, and a third reads X before
+    it waits for the second.
+    """
+    x = Memory(4)
+    seen = Memory(4 * turns)
     table = Memory.holding(np.array([(x.address, 1, turn) for turn in range(turns)], np.uint64))
 
     def enqueue(count):
@@ -52,7 +63,7 @@ def stale_reads(between, turns=1000):
 
 
 def test_a_kernel_that_releases_before_its_wait_gives_stale_reads(prepared):
-    """So the next test can fail."""
+    """This shows that the next test is able to fail."""
     assert stale_reads(lambda: launch_one_thread("early_releaser", dependent=True), 100) > 0
 
 
@@ -67,7 +78,8 @@ def test_the_kernel_after_ours_sees_what_the_one_before_wrote(ops, name, flags):
 
 def test_after_load_no_call_waits_for_another_stream(ops):
     case = Case(ops("cases")["cases_lse_fp16"], (8, 256, 512))
-    library, workspace = case.op.library, Memory(1 << 20)
+    library = case.op.library
+    workspace = Memory(1 << 20)
     case.call.set_workspace(workspace.address, workspace.size)
     gpu().synchronise()
     assert library.c.unload_cases() == library.load() == 0
@@ -81,12 +93,18 @@ def test_after_load_no_call_waits_for_another_stream(ops):
 
 @pytest.mark.parametrize("name", ["late_block", "experts_block"])
 def test_scales_and_offsets_are_not_read_early_either(ops, name):
-    op, writer = ops("cases")[f"cases_{name}"], neighbour("late_writer")
+    op = ops("cases")[f"cases_{name}"]
+    writer = neighbour("late_writer")
     case = Case(op, (8, 256, 512, 1), given={"a": 1, "w": 1})
-    written = [m for slot, m in case.matrices.items() if slot > D and m.dtype == "fp32"]
+    # The kernel before ours writes the scales and the bias, and the group's end if there is one.
+    written = [
+        matrix for slot, matrix in case.matrices.items() if slot > D and matrix.dtype == "fp32"
+    ]
 
     def table(value):
-        rows = [(m.address, m.span // 4, bits(np.array(value), "fp32")) for m in written]
+        rows = [
+            (matrix.address, matrix.span // 4, bits(np.array(value), "fp32")) for matrix in written
+        ]
         if op.program.grouped:
             rows.append((case.matrices[OFFSETS].address + 4, 1, 4 * value))
         return Memory.holding(np.array(rows, np.uint64)), len(rows)
@@ -95,10 +113,12 @@ def test_scales_and_offsets_are_not_read_early_either(ops, name):
     for algo in op.algos:
         assert case.prepare(algo.id, STATIC_WEIGHTS) == algo.id
         for turn in range(1000):
-            value, expected = 1 + turn % 2, np.full((8, 256), np.nan)
+            value = 1 + turn % 2
+            table_memory, entry_count = tables[value]
             case.matrices[D].memory.fill(0xFF)
-            gpu().launch(writer, (1, 1), 1024, tables[value][0].address, tables[value][1])
+            gpu().launch(writer, (1, 1), 1024, table_memory.address, entry_count)
             case.launch(algo.id)
+            expected = np.full((8, 256), np.nan)
             expected[: 4 * value if op.program.grouped else 8] = 512 * value * value + value
             assert np.array_equal(case.matrices[D].read(), expected, equal_nan=True), algo.name
 
@@ -107,11 +127,19 @@ def test_scales_and_offsets_are_not_read_early_either(ops, name):
 def test_nothing_is_read_before_the_kernel_ahead_has_ended(ops, flags):
     case = Case(ops("cases")["cases_late_fp16"], (8, 256, 512), given={"w": 1})
     writer = neighbour("late_writer")
-    written = [m for slot, m in case.matrices.items() if slot != D and not (flags and slot == W)]
+    # The kernel before ours writes every input, except for weights that are declared static.
+    written = [
+        matrix for slot, matrix in case.matrices.items() if slot != D and not (flags and slot == W)
+    ]
 
     def table(value):
-        words = [np.full(2, value, NUMPY_TYPES[m.dtype]).view(np.uint32)[0] for m in written]
-        rows = [(m.address, m.span // 4, word) for m, word in zip(written, words, strict=True)]
+        words = [
+            np.full(2, value, NUMPY_TYPES[matrix.dtype]).view(np.uint32)[0] for matrix in written
+        ]
+        rows = [
+            (matrix.address, matrix.span // 4, word)
+            for matrix, word in zip(written, words, strict=True)
+        ]
         return Memory.holding(np.array(rows, np.uint64))
 
     tables = {value: table(value) for value in (1, 2)}

@@ -1,4 +1,4 @@
-"""The variants that have every pair of the Hopper kernel's flags, and Triton's narrowest tiles."""
+"""Checks variants with every pair of the Hopper kernel's flags, and Triton's narrowest tiles."""
 
 from collections import Counter
 

@@ -1,4 +1,4 @@
-"""The Python API on the arrays of PyTorch, JAX and CuPy."""
+"""Calls the Python API on the arrays of PyTorch, JAX and CuPy."""
 
 import numpy as np
 import pytest
@@ -21,8 +21,10 @@ def linear(prepared):
 
 
 def test_tensors_and_a_parameter(prepared, torch):
-    library, options = aotgemm.load(prepared("examples")), {"device": "cuda"}
-    x, w, residual = (torch.randn(*s, **options).bfloat16() for s in ((9, 64), (64, 40), (9, 40)))
+    library = aotgemm.load(prepared("examples"))
+    x = torch.randn(9, 64, device="cuda").bfloat16()
+    w = torch.randn(64, 40, device="cuda").bfloat16()
+    residual = torch.randn(9, 40, device="cuda").bfloat16()
     y = torch.full_like(residual, np.nan)
     library.down_bf16(x, torch.nn.Parameter(w).T, y, residual=residual)
     expected = x.double() @ w.double() + residual
@@ -31,7 +33,8 @@ def test_tensors_and_a_parameter(prepared, torch):
 
 def test_fp8_tensors_have_to_be_of_the_ops_kind(prepared, torch):
     op = aotgemm.load(prepared("cases")).linear_e4m3
-    ones, d = torch.ones(16, 64, device="cuda"), torch.zeros(16, 16, device="cuda")
+    ones = torch.ones(16, 64, device="cuda")
+    d = torch.zeros(16, 16, device="cuda")
     e4m3 = ones.to(torch.float8_e4m3fn)
     op(e4m3, e4m3, d)
     assert (d == 64).all()
@@ -41,7 +44,8 @@ def test_fp8_tensors_have_to_be_of_the_ops_kind(prepared, torch):
 
 def test_the_current_stream_and_a_capture(torch, linear):
     a, d = (torch.zeros(64, 64, device="cuda", dtype=torch.bfloat16) for _ in range(2))
-    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    stream = torch.cuda.Stream()
+    graph = torch.cuda.CUDAGraph()
     torch.cuda.synchronize()
     with torch.cuda.stream(stream):
         torch.cuda._sleep(200_000_000)
@@ -67,7 +71,8 @@ def test_cupy_arrays_on_a_stream(prepared):
     cupy = pytest.importorskip("cupy")
     op = aotgemm.load(prepared("cases")).bias_relu_fp16
     with cupy.cuda.Stream(non_blocking=True):
-        a, d = cupy.asarray(np.ones((64, 64), "f2")), cupy.asarray(np.zeros((64, 64), "f2"))
+        a = cupy.asarray(np.ones((64, 64), "f2"))
+        d = cupy.asarray(np.zeros((64, 64), "f2"))
         op(a, a, d, bias=a[0])
         assert (d.get() == 65).all()
 
@@ -77,7 +82,8 @@ def test_jax_arrays_as_inputs(linear, monkeypatch):
     jax = pytest.importorskip("jax")
     if jax.default_backend() != "gpu":
         pytest.skip("this JAX has no GPU")
-    a, d = jax.numpy.ones((64, 64), jax.numpy.bfloat16), Matrix((64, 64), "bf16")
+    a = jax.numpy.ones((64, 64), jax.numpy.bfloat16)
+    d = Matrix((64, 64), "bf16")
     d.__cuda_array_interface__ = {"data": (d.address, False), "shape": d.shape, "typestr": "<V2"}
     linear(a, a, d, stream=gpu().stream)
     assert (d.read() == 64).all()

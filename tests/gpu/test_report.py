@@ -1,4 +1,4 @@
-"""`aotgemm report`, and through it verify, tune and bench, as a user runs them."""
+"""Runs `aotgemm report` as a user would, and through it verify, tune and bench."""
 
 import os
 import subprocess
@@ -16,9 +16,13 @@ pytestmark = pytest.mark.gpu
 def report(folder, op, cwd):
     command = [sys.executable, "-m", "aotgemm", "report", folder, "--op", op]
     path = os.pathsep.join([str(ROOT), *sys.path])
-    options = {"cwd": cwd, "env": os.environ | {"PYTHONPATH": path}, "text": True}
     return subprocess.run(
-        [*command, "-m", "8", "--nk", "512", "256"], capture_output=True, timeout=300, **options
+        [*command, "-m", "8", "--nk", "512", "256"],
+        cwd=cwd,
+        env=os.environ | {"PYTHONPATH": path},
+        capture_output=True,
+        text=True,
+        timeout=300,
     )
 
 

@@ -1,4 +1,7 @@
-"""No stray access and no divergent barrier: in every family, and every algo that we ship."""
+"""Has compute-sanitizer look for stray accesses and divergent barriers.
+
+The tests cover every family of kernel, and every algo of the shipped specs.
+"""
 
 import os
 import re
@@ -18,13 +21,13 @@ SHARES = 4  # of a library's functions, which can run side by side
 
 
 def results_under(tool, folder, shapes, names):
+    """Runs up to `shapes` shapes of each function, and returns how many results it checked."""
     if not shutil.which("compute-sanitizer"):
         pytest.skip("there is no compute-sanitizer")
     script = (sys.executable, Path(__file__).with_name("under_sanitizer.py"), folder, shapes)
-    done = run(
-        *("compute-sanitizer", "--tool", tool, "--error-exitcode", "9", *script, *names),
-        env=os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path])},
-    )
+    sanitizer = ("compute-sanitizer", "--tool", tool, "--error-exitcode", "9")
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path])}
+    done = run(*sanitizer, *script, *names, env=environment)
     assert "ERROR SUMMARY: 0 errors" in done.stdout
     return int(re.search(r"(\d+) results", done.stdout)[1])
 
@@ -53,6 +56,16 @@ def results_under(tool, folder, shapes, names):
 def test_every_family(prepared, tool, library, names):
     full_names = [f"{library}_{name}" for name in names.split()]
     assert results_under(tool, prepared(library), 99, full_names) > 40
+
+
+@pytest.mark.parametrize("share", range(SHARES))
+def test_the_run_time_helpers(prepared, tool, share):
+    folder = prepared("run_time_helpers")
+    names = list(Library(folder).helpers)[share::SHARES]
+    assert names
+    results_under(
+        tool, folder, 0, names
+    )  # which fails on a wrong result, or on a sanitizer's error
 
 
 @pytest.mark.parametrize("share", range(SHARES))

@@ -1,4 +1,4 @@
-"""Release 2's objects, linked today, compute what they did. They bring their own packer."""
+"""Checks that release 2's objects, with the packer among them, still compute what they did."""
 
 import shutil
 
@@ -19,8 +19,9 @@ pytestmark = pytest.mark.gpu
 @pytest.mark.usefixtures("prepared")
 def test_an_old_op_reads_what_its_own_packer_wrote(tmp_path):
     shutil.copytree(ROOT / "tests" / "stored" / "2" / "obj", tmp_path / "obj")
-    link(tmp_path)
-    library, stream = aotgemm.load(tmp_path), gpu().stream
+    link(tmp_path, compression="none")  # The GPU machine need not have nvFatbin.
+    library = aotgemm.load(tmp_path)
+    stream = gpu().stream
     packed = exposed(Matrix((1, library.packed_bytes_w4(N, K)), "int8"), "|u1")
     library.pack_w4(packed, on_gpu(checkpoint("Q4_K", "gguf_q4_k", {})), k=K, stream=stream)
 

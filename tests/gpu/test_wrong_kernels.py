@@ -1,4 +1,4 @@
-"""`verify` has to fail on wrong results. These kernels really compute them."""
+"""Checks that `verify` fails on kernels that really compute wrong results."""
 
 from collections import Counter
 from copy import copy

@@ -1,12 +1,17 @@
-"""PyTorch's work with cuBLAS. It saves the results, for runs with and without the preload."""
+"""Has PyTorch call cuBLAS and saves the results, to compare runs with and without the preload."""
 
 import sys
 
 import torch
 import transformers as hf
 
-SIZES = {"hidden_size": 512, "intermediate_size": 1024, "num_hidden_layers": 2}
-SIZES |= {"num_attention_heads": 8, "vocab_size": 2048}
+SIZES = {
+    "hidden_size": 512,
+    "intermediate_size": 1024,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 8,
+    "vocab_size": 2048,
+}
 
 
 def results():

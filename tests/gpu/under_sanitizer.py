@@ -15,19 +15,25 @@ from aotgemm.check.trials import ragged
 
 def small_cases(op, count):
     for layout in op.layouts:
-        small = [t for t in ragged(op.program, layout) if t.shape.m < 1000 and t.shape.batch < 10]
+        trials = ragged(op.program, layout)
+        small = [trial for trial in trials if trial.shape.m < 1000 and trial.shape.batch < 10]
         yield from (Case(op, **vars(trial)) for trial in small[:count])
 
 
-if __name__ == "__main__":
+def main(folder, shape_count, *names):
     matrix.GUARD_BYTES = 0
-    library, results = Library(Path(sys.argv[1])), 0
-    for name in sys.argv[3:]:
+    library = Library(Path(folder))
+    results = 0
+    for name in names:
         if helper := library.helpers.get(name):
             assert list(verify.HELPER_CHECKS[helper.kind](helper)) == []
             continue
         checked = Counter()
-        assert list(verify.faults(small_cases(library.ops[name], int(sys.argv[2])), checked)) == []
+        assert list(verify.faults(small_cases(library.ops[name], int(shape_count)), checked)) == []
         assert min(checked.values()) > 0
         results += checked.total()
     print(results, "results")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -6,6 +6,7 @@ are a build, the bytes of guard around each operand, and the names of some ops a
 
 import sys
 from collections import Counter
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -18,12 +19,26 @@ from aotgemm.check.bounds import NUMPY_TYPES
 from aotgemm.check.case import Case
 from aotgemm.check.gpu import Memory, gpu
 from aotgemm.check.helpers.call import on_gpu
+from aotgemm.check.helpers.dynamic_routing import ROUTERS
+from aotgemm.check.helpers.rope import MODELS
+from aotgemm.formats.run_time_extents import operands_of_call
 from aotgemm.ir.operand import Shape
 
 LIST_KINDS = ("offsets", "list")
+# These helpers get garbage too, in their matrices. That of `sort_experts` holds the experts' ids.
+KINDS_WITHOUT_LISTS = ("sort_experts", "layer_norm", "activation")
 
 # M, N, K and the groups. The second has more groups than a kernel reads in one pass.
 SHAPES = (Shape(256, 272, 528, 8), Shape(70, 80, 144, 150))
+
+ROUTING_PROBLEMS = ((Shape(7, 528, 1, 4), "padded"), (Shape(300, 77, 1, 5), "unaligned"))
+# There is one of these for each of the convert helper's variants.
+CONVERT_PROBLEMS = (
+    (Shape(7, 528, 272), "packed"),
+    (Shape(70, 528, 272), "padded"),
+    (Shape(70, 528, 1040), "packed"),
+    (Shape(5, 77, 203), "unaligned"),
+)
 
 
 def input_lists(operands):
@@ -39,7 +54,7 @@ def functions_with_lists(library):
     names = [op.name for op in library.ops.values() if input_lists(op.program.operands)]
     for helper in library.helpers.values():
         takes_gptq = helper.kind == "pack" and helper.operands[0].dtype in ("int4", "int8")
-        if takes_gptq or input_lists(helper.operands):
+        if takes_gptq or input_lists(helper.operands) or helper.kind in KINDS_WITHOUT_LISTS:
             names.append(helper.name)
     return names
 
@@ -77,7 +92,8 @@ def garbage_for(case, random):
     operands = case.op.program.operands
     by_slot = {}
     for slot in input_lists(operands):
-        length, dtype = case.matrices[slot].shape[1], NUMPY_TYPES[operands[slot].dtype]
+        length = case.matrices[slot].shape[1]
+        dtype = NUMPY_TYPES[operands[slot].dtype]
         by_slot[slot] = kinds_of_garbage(length, dtype, case.shape.m, random)
         for kind, values in by_slot[slot].items():
             yield f"{operands[slot].name} {kind}", {slot: values}
@@ -128,25 +144,57 @@ def try_op(op, random):
     return calls.total()
 
 
+def helper_problems(helper):
+    """Yields a shape, a placement, the helper's integers, and about the largest valid index."""
+    if helper.kind == "convert":  # an order names the columns of x
+        for shape, placement in CONVERT_PROBLEMS:
+            yield shape, placement, {}, shape.k
+        return
+    for shape, placement in ROUTING_PROBLEMS:
+        if helper.kind == "dynamic_route":
+            for router in ROUTERS:
+                yield shape._replace(n=1, k=router.experts), placement, router._asdict(), shape.m
+        elif helper.kind == "sort_experts":
+            yield shape._replace(n=1, k=6), placement, {}, shape.batch
+        elif helper.kind == "dynamic_combine":
+            yield shape, placement, {"top_k": 10}, shape.m * 10
+        elif helper.kind == "rope":
+            for heads in MODELS.values():
+                integers = asdict(heads) | {"table_rows": 40, "blocks": 8, "block_size": 5}
+                yield Shape(min(shape.m, 50), heads.n, heads.head_dim), placement, integers, 40
+        elif helper.kind in ("layer_norm", "activation"):
+            yield shape._replace(k=shape.n), placement, {}, shape.m
+        else:  # the lists of `route` and `combine` name the rows of a grouped op
+            yield shape, placement, {}, shape.m * helper.settings["top_k"]
+
+
+def garbage_inputs(helper, shape, integers, valid_end, kind, random):
+    """The integer lists get one kind of garbage, and the other arrays random bits."""
+    given = {}
+    for operand in operands_of_call(helper.kind, helper.operands, integers | {"k": shape.k}):
+        if operand.output:
+            continue
+        count = int(np.prod(operand.extent(*shape)))
+        dtype = NUMPY_TYPES[operand.dtype]
+        if operand.kind in ("integer", "scalar"):
+            given[operand.name] = integers.get(operand.name, 1)
+        elif not count:
+            given[operand.name] = None
+        elif operand.dtype in ("int32", "int64"):
+            given[operand.name] = kinds_of_garbage(count, dtype, valid_end, random)[kind]
+        else:
+            bits = np.frombuffer(random.bytes(count * operand.size), dtype)
+            with np.errstate(invalid="ignore"):  # some are signalling NaNs
+                given[operand.name] = bits.astype(np.float64)
+    return given
+
+
 def try_helper(helper, random):
-    """Its integer lists get each kind of garbage, and its other inputs random bits. `on_gpu` checks
-    the bytes around the outputs."""
+    """`on_gpu` checks the bytes around the outputs."""
     calls = 0
-    for shape, placement in ((Shape(7, 528, 1, 4), "padded"), (Shape(300, 77, 1, 5), "unaligned")):
-        rows = shape.m * helper.settings["top_k"]
-        for kind in kinds_of_garbage(1, np.int32, rows, random):
-            given = {}
-            for operand in (each for each in helper.operands if not each.output):
-                count = int(np.prod(operand.extent(*shape)))
-                dtype = NUMPY_TYPES[operand.dtype]
-                if operand.kind in ("integer", "scalar"):
-                    given[operand.name] = 1
-                elif operand.dtype == "int32":
-                    given[operand.name] = kinds_of_garbage(count, dtype, rows, random)[kind] * 1.0
-                else:
-                    bits = np.frombuffer(random.bytes(count * operand.size), dtype)
-                    with np.errstate(invalid="ignore"):  # some are signalling NaNs
-                        given[operand.name] = bits.astype(np.float64)
+    for shape, placement, integers, valid_end in helper_problems(helper):
+        for kind in kinds_of_garbage(1, np.int32, valid_end, random):
+            given = garbage_inputs(helper, shape, integers, valid_end, kind, random)
             print(helper.name, shape, kind, flush=True)
             on_gpu(helper)(shape, placement, given)
             calls += 1
@@ -154,7 +202,8 @@ def try_helper(helper, random):
 
 
 def try_packer(packer, random):
-    n, k, operand = 72, 256, packer.operands[0]
+    n, k = 72, 256
+    operand = packer.operands[0]
     groups = k // (operand.packing.group_size or k)
     codes = Memory.holding(np.frombuffer(random.bytes(n * k * operand.packing.bits // 8), np.uint8))
     scales = Memory.holding(np.ones((groups, n), np.float16))
@@ -164,17 +213,20 @@ def try_packer(packer, random):
         g_idx = Memory.holding(values)
         part = Checkpoint("gptq", n, k, codes.address, scales.address, g_idx=g_idx.address)
         status = run_pack(packer, gpu().stream, [part], ["fp16"], Shape(1, n, k), packed.address)
-        packer.library.require(status)
+        packer.library.raise_on_error(status)
         assert_only_elements_were_written({"packed": packed}, f"{packer.name}, g_idx {kind}")
     return len(kinds)
 
 
 if __name__ == "__main__":
-    library, matrix.GUARD_BYTES = Library(Path(sys.argv[1])), int(sys.argv[2])
-    random, total = np.random.default_rng(0), 0
+    library = Library(Path(sys.argv[1]))
+    matrix.GUARD_BYTES = int(sys.argv[2])
+    random = np.random.default_rng(0)
+    total = 0
     for name in sys.argv[3:]:
         if helper := library.helpers.get(name):
-            total += (try_packer if helper.kind == "pack" else try_helper)(helper, random)
+            try_function = try_packer if helper.kind == "pack" else try_helper
+            total += try_function(helper, random)
             assert list(verify.HELPER_CHECKS[helper.kind](helper)) == []
         else:
             total += try_op(library.ops[name], random)

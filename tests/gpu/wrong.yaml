@@ -1,5 +1,5 @@
-# Pairs of ops with the same operands.
-# test_wrong_kernels.py holds the second to the first's reference.
+# The first four epilogues are two pairs with the same operands. test_wrong_kernels.py checks the
+# second op of a pair against the reference of the first, which has to fail.
 name: wrong
 archs: [sm_90]
 dtypes: [bf16]

@@ -9,7 +9,7 @@ from model_configs import LLAMA, model
 from support import aotgemm
 
 from aotgemm.errors import AotgemmWarning, InputError
-from aotgemm.init.spec import starter_spec
+from aotgemm.init.spec import initial_spec
 from aotgemm.kernels.hopper import family as hopper
 from aotgemm.plan.variants import plan
 from aotgemm.spec.resolve import read_spec
@@ -42,7 +42,7 @@ GPT2 = {"model_type": "gpt2", "n_embd": 768, "n_head": 12, "n_inner": None, "voc
 
 
 def spec_of(source, folder, parts=1, **options):
-    (folder / "spec.yaml").write_text(starter_spec(str(source), parts, [90], "t", **options))
+    (folder / "spec.yaml").write_text(initial_spec(str(source), parts, [90], "t", **options))
     return read_spec(folder / "spec.yaml")
 
 
@@ -52,13 +52,13 @@ def spec_for(folder, config, parts=1, **options):
 
 
 def comments(folder):
-    """Those of the last spec that fill whole lines. A comment of several lines is made one."""
+    """Returns the last spec's whole-line comments, joining any that span several lines."""
     text = (folder / "spec.yaml").read_text().replace("\n#   ", " ")
     return re.findall(r"^[ -]*# (.*)", text, re.M)
 
 
 def shapes(spec):
-    """For each op, its matrices. Those that are stored as [K, N] end in T."""
+    """Maps each op to the shapes of its matrices. A shape stored as [K, N] ends in T."""
     return {
         op.name[2:]: " ".join(
             f"{n}x{k}" + f"x{batch}" * op.program.grouped + "T" * (op.layouts == ("mk_kn",))
@@ -69,7 +69,7 @@ def shapes(spec):
 
 
 def summary(spec):
-    """For each op: its name, N x K, any batch, and its fields."""
+    """Describes each op by its name, N x K, its batch if it has one, and its fields."""
     return [
         " ".join(
             [op.name[2:], f"{op.shapes[0].n}x{op.shapes[0].k}"]
@@ -201,14 +201,14 @@ NORM_OUT = "residual, store, part_sumsq, col_scale"
             "qkv: [{step: head_norm", "expert_gate_up: [gather, swiglu]", "combine, top_k: 8",
             "route, experts: 128, top_k: 8, score: softmax, renormalize: false",
         ]),
-        (DEEPSEEK, 1, ["score: sigmoid, n_group: 8, topk_group: 4", "qkv_a: []", "not fused"]),
+        (DEEPSEEK, 1, ["score: sigmoid, n_group: 8, topk_group: 4", "qkv_a: []", "helper: rope"]),
         (LLAMA4, 1, ["pairs: interleaved", "qkv_2: [{step: kv_cache", "[gather, row_scale, swig"]),
         (model("gemma3_text", 2560, 10240, 8, 4, 262208), 1, [
             "{step: head_norm, plus_one: true", "attn_out: []", "rms_norm, plus_one: true",
         ]),
         (model("glm4", 4096, 13696, 32, 2, 151552), 1, ["pairs: interleaved, rotary_dim: 64"]),
-        (model("phi3", 3072, 8192, 32, 32, 32064), 1, ["not fused: its heads have 96 columns"]),
-        (model("olmo3", 5120, 27648, 40, 8, 100278), 1, ["qkv: []", "down: []", "not fused"]),
+        (model("phi3", 3072, 8192, 32, 32, 32064), 1, ["qkv: [{step: rms_parts, optional: true}]"]),
+        (model("olmo3", 5120, 27648, 40, 8, 100278), 1, ["qkv: []", "down: []", "helper: rope"]),
         (LLAMA | {"model_type": "granite", "residual_multiplier": 0.22, "logits_scaling": 16}, 1,
          ['down: [{expr: "x * 0.22"}, residual, store', 'head: [rms_parts, {expr: "x / 16.0"}']),
         (GPT_OSS, 2, ["router: [bias]", "expert_down: [{step: bias, optional: true}]", "1.702"]),
@@ -257,7 +257,7 @@ def test_values_of_the_wrong_json_type_are_read_as_meant(tmp_path):
 def test_the_default_name_stays_and_its_collision_is_named(tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(LLAMA))
     with pytest.warns(AotgemmWarning, match="libllama.so and llama.h will collide"):
-        text = starter_spec(str(tmp_path), 1, [], None)
+        text = initial_spec(str(tmp_path), 1, [], None)
     assert "\nname: llama\narchs: [sm_80, sm_90]" in text
     assert "\nptx: true" in text
 

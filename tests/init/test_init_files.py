@@ -33,19 +33,20 @@ from model_folders import (
 from support import ROOT
 
 from aotgemm.errors import InputError
-from aotgemm.init.spec import starter_spec
+from aotgemm.init.spec import initial_spec
 
-ARRAY, STRING = gguf.GGUFValueType.ARRAY, gguf.GGUFValueType.STRING
+ARRAY = gguf.GGUFValueType.ARRAY
+STRING = gguf.GGUFValueType.STRING
 
 
 def init(path):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         try:
-            spec = starter_spec(str(path), 1, [90], "t")
+            spec = initial_spec(str(path), 1, [90], "t")
         except InputError as error:
             return outcome(None, error=error)
-    return outcome(spec, [each.message for each in caught])
+    return outcome(spec, [warning.message for warning in caught])
 
 
 @pytest.mark.parametrize("name", FOLDERS)
@@ -127,7 +128,8 @@ def test_a_tensor_type_that_is_too_new(tmp_path, whole_gguf):
     data = bytearray(whole_gguf)
     struct.pack_into("<I", data, after(data, b"blk.1.ffn_up.weight") + 4 + 2 * 8, 200)
     (tmp_path / "a.gguf").write_bytes(data)
-    assert re.match("error: .*up_proj.*GGUF type number 200.* too new", init(tmp_path / "a.gguf"))
+    expected = "q4_k .*; warning: .*up_proj.*GGUF type number 200.* too new"
+    assert re.match(expected, init(tmp_path / "a.gguf"))
 
 
 @pytest.mark.parametrize("count", [2**22 + 1, 2**64 - 1])
@@ -140,7 +142,7 @@ def test_a_damaged_count_of_strings_is_refused_unread(tmp_path, whole_gguf, coun
 
 
 def with_nested_array(data, depth):
-    """Puts one more key first. Its length keeps the tensors' data aligned."""
+    """Inserts a key before the file's other keys. Its length keeps the tensors' data aligned."""
     value = struct.pack("<IQ", ARRAY, 1) * (depth - 1) + struct.pack("<IQ", STRING, 0)
     key = b"k" * (32 + -(12 + len(value)) % 32)
     (count,) = struct.unpack_from("<Q", data, 16)
@@ -170,7 +172,8 @@ def test_damage_to_a_gguf_header_gives_a_spec_or_an_error(tmp_path, whole_gguf, 
 @settings(max_examples=60)
 @given(st.integers(0, 90), DAMAGE)
 def test_damage_to_a_safetensors_header_gives_a_spec_or_an_error(tmp_path, place, damage):
-    weights(HEAD)(path := tmp_path / "a.safetensors")
+    path = tmp_path / "a.safetensors"
+    weights(HEAD)(path)
     with path.open("r+b") as file:
         file.seek(place)
         file.write(damage)
@@ -178,7 +181,8 @@ def test_damage_to_a_safetensors_header_gives_a_spec_or_an_error(tmp_path, place
 
 
 def test_a_download_that_stopped_early(tmp_path):
-    MODEL(path := tmp_path / "a.safetensors")
+    path = tmp_path / "a.safetensors"
+    MODEL(path)
     whole = path.read_bytes()
     for size, message in ((100, "ends within its header"), (-7, "last 7 bytes are missing")):
         path.write_bytes(whole[:size])

@@ -16,7 +16,10 @@ from test_init import shapes, spec_of
 from aotgemm.errors import AotgemmWarning
 from aotgemm.init.source import gguf_settings
 
-HIDDEN, INNER, EXPERT_INNER, VOCABULARY = 256, 512, 128, 320
+HIDDEN = 256
+INNER = 512
+EXPERT_INNER = 128
+VOCABULARY = 320
 
 
 def small(model_type, **more):
@@ -51,7 +54,8 @@ MODELS = {
 
 def layer_matrices(arch, config, joined_qkv):
     """The shapes under transformers' names, after the converter has stacked and split them."""
-    head, inner = config.get("head_dim", HIDDEN // 4), config["intermediate_size"]
+    head = config.get("head_dim", HIDDEN // 4)
+    inner = config["intermediate_size"]
     matrices = {"self_attn.o_proj": (HIDDEN, 4 * head)}
     if joined_qkv:
         matrices["self_attn.qkv_proj"] = (8 * head, HIDDEN)
@@ -154,7 +158,7 @@ def formulas(source, folder, parts=1, **options):
 
 
 def formulas_of_the_config(name, folder, parts=1, **options):
-    """With the two things that the converter does to the weights themselves."""
+    """Returns the config's formulas, allowing for the converter's two changes to the weights."""
     arch, config = MODELS[name]
     (folder / "hf").mkdir(exist_ok=True)
     (folder / "hf" / "config.json").write_text(json.dumps(config))

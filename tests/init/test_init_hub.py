@@ -57,17 +57,17 @@ NAMES |= {f"me/{name}": expected for name, (_, expected) in FOLDERS.items()}
 CLIENT = """
 import json, sys, warnings
 from aotgemm.errors import AotgemmError, AotgemmWarning
-from aotgemm.init.spec import starter_spec
+from aotgemm.init.spec import initial_spec
 
 results = {}
 for name in sys.argv[1:]:
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         try:
-            results[name] = {"spec": starter_spec(name, 1, [90], "t")}
+            results[name] = {"spec": initial_spec(name, 1, [90], "t")}
         except AotgemmError as error:
             results[name] = {"spec": None, "error": str(error)}
-    ours = [str(each.message) for each in caught if each.category is AotgemmWarning]
+    ours = [str(warning.message) for warning in caught if warning.category is AotgemmWarning]
     results[name]["warnings"] = ours
 print(json.dumps(results))
 """
@@ -95,7 +95,7 @@ class Hub(BaseHTTPRequestHandler):
         elif action == "tree":
             self.send_entries(folder, (folder / unquote(file)).rglob("*"))
         elif action == "paths-info":
-            self.send_entries(folder, [folder / each for each in parse_qs(form)["paths"]])
+            self.send_entries(folder, [folder / entry for entry in parse_qs(form)["paths"]])
         else:
             self.send(200, json.dumps({"id": f"me/{name}", "sha": digest(folder)}).encode())
 
@@ -154,7 +154,8 @@ def server(tmp_path_factory):
             key: write_folder(tmp_path_factory.mktemp("model"), files)
             for key, files in models.items()
         }
-        server.whole_downloads, server.home = [], tmp_path_factory.mktemp("home")
+        server.whole_downloads = []
+        server.home = tmp_path_factory.mktemp("home")
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield server
         server.shutdown()

@@ -17,7 +17,7 @@ from aotgemm.init import plain_ops
 def left_out(folder):
     """The names in the comments that say why a tensor is in no op."""
     lists = re.findall(r"^Left out, as .+?: (.*)\.$", "\n".join(comments(folder)), re.M)
-    return {name for each in lists for name in each.split(", ")}
+    return {name for listing in lists for name in listing.split(", ")}
 
 
 def exl2(name, n, k):
@@ -47,16 +47,35 @@ def with_axes(*axes):
 STORAGES = [linear, linear, gptq, exl2, fp8, experts, bare, with_axes(2), with_axes(2, 3)]
 PLACES = ["", "encoder.layers.0.", "model.layers.1.mlp.", "vision.moe.", "model.layers.7."]
 WORDS = [
-    *("fc", "linear_pos", "text_projection", "weight_ih_l0", "proj", "up_proj", "w1", "shared"),
-    *("position_embeddings", "token_type", "relative_attention_bias", "embed_tokens", "wpe"),
-    *("conv", "A_log", "lm_head", "output", "experts", "scales"),
+    "fc",
+    "linear_pos",
+    "text_projection",
+    "weight_ih_l0",
+    "proj",
+    "up_proj",
+    "w1",
+    "shared",
+    "position_embeddings",
+    "token_type",
+    "relative_attention_bias",
+    "embed_tokens",
+    "wpe",
+    "conv",
+    "A_log",
+    "lm_head",
+    "output",
+    "experts",
+    "scales",
 ]
 
 
 def random_checkpoint(rng, base):
-    """The tensors, and for each the shape of the op that would serve it. No two matrices have the
-    same sizes, so a shape in the spec shows which matrix it is for."""
-    tensors, sizes = dict(base), {}
+    """Returns random tensors, and for each one the shape of the op that would serve it.
+
+    No two matrices have the same sizes, so a shape in the spec shows which matrix it is for.
+    """
+    tensors = dict(base)
+    sizes = {}
     for number in range(rng.randint(1, 8)):
         name = f"part{number}.{rng.choice(PLACES)}{rng.choice(WORDS)}"
         n, k = 1000 + 8 * number, 64
@@ -146,7 +165,7 @@ def test_with_an_unknown_name_no_norm_is_folded_and_nothing_is_split(tmp_path, m
 
 
 def test_a_vision_tower_hinders_neither(tmp_path):
-    """Nor does a config that leaves out how many layers there are."""
+    """A config that leaves out the number of layers is no obstacle either."""
     tensors = small_llama() | linear("vision.encoder.layers.5.fc", 48, 16)
     path = with_config(tmp_path, tensors, SMALL | {"num_hidden_layers": None})
     spec_of(path, tmp_path, fuse=True)
@@ -176,3 +195,22 @@ def test_a_consolidated_checkpoint_is_split_like_any_other(tmp_path):
     assert "pairs: interleaved" in (tmp_path / "spec.yaml").read_text()
     assert left_out(tmp_path) == {"tok_embeddings.weight"}
     assert "linear_bf16" in shapes(spec_of(path, tmp_path))
+
+
+def in_bytes(name, n, k):
+    """A format that aotgemm lacks, with two codes in each byte."""
+    return {f"{name}.weight": (np.uint8, n, k // 2)}
+
+
+def test_one_matrix_of_a_type_that_we_lack(tmp_path):
+    tensors = small_llama() | in_bytes("model.layers.1.mlp.down_proj", 256, 512)
+    with pytest.warns(AotgemmWarning, match=r"no op serves .*down_proj.* weight \(U8\)"):
+        spec = spec_of(with_config(tmp_path, tensors), tmp_path)
+    assert left_out(tmp_path) == {"model.layers.*.mlp.down_proj.weight"}
+    assert len(spec.ops) == 5
+
+
+def test_one_expert_cannot_be_left_out(tmp_path):
+    tensors = {"moe.experts.0.w1.weight": (24, 16)} | in_bytes("moe.experts.1.w1", 24, 16)
+    with pytest.raises(InputError, match=r"experts\.1\.w1' is not stored like the other experts"):
+        spec_of(save(tmp_path / "x.safetensors", tensors), tmp_path)

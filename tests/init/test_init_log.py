@@ -11,11 +11,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import ROOT
 
-from aotgemm.builder.library import list_variants
+from aotgemm.builder.build import list_variants
 from aotgemm.cublas.services import find_services
 from aotgemm.errors import AotgemmWarning, InputError
 from aotgemm.formats.call_log import Step, Type
-from aotgemm.init.spec import starter_spec
+from aotgemm.init.spec import initial_spec
 from aotgemm.plan.size import check_size
 from aotgemm.spec.resolve import read_spec
 
@@ -29,8 +29,8 @@ def line(steps=(), **keys):
 
 
 def ops_for(tmp_path, *lines):
-    (tmp_path / "log").write_text("".join(each + "\n" for each in lines))
-    (tmp_path / "spec.yaml").write_text(starter_spec(str(tmp_path / "log"), 1, [], None))
+    (tmp_path / "log").write_text("".join(log_line + "\n" for log_line in lines))
+    (tmp_path / "spec.yaml").write_text(initial_spec(str(tmp_path / "log"), 1, [], None))
     ops = read_spec(tmp_path / "spec.yaml").ops
     return ops, find_services((op.name, op.program, op.layouts) for op in ops)
 
@@ -80,7 +80,7 @@ def test_every_logged_call_has_an_op(tmp_path, calls):
 
     ops, services = ops_for(tmp_path, *(logged(**call) for call in calls))
     assert len(ops) == len(services) <= len(calls)
-    assert all(any(serves(each, **call) for each in services) for call in calls)
+    assert all(any(serves(service, **call) for service in services) for call in calls)
 
 
 def test_a_long_log_keeps_its_heaviest_shapes(tmp_path):
@@ -117,19 +117,21 @@ def test_a_bad_line_is_named(tmp_path, bad, message):
 def test_a_models_options_are_refused(tmp_path):
     ops_for(tmp_path, line())
     with pytest.raises(InputError, match="only --arch and --name"):
-        starter_spec(str(tmp_path / "log"), 2, [], None)
+        initial_spec(str(tmp_path / "log"), 2, [], None)
 
 
 def spec_text(tmp_path, log, archs=()):
     (tmp_path / "log").write_text(log)
-    text = starter_spec(str(tmp_path / "log"), 1, archs, None)
+    text = initial_spec(str(tmp_path / "log"), 1, archs, None)
     (tmp_path / "spec.yaml").write_text(text)
     return text
 
 
 @pytest.mark.parametrize("joined", [False, True])
 def test_a_line_that_is_cut_anywhere_costs_only_that_call(tmp_path, joined):
-    first, cut, last = line(m=1) + "\n", line(["relu"], m=2), line(m=3) + "\n"
+    first = line(m=1) + "\n"
+    cut = line(["relu"], m=2)
+    last = line(m=3) + "\n"
     rest = last if joined else ""
     expected = spec_text(tmp_path, first + rest)
     for length in range(1, len(cut), 3):
@@ -158,7 +160,7 @@ def test_memory_does_not_grow_with_the_log(tmp_path, size):
         (tmp_path / "log").write_text("".join(line(**{size: 1 + i}) + "\n" for i in range(count)))
         tracemalloc.start()
         try:
-            starter_spec(str(tmp_path / "log"), 1, [], None)
+            initial_spec(str(tmp_path / "log"), 1, [], None)
             return tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()
@@ -178,7 +180,7 @@ def test_a_log_past_the_limit_is_refused_unread(tmp_path):
     spec_text(tmp_path, line() + "\n")
     os.truncate(tmp_path / "log", 1 << 30)
     with pytest.raises(InputError, match="log:1: a log can have at most 512 MiB"):
-        starter_spec(str(tmp_path / "log"), 1, [], None)
+        initial_spec(str(tmp_path / "log"), 1, [], None)
 
 
 def test_fast_accumulation_with_block_scales_gets_full_sums(tmp_path):
@@ -244,7 +246,8 @@ def test_too_many_kinds_of_call_leave_those_with_the_most_work(tmp_path, layouts
 
 
 def test_long_sizes_and_many_functions_fit_in_a_spec(tmp_path):
-    activations, large = ([], ["relu"], ["gelu_tanh"], ["device_scale"]), range(10**9, 10**9 + 100)
+    activations = ([], ["relu"], ["gelu_tanh"], ["device_scale"])
+    large = range(10**9, 10**9 + 100)
     lines = [
         line(steps, m=m, n=n, k=n, batch=n, batching="strided")
         for steps, n, m in product(activations, large, large[:12])

@@ -17,13 +17,15 @@ def group(weights, inputs=None, kind="float", **more):
 
 
 def compressed(*groups, **more):
-    named = {f"group_{i}": each for i, each in enumerate(groups)}
+    named = {f"group_{i}": group for i, group in enumerate(groups)}
     return {"quant_method": "compressed-tensors", "config_groups": named} | more
 
 
 def kinds(spec):
     def kind(program):
-        (a, w, *_), product, packing = program.operands, program.product, program.packing
+        a, w, *_ = program.operands
+        product = program.product
+        packing = program.packing
         if packing:
             return f"{a.dtype} {w.dtype} {packing.group_size} {packing.zero_points}"
         return f"{a.dtype} {w.dtype} {product.a_scaling} {product.w_scaling}"
@@ -31,11 +33,9 @@ def kinds(spec):
     return {op.name.rpartition("_")[0][2:]: kind(op.program) for op in spec.ops}
 
 
-FP8, GPTQ, AWQ = (
-    {"quant_method": "fp8"},
-    {"quant_method": "gptq", "bits": 4},
-    {"quant_method": "awq"},
-)
+FP8 = {"quant_method": "fp8"}
+GPTQ = {"quant_method": "gptq", "bits": 4}
+AWQ = {"quant_method": "awq"}
 BLOCKS = {"strategy": "block", "block_structure": [128, 128]}
 INT4 = {"num_bits": 4, "strategy": "group", "group_size": 32}
 ROWS = group({"strategy": "channel"}, {"strategy": "token"})
@@ -113,7 +113,9 @@ def test_settings_beside_the_config(tmp_path):
     (tmp_path / "hf_quant_config.json").write_text(json.dumps(settings))
     spec = spec_for(tmp_path, LLAMA, fuse=True)
     assert kinds(spec)["down"] == "e4m3 e4m3 tensor tensor"
-    assert {each.dtype for each in spec.ops[0].program.operands if each.kind == "cache"} == {"e4m3"}
+    assert {
+        operand.dtype for operand in spec.ops[0].program.operands if operand.kind == "cache"
+    } == {"e4m3"}
 
 
 @pytest.mark.parametrize(
@@ -125,12 +127,11 @@ def test_settings_beside_the_config(tmp_path):
         (FP8 | {"weight_block_size": [128, 8]}, "groups of a multiple of 16"),
         (FP8 | {"weight_block_size": 128}, "'weight_block_size' must be a list"),
         (FP8 | {"modules_to_not_convert": ["experts.5"]}, "expert 5 .* has another type"),
-        (GPTQ | {"desc_act": True}, "act-order"),
         (GPTQ | {"bits": 3}, "'bits' is 3"),
         (GPTQ | {"checkpoint_format": "marlin"}, "lacks the checkpoint_format 'marlin'"),
         (AWQ | {"version": "gemv"}, "lacks the version 'gemv'"),
         ({"quant_algo": "W4A8_AWQ"}, "lacks the quant_algo 'w4a8_awq'"),
-        (compressed(group(INT4 | {"actorder": "group"}, None, "int")), "act-order"),
+        (compressed(group(INT4 | {"actorder": "group"})), "act-order"),
         (compressed(group({"strategy": "channel"}, {"symmetric": False}, "int")), "symmetric"),
         (compressed(ROWS, ignore=["re:("]), "bad regular expression"),
         (compressed(ROWS, sparsity_config={"format": "sparse-24-bitmask"}), "sparse-24"),

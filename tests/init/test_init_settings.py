@@ -75,7 +75,15 @@ def test_a_setting_that_no_op_follows_is_named(tmp_path, config, words):
 @pytest.mark.parametrize(
     "config",
     [
-        *(DEEPSEEK, GEMMA4, GPT2, GPT_OSS, NEMOTRON, QWEN3_MOE, QWEN3_NEXT, T5, WHISPER),
+        DEEPSEEK,
+        GEMMA4,
+        GPT2,
+        GPT_OSS,
+        NEMOTRON,
+        QWEN3_MOE,
+        QWEN3_NEXT,
+        T5,
+        WHISPER,
         LLAMA | {"eos_token_id": 2, "attention_dropout": 0.1, "clip_qkv": None},
         LLAMA4 | {"attn_temperature_tuning": False},
         MINISTRAL | {"rope_parameters": {"llama_4_scaling_beta": 0}},
@@ -169,8 +177,12 @@ def test_a_gate_that_cannot_be_joined_with_its_up_says_what_is_left(tmp_path):
 def test_in_compressed_tensors_a_name_does_not_cover_its_children(tmp_path, container):
     config = int4_except(container, "lm_head", "model.layers.0.self_attn.o_proj")
     assert set(shapes(spec_for(tmp_path, config))) == {
-        *("qkv_int4", "expert_gate_up_int4", "expert_down_int4"),
-        *("attn_out_bf16", "router_bf16", "head_bf16"),
+        "qkv_int4",
+        "expert_gate_up_int4",
+        "expert_down_int4",
+        "attn_out_bf16",
+        "router_bf16",
+        "head_bf16",
     }
 
 

@@ -1,4 +1,4 @@
-"""From steps to params and programs, formulas, and the reference that `verify` uses."""
+"""Tests how steps become params and programs, and the formulas and `verify`'s reference."""
 
 import json
 
@@ -17,7 +17,7 @@ from aotgemm.errors import InputError
 from aotgemm.ir.compose import StepError, compose
 from aotgemm.ir.layer_steps import LAYER_STEPS
 from aotgemm.ir.program import D
-from aotgemm.ir.steps import STEPS, Step, Use
+from aotgemm.ir.steps import STEPS, Step, StepUse
 from aotgemm.spec.resolve import read_spec
 
 
@@ -109,7 +109,8 @@ def test_the_independent_reference_knows_every_step():
 
 @pytest.mark.parametrize("name", epilogue_reference.EPILOGUES)
 def test_the_reference_agrees_with_the_independent_one(tmp_path, name):
-    steps, random = epilogue_reference.EPILOGUES[name], np.random.default_rng(0)
+    steps = epilogue_reference.EPILOGUES[name]
+    random = np.random.default_rng(0)
     program = program_of(tmp_path, json.dumps(steps))
     inputs = {
         slot: random.uniform(0.5 if operand.kind == "per_row" else -1, 1, operand.extent(5, 7, 9))
@@ -143,7 +144,7 @@ formulas = st.recursive(
 
 
 def formula_program(text):
-    return compose([Use(Step(text, from_spec=True))], "fp16", "fp16", "fp16")
+    return compose([StepUse(Step(text, from_spec=True))], "fp16", "fp16", "fp16")
 
 
 @given(formulas)

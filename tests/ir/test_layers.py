@@ -1,28 +1,24 @@
 """The steps and helpers of a whole layer: what the spec, the C calls and Python make of them."""
 
 import json
-import re
-import subprocess
 from itertools import product
 
 import layer_steps
 import numpy as np
 import pytest
 from made_up_arrays import A, D, W, array, numbers
-from ruamel.yaml import YAML
 from spec_errors import failure
-from support import INVALID_ARGUMENT, OK, ROOT, run, write_spec
+from support import INVALID_ARGUMENT, OK, write_spec
 
 import aotgemm
 from aotgemm.check import columns, reference
 from aotgemm.check.bounds import rounded
 from aotgemm.check.intervals import Bounded, around
-from aotgemm.formats.tile import parse_name
 from aotgemm.ir.nodes import ACROSS
+from aotgemm.kernels.families import parse_name
 from aotgemm.kernels.hopper.passes import passes
 from aotgemm.plan.variants import plan
 from aotgemm.spec.resolve import read_spec
-from examples import build_example, missing_tool
 
 ROPE = "{step: rope, head_dim: 64}"
 
@@ -96,7 +92,7 @@ def test_a_helpers_short_form_and_its_name(tmp_path):
 def test_each_architecture_has_default_tiles(tmp_path, name, dtype):
     spec = spec_of(tmp_path, name, dtype, tiles=None, archs="[80, 90, 100, 120]")
     tiles = [(v.target.arch, parse_name(v.algo)) for v in plan(spec) if v.recipe.work]
-    found = {(arch, tile.backend) for arch, tile in tiles if not tile.fallback}
+    found = {(arch, tile.backend) for arch, tile in tiles if not tile.is_fallback}
     assert found == {(90, "cute"), *product((80, 100, 120), ["triton"])}
     assert all(tile.n % spec.ops[0].program.span == 0 for _, tile in tiles)
 
@@ -104,15 +100,16 @@ def test_each_architecture_has_default_tiles(tmp_path, name, dtype):
 def test_with_no_candidate_an_op_has_only_its_fallback(tmp_path, monkeypatch):
     monkeypatch.setattr("aotgemm.kernels.triton_gemm.family.candidates", lambda *_: [])
     spec = spec_of(tmp_path, "gate", tiles=None, archs=80)
-    assert [parse_name(v.algo).fallback for v in plan(spec) if v.recipe.work] == [True]
+    assert [parse_name(v.algo).is_fallback for v in plan(spec) if v.recipe.work] == [True]
 
 
 @pytest.mark.parametrize("name", layer_steps.EPILOGUES)
 def test_a_pass_has_what_it_needs(tmp_path, name):
-    program, done = spec_of(tmp_path, name).ops[0].program, set()
-    for own in passes(program):
+    program = spec_of(tmp_path, name).ops[0].program
+    done = set()
+    for node_indices in passes(program):
         before = set(done)
-        for index in own:
+        for index in node_indices:
             node = program.nodes[index]
             assert set(node.inputs) <= (before if node.op in ACROSS else done)
             done.add(index)
@@ -123,21 +120,23 @@ def test_a_pass_has_what_it_needs(tmp_path, name):
 def test_verifys_reference_agrees_with_the_independent_one(tmp_path, name):
     program = spec_of(tmp_path, name).ops[0].program
     (_, n, k, _), values = layer_steps.inputs(name, program, 9, 144, np.random.default_rng(1))
-    values |= {key: rounded(own, "bf16") for key, own in values.items() if np.ndim(own) > 1}
-    wanted, inputs = layer_steps.run(name, values, ("none", "none")), {}
+    values |= {key: rounded(value, "bf16") for key, value in values.items() if np.ndim(value) > 1}
+    wanted = layer_steps.run(name, values, ("none", "none"))
+    inputs = {}
     for slot, operand in enumerate(program.operands):
         if not operand.output:
-            own = np.array(values[operand.name], float, ndmin=2)
-            inputs[slot] = own[0] if own.ndim == 3 else own
+            matrix = np.array(values[operand.name], float, ndmin=2)
+            inputs[slot] = matrix[0] if matrix.ndim == 3 else matrix
     products = [around(inputs[0] @ inputs[slot].T) for slot in program.weights]
     answers = reference.evaluate(program, products, inputs, k, np.ones(n))
     assert {program.operands[slot].name for slot in answers} == wanted.keys()
     for slot, answer in answers.items():
-        own, rows = wanted[program.operands[slot].name], slice(None)
+        expected = wanted[program.operands[slot].name]
+        rows = slice(None)
         if program.operands[slot].kind == "cache":
             rows = values["slot_mapping"] >= 0
-            own = own[values["slot_mapping"][rows]]
-        np.testing.assert_allclose(answer.value[rows], own, rtol=1e-9, atol=1e-12)
+            expected = expected[values["slot_mapping"][rows]]
+        np.testing.assert_allclose(answer.value[rows], expected, rtol=1e-9, atol=1e-12)
         assert np.allclose(answer.low[rows], answer.high[rows], rtol=1e-3, atol=1e-3)
 
 
@@ -163,7 +162,10 @@ def qkv_fields():
     positions, slots = lists(5, 5, code="<i8")
     by_heads = (2 * 16 * 64 * 2, 64 * 2, 16 * 64 * 2, 2)
     return {
-        **{"q_heads": 4, "kv_heads": 2, "positions": positions, "slot_mapping": slots},
+        "q_heads": 4,
+        "kv_heads": 2,
+        "positions": positions,
+        "slot_mapping": slots,
         "cos": array(5 << 40, 99, 32, strides=(128, 2)),
         "sin": array((5 << 40) + 64, 99, 32, strides=(128, 2)),
         "k_cache": array(6 << 40, 7, 16, 2, 64),
@@ -203,9 +205,11 @@ def test_a_wrong_call_with_heads(library, driver, n, changes, message):
 
 def test_a_query_needs_no_params_but_a_call_needs_its_counts(driver, built):
     op = driver.open(built("tests/specs/layers.yaml")).ops["layers_qkv_bf16"]
-    ffi, stream = op.library.ffi, driver.stream()
+    ffi = op.library.ffi
+    stream = driver.stream()
     sizes = {"size": ffi.sizeof("aotgemm_problem"), "m": 5, "n": 512, "k": 32}
-    problem, params = ffi.new("aotgemm_problem *", sizes), ffi.new("layers_qkv_bf16_params *")
+    problem = ffi.new("aotgemm_problem *", sizes)
+    params = ffi.new("layers_qkv_bf16_params *")
     for given in (ffi.NULL, params):
         assert op.query(stream, problem, given, -1, ffi.new("aotgemm_plan *")) == OK
     assert op.default(stream, problem, params) == INVALID_ARGUMENT
@@ -214,7 +218,9 @@ def test_a_query_needs_no_params_but_a_call_needs_its_counts(driver, built):
 def test_a_gathered_a_has_its_own_rows_and_a_scattered_d_is_no_input(library, driver):
     offsets, a_index, d_index = lists(4, 40, 40)
     fields = {"offsets": offsets, "a_index": a_index, "d_index": d_index}
-    a, w, d = array(D - 5 * 64, 5, 32), array(W, 3, 64, 32), array(D, 40, 64)
+    a = array(D - 5 * 64, 5, 32)
+    w = array(W, 3, 64, 32)
+    d = array(D, 40, 64)
     library.moe_bf16(a, w, d, residual=array(9 << 40, 40, 64), **fields)
     assert numbers(driver)[-7:-3] == [40, 64, 32, 3]
     with pytest.raises(aotgemm.AotgemmError, match="d overlaps params->residual"):
@@ -223,7 +229,9 @@ def test_a_gathered_a_has_its_own_rows_and_a_scattered_d_is_no_input(library, dr
 
 def test_the_helpers_launches(library, driver):
     experts, offsets, places = lists(10, 5, 10)
-    weights, x, y = array(9 << 40, 5, 2, code="<f4"), array(A, 5, 1000), array(D, 5, 1000)
+    weights = array(9 << 40, 5, 2, code="<f4")
+    x = array(A, 5, 1000)
+    y = array(D, 5, 1000)
     library.route(array(W, 5, 8), None, 2.5, 4, experts, weights, offsets, None, None, places)
     assert [(driver.launch(back).blocks, driver.launch(back).overlaps) for back in (1, 0)] == [
         (5, 1),
@@ -237,21 +245,3 @@ def test_the_helpers_launches(library, driver):
         library.norm(x, None, array(W, 1000), 1e-5, y, y)
     with pytest.raises(aotgemm.InputError, match="places has 20 bytes, and needs 40"):
         library.combine(array(W, 10, 1000), offsets, weights, None, None, None, y)
-
-
-def test_generate_builds_and_links_only_the_c_and_cpp_runtimes(tmp_path):
-    if missing_tool("cpp"):
-        pytest.skip(f"it needs {missing_tool('cpp')}")
-    text = (ROOT / "examples" / "generate" / "model.yaml").read_text()
-    small = YAML(typ="safe").load(text)
-    for group in (small, *small["groups"]):
-        group |= {"archs": [90], "fallback": False}
-    for kernel in small["kernels"]:
-        kernel["file"] = str(ROOT / "examples" / "generate" / kernel["file"])
-    (tmp_path / "model.yaml").write_text(json.dumps(small))
-    library = aotgemm.build(tmp_path / "model.yaml", tmp_path / "model")
-    program = build_example("generate", library, "", tmp_path / "generate")
-    needed = re.findall(r"NEEDED.*\[(\w+)", run("readelf", "-d", program).stdout)
-    assert set(needed) <= {"libstdc", "libm", "libgcc_s", "libc", "libdl", "libpthread", "ld"}
-    done = subprocess.run([program, tmp_path, "1", "1"], capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (1, f"{tmp_path} has no config.json\n")

@@ -12,7 +12,7 @@ from aotgemm.check.intervals import around
 from aotgemm.check.reference import evaluate
 from aotgemm.ir.compose import compose
 from aotgemm.ir.nodes import Node, NodeKind
-from aotgemm.ir.steps import STEPS, Step, Use
+from aotgemm.ir.steps import STEPS, Step, StepUse
 from aotgemm.kernels import families
 from aotgemm.kernels.hopper.device import epilogue as hopper_epilogue
 from aotgemm.kernels.triton_gemm.device.calls import kernel_call
@@ -22,7 +22,7 @@ UNKNOWN_KIND = "cube"
 
 
 def layer_step(name, **options):
-    return Use(Step(name, action="layer"), options=options)
+    return StepUse(Step(name, action="layer"), options=options)
 
 
 @pytest.fixture
@@ -30,11 +30,11 @@ def program_with_every_kind():
     primitives = "min(max(log(x), sqrt(x)), tanh(x) - abs(x))"
     formula_steps = ["rms_scale", "device_add_c", "gelu", "row_sum", "row_absmax", "row_lse"]
     steps = [
-        Use(STEPS["swiglu"]),
-        Use(STEPS["bias"], optional=True),
-        Use(Step(primitives, from_spec=True)),
-        *(Use(STEPS[name]) for name in formula_steps),
-        Use(STEPS["row_argmax"]),
+        StepUse(STEPS["swiglu"]),
+        StepUse(STEPS["bias"], optional=True),
+        StepUse(Step(primitives, from_spec=True)),
+        *(StepUse(STEPS[name]) for name in formula_steps),
+        StepUse(STEPS["row_argmax"]),
         layer_step("head_norm", head_dim=32),
         layer_step("rope", rotary_dim=16),
         layer_step("kv_cache"),

@@ -13,7 +13,7 @@ import triton.language as tl
 from interpreter_launches import Buffer, launch, pointers_to, read_ops
 
 from aotgemm.check.bounds import rounded, stored
-from aotgemm.formats.tile import parse_name
+from aotgemm.kernels.families import parse_name
 from aotgemm.kernels.triton_gemm.launches import recipe
 from aotgemm.kernels.triton_support.elements import narrow, widen
 
@@ -22,22 +22,36 @@ pytest_plugins = ["interpreter_launches"]
 
 def random_input(operand, size, k, random):
     if operand.kind in ("activation", "weight"):
-        return random.standard_normal(size) * (
-            2 if operand.size == 1 else max(1, k) ** (-0.5 * (operand.kind == "weight"))
-        )
+        if operand.size == 1:
+            deviation = 2
+        elif operand.kind == "weight":
+            deviation = max(1, k) ** -0.5
+        else:
+            deviation = 1.0
+        return random.standard_normal(size) * deviation
     if operand.kind in ("matrix", "per_col") and not operand.scales:
         return random.standard_normal(size)
     return random.uniform(0.5, 1.5, size) * (0.1 if operand.scales else 1)
 
 
 def check(tmp_path, steps, algo, shape, transposed=False, absent=(), dtype="fp16", **options):
-    """`options` may have a layout, a batch or offsets, and the name of an operand to broadcast."""
-    offsets, random = options.get("offsets"), np.random.default_rng(0)
-    batching = "grouped" if offsets else "strided" if "batch" in options else "none"
+    """Runs one algo on random inputs and compares its outputs with the reference.
+
+    `options` may have a layout, a batch or offsets, and the name of an operand to broadcast.
+    """
+    offsets = options.get("offsets")
+    random = np.random.default_rng(0)
+    if offsets:
+        batching = "grouped"
+    elif "batch" in options:
+        batching = "strided"
+    else:
+        batching = "none"
     batching = options.get("batching", batching)
     shape = (*shape, len(offsets) - 1 if offsets else options.get("batch", 1))
     program = read_ops(tmp_path, steps, dtype, batching)[0].program
-    program, buffers = replace(program, layout=options.get("layout", "mk_nk")), []
+    program = replace(program, layout=options.get("layout", "mk_nk"))
+    buffers = []
     optional = [operand.name for operand in program.operands if operand.optional]
     for slot, operand in enumerate(program.operands):
         rows, cols = size = operand.extent(*shape)
@@ -55,14 +69,14 @@ def check(tmp_path, steps, algo, shape, transposed=False, absent=(), dtype="fp16
             values = random_input(operand, buffer.bits.shape, shape[2], random)
             buffer.put(rounded(values, "fp16") if program.rounds_to_tf32(slot) else values)
         buffers.append(buffer)
-    passed = [
-        buffer.get().item()
-        if operand.kind == "scalar"
-        else pointers_to(buffer)
-        if operand.by_pointers
-        else buffer
-        for operand, buffer in zip(program.operands, buffers, strict=True)
-    ]
+    passed = []
+    for operand, buffer in zip(program.operands, buffers, strict=True):
+        if operand.kind == "scalar":
+            passed.append(buffer.get().item())
+        elif operand.by_pointers:
+            passed.append(pointers_to(buffer))
+        else:
+            passed.append(buffer)
     tile = parse_name(algo)
     launch(recipe(tile, program, 90 if tile.tma else 80), shape, passed, program)
     for index, ends in enumerate(pairwise(offsets) if offsets else [(0, shape[0])] * shape[3]):
@@ -74,7 +88,8 @@ def check(tmp_path, steps, algo, shape, transposed=False, absent=(), dtype="fp16
 
 
 def compare(steps, program, buffers, index, rows):
-    values, results = {}, {}
+    values = {}
+    results = {}
     for operand, buffer in zip(program.operands, buffers, strict=True):
         over_m = operand.axes[0].dim == "m"
         part = (index % len(buffer.bits), rows if over_m else slice(None))
@@ -116,7 +131,8 @@ def test_8_bit_weights_come_four_in_a_word(tmp_path, dtype, algo):
 
 @pytest.mark.parametrize("algo", [*ALGOS, TMA[0]])
 def test_tf32_rounds_its_factors_to_the_nearest(tmp_path, algo):
-    program, tile = read_ops(tmp_path, [], "tf32", "none")[0].program, parse_name(algo)
+    program = read_ops(tmp_path, [], "tf32", "none")[0].program
+    tile = parse_name(algo)
     a, w = (
         Buffer((rows, 32), "fp32", (32, 1)).put(epilogue_reference.BELOW_ONE) for rows in (4, 8)
     )
@@ -147,7 +163,7 @@ def test_epilogues(tmp_path, index, name):
 def test_dtypes(tmp_path, index, dtype):
     dtype = {key: value for key, value in dtype.items() if value != "fp16" or key != "acc"}
     algo = ("16x128x256_s2_w4", "16x64x64_s2_w4_k2_direct", "16x64x32_s2_w4_fallback")[index % 3]
-    steps = [{"step": "swiglu"}] * (index % 2)
+    steps = [{"step": "swiglu"}] if index % 2 else []
     check(tmp_path, steps, f"triton_{algo}", (5, 144, 400), dtype=dtype)
 
 
@@ -213,16 +229,17 @@ def test_more_groups_than_one_pass_over_the_offsets_takes(tmp_path):
 
 def layer_buffer(operand, shape, values, head_dim):
     if operand.kind == "cache":
-        row, size = layer_steps.KV_HEADS * head_dim, layer_steps.BLOCK_SIZE
+        row = layer_steps.KV_HEADS * head_dim
+        size = layer_steps.BLOCK_SIZE
         buffer = Buffer((layer_steps.BLOCKS * size, row), operand.dtype, (row, 1))
         buffer.strides |= {"col_stride": head_dim, "batch_stride": size * row}
         return buffer
-    own = np.empty(operand.extent(*shape)) if operand.output else values[operand.name]
-    count, *size = (1, 1, *own.shape)[-3:]
+    contents = np.empty(operand.extent(*shape)) if operand.output else values[operand.name]
+    count, *size = (1, 1, *contents.shape)[-3:]
     buffer = Buffer(size, operand.dtype, (size[1] + 16, 1), count=count)
     if not operand.output and operand.passed_as == "strided":
-        values[operand.name] = rounded(own, operand.dtype)
-    return buffer if operand.output else buffer.put(own)
+        values[operand.name] = rounded(contents, operand.dtype)
+    return buffer if operand.output else buffer.put(contents)
 
 
 @pytest.mark.parametrize(
@@ -232,9 +249,8 @@ def layer_buffer(operand, shape, values, head_dim):
 def test_layer_steps(tmp_path, name, algo):
     scaling = "block" if "k2" in algo else "row"
     dtype = combinations.dtype("scaled", "fp16", "fp16", scaling=scaling)
-    program = read_ops(tmp_path, layer_steps.EPILOGUES[name], dtype, layer_steps.batching(name))[
-        0
-    ].program
+    ops = read_ops(tmp_path, layer_steps.EPILOGUES[name], dtype, layer_steps.batching(name))
+    program = ops[0].program
     shape, values = layer_steps.inputs(
         name, program, 7 if "k2" in algo else 19, 144, np.random.default_rng(0)
     )
@@ -246,11 +262,13 @@ def test_layer_steps(tmp_path, name, algo):
     ]
     tile = parse_name(f"triton_16x{max(128, program.span) * len(program.weights)}x128_{algo}")
     launch(recipe(tile, program, 90 if tile.tma else 80), shape, passed, program)
-    outputs = {o.name: own for o, own in zip(program.operands, passed, strict=True) if o.output}
-    written = {key: own.bits[0] != -1 for key, own in outputs.items()}
-    results = {key: own.take()[0] for key, own in outputs.items()}
+    outputs = {
+        o.name: buffer for o, buffer in zip(program.operands, passed, strict=True) if o.output
+    }
+    written = {key: buffer.bits[0] != -1 for key, buffer in outputs.items()}
+    results = {key: buffer.take()[0] for key, buffer in outputs.items()}
     layer_steps.assert_close(name, values, program, results, written)
-    assert all(own.is_poison() for own in outputs.values())
+    assert all(buffer.is_poison() for buffer in outputs.values())
 
 
 @triton.jit
@@ -262,12 +280,15 @@ def convert(source, target, FROM: tl.constexpr, TO: tl.constexpr):
 
 @pytest.mark.parametrize("dtype", ["e4m3", "e5m2", "int8", "int32"])
 def test_conversions_by_hand(dtype):
-    """From every fp16 value and their neighbours in fp32, and back from every byte."""
+    """Narrows every fp16 value and its neighbours in fp32, and then widens every byte."""
     halves = np.arange(65536).astype(np.uint16).view(np.float16).astype(np.float32)
-    wide, own = (Buffer((1, 65536), name, (0, 1)) for name in ("fp32", dtype))
+    wide = Buffer((1, 65536), "fp32", (0, 1))
+    narrowed = Buffer((1, 65536), dtype, (0, 1))
     for values in (halves, np.nextafter(halves, 0), np.nextafter(halves, np.inf), halves * 1e5):
-        convert[(1,)](wide.put(values), own, "fp32", dtype)
-        assert np.array_equal(own.get()[0, 0], stored(values, dtype).astype(float), equal_nan=True)
-    own.bits[...] = np.arange(65536).astype(own.bits.dtype)
-    convert[(1,)](own, wide, dtype, "fp32")
-    assert np.array_equal(wide.get(), own.get(), equal_nan=True)
+        convert[(1,)](wide.put(values), narrowed, "fp32", dtype)
+        assert np.array_equal(
+            narrowed.get()[0, 0], stored(values, dtype).astype(float), equal_nan=True
+        )
+    narrowed.bits[...] = np.arange(65536).astype(narrowed.bits.dtype)
+    convert[(1,)](narrowed, wide, dtype, "fp32")
+    assert np.array_equal(wide.get(), narrowed.get(), equal_nan=True)

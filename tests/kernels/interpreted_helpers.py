@@ -19,8 +19,8 @@ from aotgemm.check.helpers.combine import combine_faults
 from aotgemm.check.helpers.rms_norm import rms_norm_faults
 from aotgemm.check.helpers.route import route_faults
 from aotgemm.check.helpers.triangular_solve import random_system
-from aotgemm.formats.tile import parse_name
 from aotgemm.ir.checkpoint import SCALE_TYPES
+from aotgemm.kernels.families import parse_name
 from aotgemm.kernels.helpers import pack, quantize, route, triangular_solve
 from aotgemm.kernels.triton_gemm.launches import recipe
 from aotgemm.spec.resolve import read_spec
@@ -32,7 +32,8 @@ pytest_plugins = ["interpreter_launches"]
 @pytest.mark.parametrize(("to", "largest"), [("e4m3", 448), ("e5m2", 57344), ("int8", 127)])
 @pytest.mark.parametrize(("algo", "k"), [(0, 208), (-2, 4240), (-1, 131), (-1, 0)])
 def test_quantizers(scaling, to, largest, algo, k):
-    program, m = quantize.define("fp16", to, scaling), 9
+    program = quantize.define("fp16", to, scaling)
+    m = 9
     sizes = [operand.extent(m, 1, k) for operand in program.operands]
     x, scales, a = buffers = [
         Buffer(size, operand.dtype, (size[1] + 16, 1) if algo != -1 else (1, m + 1))
@@ -56,10 +57,8 @@ def test_quantizers(scaling, to, largest, algo, k):
 
 
 def test_the_static_quantizer():
-    helper, values = (
-        quantize.define("fp16", "e4m3", "tensor"),
-        np.arange(-600.0, 600).reshape(3, -1),
-    )
+    helper = quantize.define("fp16", "e4m3", "tensor")
+    values = np.arange(-600.0, 600).reshape(3, -1)
     values[0, :2] = -np.inf, np.inf
     x, a = (Buffer((3, 400), dtype, (416, 1)) for dtype in ("fp16", "e4m3"))
     scale = Buffer((1, 1), "fp32", (1, 1)).put(0.5)
@@ -70,7 +69,7 @@ def test_the_static_quantizer():
 
 
 def launch_empty(plan, shape, buffers):
-    """As the runtime launches `route` when `m` or `batch` is 0: with the grids of a size of 1."""
+    """Launches `route` as the runtime does when `m` or `batch` is 0: its grid counts a 0 as 1."""
 
     def value(arg):
         if arg.kind.endswith("stride"):
@@ -78,18 +77,22 @@ def launch_empty(plan, shape, buffers):
         return (shape._asdict() | {"null": 0}).get(arg.kind, buffers[arg.value])
 
     for job, description in plan.launches:
-        grid, call = description.grid, route.kernel_call(job)
+        grid = description.grid
+        call = route.kernel_call(job)
         ctas = -(-max(shape.m, 1) // grid.m) * (max(shape.batch, 1) if grid.over_batch else 1)
         call.kernel[(ctas,)](**call.parameters(value), **call.all_constants)
 
 
 def interpreted(helper, recipes):
-    """What `check.helpers.call.on_gpu` is for the GPU."""
+    """Returns a function that runs the helper in the interpreter, as the result of
+    `check.helpers.call.on_gpu` runs it on the GPU."""
 
     def run(shape, placement, given):
-        aligned, buffers = placement in ("packed", "padded"), {}
+        aligned = placement in ("packed", "padded")
+        buffers = {}
         for operand in helper.operands:
-            value, (rows, cols) = given.get(operand.name, ()), operand.extent(*shape)
+            value = given.get(operand.name, ())
+            rows, cols = operand.extent(*shape)
             if operand.passed_as in ("float", "integer") or isinstance(value, str):
                 buffers[operand.name] = buffers[value] if isinstance(value, str) else value
                 continue
@@ -102,28 +105,31 @@ def interpreted(helper, recipes):
         plan = next(
             plan
             for plan in recipes
-            if (whole or not plan.needs.aligned) and shape.k <= (plan.needs.most_k or shape.k)
+            if (whole or not plan.needs.aligned) and shape.k <= (plan.needs.max_k or shape.k)
         )
         launcher = launch if shape.m and shape.batch else launch_empty
         launcher(plan, shape, list(buffers.values()))
         outputs = {o.name: buffers[o.name] for o in helper.operands if o.output}
-        results = {name: own.take()[0] for name, own in outputs.items() if own.present}
-        assert all(own.is_poison() for own in outputs.values())
+        results = {name: buffer.take()[0] for name, buffer in outputs.items() if buffer.present}
+        assert all(buffer.is_poison() for buffer in outputs.values())
         return results
 
     return run
 
 
 def helper_of(tmp_path, name):
-    """One of `layer_steps.HELPERS`: its kind, what the checks read of it, and its `Run`."""
+    """For one of `layer_steps.HELPERS`, returns its kind, the description that the checks read,
+    and the function that runs it."""
     entry = {"dtype": "fp16"} | layer_steps.HELPERS[name]
     entry |= {"experts": 16} if name == "qwen" else {}
     (use,) = read_spec(write_spec(tmp_path, helpers=json.dumps({name: entry}))).helpers
     module = importlib.import_module(f"aotgemm.kernels.helpers.{use.kind}")
     helper = module.define(*use.options)
     run = interpreted(helper, list(module.recipes(helper, 80).values()))
-    own = SimpleNamespace(name=name, operands=helper.operands, settings=dict(helper.settings))
-    return use.kind, own, run
+    description = SimpleNamespace(
+        name=name, operands=helper.operands, settings=dict(helper.settings)
+    )
+    return use.kind, description, run
 
 
 @pytest.mark.parametrize("name", [name for name in layer_steps.HELPERS if name != "static"])
@@ -134,7 +140,7 @@ def test_helpers(tmp_path, name):
     assert list(faults) == []
 
 
-@pytest.mark.filterwarnings("ignore::RuntimeWarning")  # NumPy's, of the overflows and NaNs
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")  # NumPy warns of overflows and NaNs.
 @pytest.mark.parametrize("check", routing_inputs.CHECKS)
 @pytest.mark.parametrize("name", ["deepseek", "sorted"])
 def test_route_on_extreme_inputs(tmp_path, name, check):
@@ -149,11 +155,16 @@ def test_route_without_tokens_writes_offsets_of_0(tmp_path):
     assert routing_inputs.call(run, no_logits, batch=0)["offsets"].tolist() == [0]
 
 
-def packed_from(part, program, cut):
-    """As runtime/pack.c launches the helper, for two parts that meet at row `cut`."""
-    operand, arrays = program.operands[1], [vars(part)[name] for name in TENSORS]
-    size = operand.extent(1, part.n, part.k)
-    packed, tensors = Buffer(size, "int8", (size[1], 1)), []
+def packed_from(part, program, cut, k=None, order=None):
+    """Packs the weights as runtime/pack.c does, in two launches that meet at row `cut`."""
+    k = k or part.k
+    order_bytes = np.array([] if order is None else order, np.int32).view(np.int8)
+    order_buffer = Buffer((1, order_bytes.size), "int8", (0, 1), order is not None).put(order_bytes)
+    operand = program.operands[1]
+    arrays = [vars(part)[name] for name in TENSORS]
+    size = operand.extent(1, part.n, k)
+    packed = Buffer(size, "int8", (size[1], 1))
+    tensors = []
     for array in arrays:
         data = np.frombuffer(b"" if array is None else array.tobytes(), np.int8)
         tensors.append(Buffer((1, data.size), "int8", (0, 1), array is not None).put(data))
@@ -163,8 +174,12 @@ def packed_from(part, program, cut):
     source = format_of(part).value, bits, scale_type, part.n, part.k, group, part.scale_rows or 1
     (plan,) = pack.recipes(pack.define(operand.packing), 80).values()
     for top, end in pairwise((0, cut, part.n)):
-        numbers = (*source, top, 1, end - top, 0, top)
-        launch(plan, (-(-end // 16) - top // 16, part.n, part.k, 1), [packed, *tensors, *numbers])
+        numbers = (*source, top, 1, end - top, part.first_col, top)
+        launch(
+            plan,
+            (-(-end // 16) - top // 16, part.n, k, 1),
+            [packed, *tensors, *numbers, order_buffer],
+        )
     return packed
 
 
@@ -175,7 +190,8 @@ def test_a_checkpoints_weights_come_through_packing_and_the_product(tmp_path, ca
     n, k = stored_formats.N, stored_formats.K
     program = read_ops(tmp_path, [], stored_formats.dtype_of(dtype, "fp16"))[0].program
     w = packed_from(stored_formats.checkpoint(sample, format, fields), program, cut=len(sample))
-    a, d = Buffer((k, k), "fp16", (k, 1)).put(np.eye(k)), Buffer((k, n), "fp32", (n + 16, 1))
+    a = Buffer((k, k), "fp16", (k, 1)).put(np.eye(k))
+    d = Buffer((k, n), "fp32", (n + 16, 1))
     expected = stored_formats.expected(sample, dtype, "fp16")
     for algo in ("256x64x256_s2_w4_swap", "256x64x32_s2_w4"):  # over a chunk, and under a group
         launch(recipe(parse_name(f"triton_{algo}"), program, 80), (k, n, k, 1), [a, w, d], program)
@@ -185,7 +201,8 @@ def test_a_checkpoints_weights_come_through_packing_and_the_product(tmp_path, ca
 
 @pytest.mark.parametrize(("upper", "unit"), [(False, False), (True, False), (True, True)])
 def test_triangular_solve(upper, unit):
-    helper, (m, n, batch) = triangular_solve.define(), (18, 37, 2)
+    helper = triangular_solve.define()
+    m, n, batch = 18, 37, 2
     systems = [random_system(m, n, upper, unit, 1.5, seed) for seed in range(batch)]
     triangle = Buffer((n, n), "fp32", (1, n + 3), count=batch).put([s.triangle for s in systems])
     x = Buffer((m, n), "fp32", (n + 1, 1), count=batch).put([s.b for s in systems])

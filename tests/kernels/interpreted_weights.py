@@ -8,17 +8,17 @@ from interpreted_helpers import packed_from
 from interpreter_launches import Buffer, launch, read_ops
 from stored_formats import K, N
 
-from aotgemm.formats.tile import parse_name
+from aotgemm.kernels.families import parse_name
 from aotgemm.kernels.triton_gemm.launches import recipe
 
 pytest_plugins = ["interpreter_launches"]
 
 
-def multiply_identity(program, packed):
+def multiply_identity(program, packed, depth=256):
     """Returns the weights that the Triton kernel makes of a packed matrix."""
     identity = Buffer((K, K), "fp16", (K, 1)).put(np.eye(K))
     d = Buffer((K, N), "fp32", (N, 1))
-    plan = recipe(parse_name("triton_256x64x256_s2_w4_swap"), program, 80)
+    plan = recipe(parse_name(f"triton_256x64x{depth}_s2_w4_swap"), program, 80)
     launch(plan, (K, N, K, 1), [identity, packed, d], program)
     return d.take()[0].T
 
@@ -43,10 +43,12 @@ def test_each_family_decodes_a_format_to_its_reference(tmp_path, keys):
     weight_formats.assert_decoded(by_cute, reference, packing)
 
 
-@pytest.mark.parametrize(("sample", "dtype", "format", "fields"), stored_formats.REAL_K_QUANTS)
-def test_rounding_an_offset_shifts_no_group(tmp_path, sample, dtype, format, fields):
-    got = weights_in_the_kernel(tmp_path, stored_formats.checkpoint(sample, format, fields), dtype)
-    assert stored_formats.error_over_rounding_once(got, sample, "fp16") < 5
+@pytest.mark.parametrize(("name", "depth"), [("int3", 16), ("int5", 32), ("int6", 64)])
+def test_a_k_tile_can_have_a_part_of_a_planes_word_or_run(tmp_path, name, depth):
+    program = read_ops(tmp_path, [], {"name": "w", "a": "fp16", "d": "fp32", "w": name})[0].program
+    checkpoint, reference = weight_formats.made_up(program.packing, N, K)
+    got = multiply_identity(program, packed_from(checkpoint, program, cut=5), depth)
+    weight_formats.assert_decoded(got, reference, program.packing)
 
 
 def test_each_mxfp4_weight_that_fits_fp16_comes_through(tmp_path):

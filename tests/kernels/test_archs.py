@@ -18,9 +18,12 @@ from support import (
     write_spec,
 )
 
-from aotgemm.builder.library import build
+from aotgemm.builder.build import build
 from aotgemm.formats.manifest import read_manifest
-from aotgemm.formats.tile import parse_name
+from aotgemm.ir.archs import ARCHS
+from aotgemm.kernels.families import parse_name
+from aotgemm.plan.auto import all_tiles
+from aotgemm.spec.resolve import read_spec
 
 CARDS = {80: A100, 86: SM_86, 89: L40S, 100: B200, 103: B300, 120: RTX_5090, 121: GB10}
 SHARED_BYTES = {80: 166912, 100: 232448, 103: 232448}  # the others have 101376
@@ -35,8 +38,10 @@ def instruction(dtype, arch, tile):
 
 
 @pytest.mark.parametrize("arch", CARDS)
+@pytest.mark.slow
 def test_default_tiles_use_the_best_instructions_and_do_not_spill(built, arch):
-    folder, seen = built("tests/specs/archs.yaml"), set()
+    folder = built("tests/specs/archs.yaml")
+    seen = set()
     cubins = [
         (op.name.rpartition("_")[2], parse_name(algo.name), cubin)
         for op in read_manifest(folder).ops
@@ -51,31 +56,35 @@ def test_default_tiles_use_the_best_instructions_and_do_not_spill(built, arch):
         opcodes = set(re.findall(r" ([A-Z0-9]+)[ .;]", dump))
         assert set(re.findall(r"code for sm_(\d+)", dump)) == {str(arch)}
         assert re.search(r"toolkit=12\.?9|release 12\.9", dump)
-        assert {each for each in opcodes if each.endswith("MMA")} - {"MMA"} == {
-            instruction(dtype, arch, tile)
-        }
+        mma_opcodes = {opcode for opcode in opcodes if opcode.endswith("MMA")} - {"MMA"}
+        assert mma_opcodes == {instruction(dtype, arch, tile)}
         assert opcodes & {"UTMALDG", "LDGSTS"} == {"UTMALDG" if arch >= 100 else "LDGSTS"}
         assert not opcodes & {"STL", "LDL"}, cubin.file
         assert cubin.stack_bytes == 0
         assert cubin.shared_bytes <= SHARED_BYTES.get(arch, 101376)
         if arch >= 100 and tile.m * tile.n >= 128 * 128 and tile.split_k == 1 and dtype == "bf16":
-            assert cubin.threads > 32 * tile.warps  # the others only load
+            assert cubin.threads > 32 * tile.warps  # The extra warps only load.
         seen |= opcodes
     assert len({(tile.m, tile.n) for _, tile, _ in cubins}) >= 4
     assert ("LDTM" in seen) == (arch in (100, 103))
-    if arch != 80:  # whose cubins also serve GPUs with less shared memory
+    if arch != 80:  # The cubins for sm_80 also serve GPUs with less shared memory.
         assert (max(cubin.shared_bytes for *_, cubin in cubins) > 101376) == (arch in SHARED_BYTES)
 
 
 @pytest.mark.parametrize("arch", CARDS)
+@pytest.mark.slow
 def test_every_default_tile_launches_on_its_own_gpu(built, driver, arch):
-    stream, launched = driver.stream(CARDS[arch]), 0
+    stream = driver.stream(CARDS[arch])
+    launched = 0
     for op in driver.open(built("tests/specs/archs.yaml")).ops.values():
         call = Call(op, 3000, 4096, 1024)
         call.give_workspace(1 << 40)
-        for algo in (each for each in op.algos if arch in each.archs):
+        for algo in op.algos:
+            if arch not in algo.archs:
+                continue
             assert call.run(stream, algo.id) == OK, call.error
-            tile, launch = parse_name(algo.name), driver.launch()
+            tile = parse_name(algo.name)
+            launch = driver.launch()
             tiles = -(-3000 // tile.m) * (4096 * len(op.program.weights) // tile.n) * tile.split_k
             assert (launch.arch, launch.overlaps) == (arch, arch >= 100)
             assert launch.blocks == tiles or (tile.tma and launch.blocks <= 170)
@@ -86,8 +95,10 @@ def test_every_default_tile_launches_on_its_own_gpu(built, driver, arch):
 
 
 @pytest.mark.parametrize("arch", CARDS)
+@pytest.mark.slow
 def test_auto_follows_the_shape_everywhere(built, driver, arch):
-    op, rows = driver.open(built("tests/specs/archs.yaml")).ops["archs_linear_bf16"], []
+    op = driver.open(built("tests/specs/archs.yaml")).ops["archs_linear_bf16"]
+    rows = []
     for m in (1, 8192):
         status, plan = Call(op, m, 4096, 4096).query(driver.stream(CARDS[arch]))
         assert status == OK
@@ -99,6 +110,7 @@ def test_auto_follows_the_shape_everywhere(built, driver, arch):
     ("version", "n", "cleared"),
     [(12090, 64, True), (13030, 64, True), (13030, 4096, False), (13040, 64, False)],
 )
+@pytest.mark.slow
 def test_a_small_tensors_map_is_mended_on_blackwell(built, driver, version, n, cleared):
     driver.c.standin_set_version(version)
     call = Call(driver.open(built("tests/specs/archs.yaml")).ops["archs_linear_bf16"], 8, n, 256)
@@ -114,11 +126,11 @@ def test_tma_rounds_the_factors_of_tf32_and_nothing_else(driver, tmp_path):
     assert call.run(driver.stream()) == OK
     launch = driver.launch()
     maps = [driver.tensor_map(i) for i in range(launch.arg_count) if launch.arg_sizes[i] == 128]
-    rounded = {each.data for each in maps if each.rounds}
+    rounded = {tensor_map.data for tensor_map in maps if tensor_map.rounds}
     assert rounded == {
         int(driver.ffi.cast("uintptr_t", x.data)) for x in (call.problem.a, call.problem.w)
     }
-    assert len({each.data for each in maps if each.data}) == 4
+    assert len({tensor_map.data for tensor_map in maps if tensor_map.data}) == 4
 
 
 def test_split_k_compiles_for_each_type_of_sums(tmp_path):
@@ -126,3 +138,32 @@ def test_split_k_compiles_for_each_type_of_sums(tmp_path):
     keys = {"dtypes": dtypes, "tiles": "[{m: 16, n: 16, split_k: 2}]", "fallback": "false"}
     build(write_spec(tmp_path, archs=80, **keys), tmp_path / "out")
     assert [len(op.algos) for op in read_manifest(tmp_path / "out").ops] == [1, 1, 1]
+
+
+@pytest.mark.parametrize("steps", ["[]", "[gather]"])
+def test_a_deep_fp8_tile_loads_as_much_of_k_as_it_multiplies(tmp_path, steps):
+    """With tensor memory the sums are not promoted, but a tensor map still loads 128 of K at once.
+    The kernel asserts that it steps through K by just that much, so a mismatch fails the build."""
+    spec = write_spec(
+        tmp_path,
+        archs="[sm_100]",
+        batching="grouped" if "gather" in steps else "none",
+        dtypes="[{name: fp8, a: e4m3, w: e4m3, d: bf16, scaling: row}]",
+        epilogues=f"{{linear: {steps}}}",
+        tiles="[{m: 16, n: 64, k: 256, stages: 2, swap_ab: true, tma: true}]",
+        fallback="false",
+    )
+    build(spec, tmp_path / "out")
+    (op,) = read_manifest(tmp_path / "out").ops
+    assert [parse_name(algo.name).k for algo in op.algos] == [256]
+
+
+def test_default_tiles_leave_room_for_the_scales_of_packed_bytes(tmp_path):
+    """These weights take 9 bits each. Five stages of 32x128x128 would fit if they took 8."""
+    dtypes = "[{name: w8, a: bf16, w: int8, group_size: 32, zero_points: true}]"
+    (op,) = read_spec(write_spec(tmp_path, archs="[sm_89]", dtypes=dtypes, tiles=None)).ops
+    tiles = all_tiles(op.program, 89)
+    assert any((tile.m, tile.n, tile.k) == (32, 128, 128) for tile in tiles)
+    for tile in tiles:
+        stage_bytes = tile.k * (2 * tile.m + tile.n * 9 // 8)
+        assert (tile.stages - 1) * stage_bytes <= ARCHS[89].shared_bytes, tile.name

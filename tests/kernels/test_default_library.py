@@ -20,7 +20,7 @@ def test_no_kernel_of_it_spills():
     ]
     planned = plan(read_spec(ROOT / "specs" / "llm.yaml"))
     assert {(op, algo, variant.arch) for op, algo, variant in variants} == {
-        (each.function.name, each.algo, str(each.target)) for each in planned
+        (job.function.name, job.algo, str(job.target)) for job in planned
     }, "build/llm is out of date; run make"
     cubins = [cubin for *_, variant in variants for cubin in variant.cubins]
     assert {cubin.file: cubin.stack_bytes for cubin in cubins if cubin.stack_bytes} == {}

@@ -12,7 +12,8 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-TILE_ROWS, CLUSTER_CTAS = 16, 2
+TILE_ROWS = 16
+CLUSTER_CTAS = 2
 CLUSTER_ROWS = TILE_ROWS * CLUSTER_CTAS
 
 
@@ -75,7 +76,8 @@ def find_group(monkeypatch):
 
 
 def expected_groups(offsets, m):
-    """For each row of cluster tiles: its group, the rows of tiles before it, and its two ends."""
+    """Returns a tuple for each row of cluster tiles: its group, the number of rows of tiles before
+    that group, and the group's two ends."""
     found = []
     for number, (begin, end) in enumerate(pairwise(np.clip(offsets, 0, m).tolist())):
         if end < begin:

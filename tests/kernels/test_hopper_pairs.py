@@ -12,10 +12,10 @@ from aotgemm.compile.cubin import read_cubin, sections
 from aotgemm.compile.objects import write_objects
 from aotgemm.compile.pool import default_processes
 from aotgemm.compile.sass import disassemble
-from aotgemm.formats.tile import Tile
 from aotgemm.ir.program import A
 from aotgemm.kernels.hopper.config import Config
 from aotgemm.kernels.hopper.space import space
+from aotgemm.kernels.hopper.tile import HopperTile
 from aotgemm.plan.variants import plan
 from aotgemm.spec.resolve import read_spec
 
@@ -76,7 +76,7 @@ def test_every_flag_varies_and_nothing_else_is_left_to_branch_on(chosen):
 
 def test_a_new_field_or_property_is_noticed():
     @dataclass(frozen=True)
-    class NewTile(Tile):
+    class NewTile(HopperTile):
         stream_k: bool = False
         prefetch_depth: int = 0
 
@@ -110,7 +110,8 @@ def test_the_set_compiles_to_the_right_instructions_and_does_not_spill(planned, 
     write_objects(planned, tmp_path, default_processes())
     spills = {}
     for variant in planned:
-        config, cubin = config_of(variant), (tmp_path / f"{variant.stem}.cubin").read_bytes()
+        config = config_of(variant)
+        cubin = (tmp_path / f"{variant.stem}.cubin").read_bytes()
         opcodes = set(re.findall(r"\*/\s+(?:@\S+\s+)?([A-Z0-9]+)", disassemble(cubin)))
         multiplies = {opcode for opcode in opcodes if opcode.endswith("MMA")}
         assert multiplies == {tensor_core_instruction(config)}, variant.stem

@@ -8,11 +8,11 @@ import pytest
 from support import INVALID_ARGUMENT, OK, ROOT, STRICT, run, write_spec
 
 from aotgemm.binding.library import declarations
-from aotgemm.builder.library import build
+from aotgemm.builder.build import build
 from aotgemm.errors import InputError
 from aotgemm.formats.signature import Parameter
 from aotgemm.link.interface import interface_entries
-from aotgemm.link.tables import CustomTable, HelperTable, OpTable
+from aotgemm.link.tables import HelperTable, OpTable, UserKernelTable
 from aotgemm.spec.resolve import read_spec
 
 CALLER = """
@@ -116,8 +116,11 @@ def test_the_digests_that_compiled_programs_carry_never_change(tmp_path):
 
 
 def test_the_types_and_the_order_of_a_kernels_parameters_count():
-    x, y, wide_y = Parameter("x", "*bf16"), Parameter("y", "*bf16"), Parameter("y", "*fp32")
-    kernels = [CustomTable("t_add", each, [], {}) for each in ((x, y), (y, x), (x, wide_y))]
+    x = Parameter("x", "*bf16")
+    y = Parameter("y", "*bf16")
+    wide_y = Parameter("y", "*fp32")
+    signatures = ((x, y), (y, x), (x, wide_y))
+    kernels = [UserKernelTable("t_add", signature, [], {}) for signature in signatures]
     assert len({interface_entries("t", [], [], [kernel])[0] for kernel in kernels}) == 3
 
 

@@ -11,12 +11,13 @@ from support import C_SOURCES, STRICT, aotgemm, cuda_flags, run
 
 from aotgemm.errors import InputError
 from aotgemm.formats.directives import read_header
-from aotgemm.link.sources import link_sources
+from aotgemm.link.command import link_sources
 
 THIRTEEN = ", ".join(f"int32_t v{index}" for index in range(13))
 
 
 def write(folder, *lines):
+    """Writes one header for each tt-linker line, and returns their paths."""
     paths = [folder / f"h{index}.h" for index in range(len(lines))]
     for path, line in zip(paths, lines, strict=True):
         path.write_text(f"// tt-linker-backend: cuda\n// tt-linker: {line}\n")
@@ -36,7 +37,7 @@ def calls(folder, headers, *expressions, prefix="", compiler="cc"):
             *(f'void {v}_{entry.symbol}(void) {{ printf("{v} "); }}' for v in ("load", "unload")),
         ]
     (folder / "stubs.c").write_text("\n".join(stubs))
-    body = "".join(f'printf(" = %d\\n", (int)({each}));' for each in expressions)
+    body = "".join(f'printf(" = %d\\n", (int)({expression}));' for expression in expressions)
     main = folder / ("main.c" if compiler == "cc" else "main.cpp")
     main.write_text(f'#include <stdio.h>\n#include "out.h"\nint main(void) {{ {body} }}')
     run("cc", *cuda_flags(), "-std=c99", "-pedantic", "-c", "stubs.c", "out.c", cwd=folder)
@@ -68,9 +69,16 @@ def test_the_most_specialised_variant_runs_and_algos_keep_their_order(tmp_path):
     wanted = ["(0, 16, 1, 0)", "(0, 16, (1LL << 32) + 1, 0)", "(0, 8, 1, 0)", "(0, 16, 1, 1)"]
     wanted += ["(0, 16, 1, -1)", "(0, 16, 1, 2)", "_get_num_algos()"]
     loads = ("load_my_k(), 0", "unload_my_k_a(), 0")
-    assert calls(tmp_path, headers, *(f"my_k{each}" for each in wanted), *loads) == [
-        *("my_k_4_0d1c 16 = 0", "my_k_2_0d 16 4294967297 = 0", "my_k_1_ 8 1 = 0"),
-        *("my_k_3_ 16 1 = 0", "= 1", "= 1", "= 2", "load load load load  = 0", "unload  = 0"),
+    assert calls(tmp_path, headers, *(f"my_k{ending}" for ending in wanted), *loads) == [
+        "my_k_4_0d1c 16 = 0",
+        "my_k_2_0d 16 4294967297 = 0",
+        "my_k_1_ 8 1 = 0",
+        "my_k_3_ 16 1 = 0",
+        "= 1",
+        "= 1",
+        "= 2",
+        "load load load load  = 0",
+        "unload  = 0",
     ]
 
 
@@ -93,7 +101,8 @@ def test_two_kernels_and_awkward_algo_info(tmp_path):
     wanted = ("add_0p5_warps1(0, 3)", "add_m1_warps1(0, 3)", "add(0, 3, 2)", "add(0, 3, 3)")
     assert calls(tmp_path, headers, *wanted, "mul_default(0)", "mul_get_num_algos()") == [
         *(f"add_{index}_ 3 = 0" for index in range(4)),
-        *("mul_a_ = 0", "= 1"),
+        "mul_a_ = 0",
+        "= 1",
     ]
 
 
@@ -193,12 +202,14 @@ def test_a_subset_of_a_build(sample, standin_file, tmp_path):
 
 
 def test_headers_that_do_not_belong_together(sample, tiny, tmp_path):
-    own, other = (next(folder.glob("obj/*.h")) for folder in (sample, tiny))
-    for second, source in ((other, "the library tiny"), (*write(tmp_path, "k_a_::a"), "no build")):
+    sample_header = next(sample.glob("obj/*.h"))
+    tiny_header = next(tiny.glob("obj/*.h"))
+    (triton_header,) = write(tmp_path, "k_a_::a")
+    for second, source in ((tiny_header, "the library tiny"), (triton_header, "no build")):
         with pytest.raises(InputError, match=f"this is from {source}, and .* the library sample"):
-            link_sources([own, second], tmp_path / "out")
+            link_sources([sample_header, second], tmp_path / "out")
     with pytest.raises(InputError, match="needs its cubins beside it"):
-        link_sources([tmp_path / shutil.copy(own, tmp_path)], tmp_path / "out")
+        link_sources([tmp_path / shutil.copy(sample_header, tmp_path)], tmp_path / "out")
 
 
 def test_a_cubin_that_is_not_the_headers(tiny, tmp_path):

@@ -1,10 +1,9 @@
 """`bench`'s roofline and the cost model agree with each other, and with NVIDIA's data sheets."""
 
-import re
 from types import SimpleNamespace
 
 import pytest
-from support import ROOT, write_spec
+from support import write_spec
 
 from aotgemm.ir.archs import ARCHS, PTX
 from aotgemm.ir.operand import Shape
@@ -22,13 +21,6 @@ CARDS = {
     120: ("NVIDIA GeForce RTX 5090", 209.5),
     121: ("NVIDIA GB10", 125),
 }
-
-
-def modelled_sm(arch):
-    """The gigahertz and the operations in a cycle that rates.c has for an architecture."""
-    table = (ROOT / "templates" / "runtime" / "rates.c").read_text().partition("aot_sms[] =")[2]
-    rows = {int(row[0]): row[1:] for row in re.findall(r"\{(\d+), ([\d.]+)f, (\d+),", table)}
-    return map(float, rows[max(listed for listed in rows if listed <= arch)])
 
 
 @pytest.fixture
@@ -50,7 +42,8 @@ def roofline_tflops(tmp_path, monkeypatch):
 @pytest.mark.parametrize("arch", [arch for arch in ARCHS if arch != PTX])
 def test_both_have_the_data_sheets_rate(roofline_tflops, arch):
     name, quoted = CARDS[arch]
-    gigahertz, operations = modelled_sm(arch)
+    gigahertz = ARCHS[arch].gigahertz
+    operations = ARCHS[arch].peak_operations / (2 if ARCHS[arch].is_geforce else 1)
     modelled = operations * ARCHS[arch].sms * gigahertz / 1000
     # They take different clocks for an H100, which slows down under load.
     assert roofline_tflops(arch, name, ARCHS[arch].sms, gigahertz) == pytest.approx(modelled, 0.08)

@@ -1,49 +1,56 @@
-"""The cost model's choices, judged on the H100 timings in benchmarks/sweep.samples.jsonl.xz.
+"""The cost model's choices, judged on the H100 timings in cost_model/samples.
 
 A choice's regret is its measured time over that of the fastest algo that was measured on the same
-shape. `python benchmarks/samples.py` prints the present figures.
+shape. `python -m cost_model.regret` prints the present figures.
 """
 
 import pytest
 
-from benchmarks import samples
+from aotgemm.plan import cost
+from cost_model.compiled import Predictor
+from cost_model.regret import regrets_by_op
+from cost_model.timings import read_split
 
-# By op, the recorded geometric mean and the worst of the regrets. Lower them when the model
+# By op, the limits for the geometric mean and the worst of the regrets. Lower them when the model
 # improves. The first table is for the shapes in the fit, and the second for those held out of it.
 RECORDED = {
     "fitted": {
-        "sweep_experts_bf16": (1.035, 1.462),
-        "sweep_experts_block": (1.029, 1.466),
-        "sweep_linear_bf16": (1.015, 1.629),
-        "sweep_linear_block": (1.013, 1.248),
-        "sweep_linear_int4": (1.012, 3.317),
-        "sweep_linear_int8": (1.012, 1.132),
-        "sweep_linear_row": (1.011, 1.228),
-        "sweep_linear_tf32": (1.016, 1.252),
-        "sweep_residual_bf16": (1.017, 1.470),
-        "sweep_swiglu_bf16": (1.013, 1.275),
+        "sweep_experts_bf16": (1.017, 1.176),
+        "sweep_experts_block": (1.010, 1.115),
+        "sweep_linear_bf16": (1.007, 1.251),
+        "sweep_linear_block": (1.006, 1.124),
+        "sweep_linear_int4": (1.004, 1.094),
+        "sweep_linear_int8": (1.009, 1.107),
+        "sweep_linear_row": (1.006, 1.144),
+        "sweep_linear_tf32": (1.008, 1.252),
+        "sweep_residual_bf16": (1.009, 1.103),
+        "sweep_swiglu_bf16": (1.005, 1.131),
     },
     "held out": {
-        "sweep_experts_bf16": (1.039, 1.261),
-        "sweep_experts_block": (1.038, 1.155),
-        "sweep_linear_bf16": (1.013, 1.239),
+        "sweep_experts_bf16": (1.027, 1.261),
+        "sweep_experts_block": (1.028, 1.155),
+        "sweep_linear_bf16": (1.012, 1.150),
         "sweep_linear_block": (1.017, 1.104),
-        "sweep_linear_int4": (1.023, 1.233),
+        "sweep_linear_int4": (1.008, 1.074),
         "sweep_linear_int8": (1.012, 1.078),
-        "sweep_linear_row": (1.016, 1.099),
+        "sweep_linear_row": (1.015, 1.099),
         "sweep_linear_tf32": (1.024, 1.251),
-        "sweep_residual_bf16": (1.017, 1.095),
-        "sweep_swiglu_bf16": (1.022, 1.115),
+        "sweep_residual_bf16": (1.013, 1.095),
+        "sweep_swiglu_bf16": (1.015, 1.097),
     },
 }
 # The model is deterministic, so these only allow for a change that tips a few close choices.
-MEAN_SLACK, WORST_SLACK = 0.003, 0.02
+MEAN_SLACK = 0.003
+WORST_SLACK = 0.02
 
 
 @pytest.fixture(scope="module")
-def parts():
-    fitted, held_out = samples.split(samples.read_lines(samples.COMMITTED))
-    return {"fitted": fitted, "held out": held_out}
+def predictors():
+    split = read_split()
+    return {
+        "fitted": Predictor(cost.model(), split.fitted),
+        "held out": Predictor(cost.model(), split.held_out),
+    }
 
 
 def worse_than_recorded(regrets, recorded):
@@ -56,13 +63,15 @@ def worse_than_recorded(regrets, recorded):
 
 
 @pytest.mark.parametrize("name", RECORDED)
-def test_the_choices_are_no_worse_than_recorded(parts, name):
-    part = parts[name]
-    assert worse_than_recorded(part.regrets(part.costs()), RECORDED[name]) == {}
+def test_the_choices_are_no_worse_than_recorded(predictors, name):
+    predictor = predictors[name]
+    regrets = regrets_by_op(predictor.timings, predictor.log_costs())
+    assert worse_than_recorded(regrets, RECORDED[name]) == {}
 
 
 @pytest.mark.parametrize("name", RECORDED)
-def test_the_limits_catch_a_model_without_its_correction(parts, name):
-    part = parts[name]
-    worse = worse_than_recorded(part.regrets(part.estimates()), RECORDED[name])
+def test_the_limits_catch_a_model_without_its_correction(predictors, name):
+    predictor = predictors[name]
+    regrets = regrets_by_op(predictor.timings, predictor.log_estimates())
+    worse = worse_than_recorded(regrets, RECORDED[name])
     assert len(worse) > len(RECORDED[name]) / 2

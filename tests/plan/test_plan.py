@@ -1,8 +1,7 @@
 """Tiles, their names, the configuration space and the cost model."""
 
 import json
-import re
-from dataclasses import fields, replace
+from dataclasses import replace
 from itertools import cycle, product
 
 import combinations
@@ -13,13 +12,12 @@ from hypothesis import strategies as st
 from support import ROOT, write_spec
 
 from aotgemm.compile.cache import sources_of
-from aotgemm.formats.launch import ARG_LAYOUTS, Work
-from aotgemm.formats.tile import TileError, parse_name
+from aotgemm.formats.tile import TileError
 from aotgemm.ir.archs import ARCHS
 from aotgemm.ir.compose import compose
 from aotgemm.ir.operand import Shape
-from aotgemm.ir.steps import STEPS, Use
-from aotgemm.kernels.families import FAMILIES, recipe
+from aotgemm.ir.steps import STEPS, StepUse
+from aotgemm.kernels.families import FAMILIES, parse_name, recipe
 from aotgemm.kernels.hopper.config import Config
 from aotgemm.kernels.triton_gemm import geometry
 from aotgemm.plan.auto import all_tiles, cost_table
@@ -36,7 +34,7 @@ def check(tile, program, arch):
 
 
 def program(*steps):
-    return compose([Use(STEPS[step]) for step in steps], "bf16", "bf16", "bf16")
+    return compose([StepUse(STEPS[step]) for step in steps], "bf16", "bf16", "bf16")
 
 
 @pytest.mark.parametrize("steps", [(), ("swiglu",), ("residual", "store", "row_sumsq")])
@@ -82,19 +80,22 @@ def test_auto_obeys_the_shapes_on_every_architecture(tmp_path, arch):
     shapes = [Shape(1, 128, 32768), Shape(40, 512, 256), Shape(16384, 16384, 16384)]
     chosen = [tiles(f"{{m: {m}, n: {n}, k: {k}}}") for m, n, k, _ in shapes]
     assert len(set(map(tuple, chosen))) > 1
-    for own, shape in zip(chosen, shapes, strict=True):
-        assert {tile.backend for tile in own} == {"triton"}
-        assert time(own, shape) <= 1.03 * time(space, shape)
+    for chosen_tiles, shape in zip(chosen, shapes, strict=True):
+        assert {tile.backend for tile in chosen_tiles} == {"triton"}
+        assert time(chosen_tiles, shape) <= 1.03 * time(space, shape)
 
 
 @pytest.mark.parametrize("arch", [80, 90])
 @pytest.mark.parametrize("dtype", ["fp32", "bf16"])
 def test_auto_has_a_decode_tile_that_needs_no_workspace(tmp_path, dtype, arch):
     path = write_spec(tmp_path, tiles=None, archs=arch, dtypes=dtype, backends="triton")
-    variants = [each for each in plan(read_spec(path)) if not each.recipe.regions]
-    own, shape = variants[0].function.program, [Shape(1, 4096, 4096)]
-    time = cost_table([parse_name(each.algo) for each in variants], own, arch, shape).min()
-    assert time < 1.6 * cost_table(all_tiles(own, arch, ["triton"]), own, arch, shape).min()
+    variants = [variant for variant in plan(read_spec(path)) if not variant.recipe.regions]
+    op_program = variants[0].function.program
+    shapes = [Shape(1, 4096, 4096)]
+    chosen = [parse_name(variant.algo) for variant in variants]
+    time = cost_table(chosen, op_program, arch, shapes).min()
+    space = all_tiles(op_program, arch, ["triton"])
+    assert time < 1.6 * cost_table(space, op_program, arch, shapes).min()
 
 
 @pytest.mark.parametrize(
@@ -103,13 +104,12 @@ def test_auto_has_a_decode_tile_that_needs_no_workspace(tmp_path, dtype, arch):
     ids=lambda value: value if isinstance(value, str) else value["name"],
 )
 def test_every_dtype_has_default_tiles_everywhere(tmp_path, dtype, batching):
+    first_layout = 1 if batching == "none" else 0
     keys = {
         "dtypes": [dtype],
         "epilogues": combinations.EPILOGUES,
         "archs": list(filter(None, ARCHS)),
-    }
-    keys |= {
-        "layouts": combinations.LAYOUTS[batching == "none" :: 3],
+        "layouts": combinations.LAYOUTS[first_layout::3],
         "batching": batching,
         "ptx": True,
     }
@@ -117,13 +117,13 @@ def test_every_dtype_has_default_tiles_everywhere(tmp_path, dtype, batching):
     fast = [v for v in plan(read_spec(path)) if v.recipe.work and not v.recipe.work.fallback]
     assert len({(v.function.name, v.target) for v in fast}) == 2 * len(ARCHS) * len(keys["layouts"])
     for variant in fast:
-        own = replace(variant.function.program, layout=variant.target.layout)
-        check(parse_name(variant.algo), own, variant.target.arch)
+        with_layout = replace(variant.function.program, layout=variant.target.layout)
+        check(parse_name(variant.algo), with_layout, variant.target.arch)
 
 
 @pytest.mark.parametrize("gated", [False, True])
 def test_the_space_has_the_large_tiles(gated):
-    tiles = all_tiles(program("swiglu") if gated else program(), 90)
+    tiles = all_tiles(program("swiglu") if gated else program(), 90, ["cute"])
     have = {
         (t.m, t.n, t.pingpong, t.cluster, t.swap_ab, t.swizzle > 0) for t in tiles if not t.flex
     }
@@ -135,7 +135,21 @@ def test_the_space_has_the_large_tiles(gated):
 
 
 @pytest.mark.parametrize(
-    "name", ["cute_128x128x64", "cute_128x128x64_s4_c1x1_w8", "triton_0x16x16_s2_w4"]
+    "name",
+    [
+        "cute_128x128x64",
+        "cute_128x128x64_s4",
+        "cute_128x128x64_s4_c1x1_w8",
+        "cute_128x128x64_s4_c1x1_swap_pingpong",
+        "cute_128x128x64_s4_c1x1_swap_swap",
+        "cute_128x128x64_s4_c1x1_tma",
+        "triton_0x16x16_s2_w4",
+        "triton_16x16x16_s2",
+        "triton_16x16x16_s2_c1x1_w4",
+        "triton_16x16x16_s2_w4_k1",
+        "triton_16x16x16_s2_w4_direct_fallback",
+        "triton_16x16x16_s2_w4_flex",
+    ],
 )
 def test_a_name_has_one_spelling(name):
     with pytest.raises(TileError):
@@ -160,7 +174,8 @@ def test_an_epilogues_buffers_cost_stages(tmp_path):
         if "cute" in v.algo
     )
     assert (plain.tile.stages, crowded.tile.stages) == (5, 4)
-    assert plain.smem.output_buffers == 3  # for each of two warpgroups, in the room that is left
+    # The stages leave room for three output buffers for each of the two warpgroups.
+    assert plain.smem.output_buffers == 3
     assert plain.smem.bytes == 5 * 320 * 128 + 2 * 3 * 64 * 32 * 2 + (2 * 5 + 1) * 8
 
 
@@ -168,14 +183,14 @@ def test_the_llm_spec_has_both_back_ends_and_ends_each_op_with_the_fallback():
     spec = read_spec(ROOT / "specs" / "llm.yaml")
     variants = plan(spec)
     for op, arch in product(spec.ops, (80, 90)):
-        own = [v for v in variants if v.function.name == op.name and v.target.arch == arch]
-        assert own[-1].algo.endswith("fallback")
-        assert own[-1].index == max(v.index for v in variants if v.function.name == op.name)
-        assert any(parse_name(v.algo).backend == "cute" for v in own) == (arch == 90)
-        assert min(parse_name(v.algo).m for v in own) <= 64
-        assert max(parse_name(v.algo).m for v in own) >= 128
+        on_arch = [v for v in variants if v.function.name == op.name and v.target.arch == arch]
+        assert on_arch[-1].algo.endswith("fallback")
+        assert on_arch[-1].index == max(v.index for v in variants if v.function.name == op.name)
+        assert any(parse_name(v.algo).backend == "cute" for v in on_arch) == (arch == 90)
+        assert min(parse_name(v.algo).m for v in on_arch) <= 64
+        assert max(parse_name(v.algo).m for v in on_arch) >= 128
         for shape in range(len(op.shapes)):
-            assert sum(shape in v.promising for v in own) == min(10, len(own))
+            assert sum(shape in v.promising for v in on_arch) == min(10, len(on_arch))
 
 
 size = st.integers(1, 2**31 - 2**16) | st.integers(1, 5000)
@@ -210,7 +225,7 @@ def test_decode_on_tma_gets_a_tile_with_few_rows_to_fill(arch):
 
 def test_aligned_experts_never_get_a_tile_for_unaligned_rows():
     sizes = product((8, 48, 1000), (512, 1536, 4608), (1024, 4096), (8, 128))
-    shapes = [Shape(*each) for each in sizes]
+    shapes = [Shape(m, n, k, experts) for m, n, k, experts in sizes]
     for op in read_spec(ROOT / "specs" / "moe.yaml").ops:
         tiles = all_tiles(op.program, 90, ["cute"])
         cheapest = cost_table(tiles, op.program, 90, shapes).argmin(axis=0)
@@ -219,20 +234,10 @@ def test_aligned_experts_never_get_a_tile_for_unaligned_rows():
 
 @pytest.mark.parametrize("rows", [256, 512])
 def test_groups_that_fill_their_tiles_on_average_cost_as_much_as_slightly_larger_ones(rows):
-    own = read_spec(ROOT / "specs" / "moe.yaml").ops[0].program
-    shapes = [Shape(32 * each, 4096, 7168, 32) for each in (rows, rows + 1)]
-    full, over = cost_table([parse_name("cute_128x256x64_s4_c2x1")], own, 90, shapes)[0]
+    grouped = read_spec(ROOT / "specs" / "moe.yaml").ops[0].program
+    shapes = [Shape(32 * group_rows, 4096, 7168, 32) for group_rows in (rows, rows + 1)]
+    full, over = cost_table([parse_name("cute_128x256x64_s4_c2x1")], grouped, 90, shapes)[0]
     assert full == pytest.approx(over, rel=0.02)
-
-
-def test_python_and_c_list_the_same_fields():
-    runtime = ROOT / "templates" / "runtime"
-    work = re.search(r"typedef struct \{(.*?)\} aot_work", (runtime / "cost.h").read_text(), re.S)[
-        1
-    ]
-    assert re.findall(r"(\w+)[,;]", work) == [field.name for field in fields(Work)]
-    kinds = re.findall(r"AOT_ARG_(\w+)", (runtime / "tables.h").read_text())
-    assert [kind.lower() for kind in kinds] == list(ARG_LAYOUTS)
 
 
 def test_only_unsplit_hopper_tiles_without_a_reduction_share_their_bits():

@@ -22,13 +22,15 @@ each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: pat
 
 
 def records(release, key):
-    found = [each for each in map(json.loads, release.read_text().splitlines()) if key in each]
+    found = [
+        record for record in map(json.loads, release.read_text().splitlines()) if key in record
+    ]
     assert found
     return found
 
 
 def write_tuning(path, tuned):
-    """Each of an op's algos is the fastest at a shape of its own."""
+    """Writes a tuning file in which each of an op's algos is the fastest at a different shape."""
     lines = [{"aotgemm_tuning": 1}]
     for op, algos in tuned.items():
         for m, (arch, layout, algo) in enumerate(algos, 1):
@@ -60,9 +62,11 @@ def test_every_name_in_a_releases_tuning_files_is_built_and_tuned(release, tmp_p
         (tmp_path / "spec.yaml").write_text(text)
         write_tuning(tmp_path / "tuning.jsonl", record["tuned"])
         spec = read_spec(tmp_path / "spec.yaml")
-        for op in (each for each in spec.ops if each.tuned):
+        for op in (candidate for candidate in spec.ops if candidate.tuned):
             only_tuned = replace(spec, ops=(replace(op, tiles=()),), helpers=())
-            planned = [[*each.target, each.algo] for each in gemms(only_tuned) if each.tuned]
+            planned = [
+                [*variant.target, variant.algo] for variant in gemms(only_tuned) if variant.tuned
+            ]
             assert sorted(planned) == record["tuned"].pop(op.name)
         assert not record["tuned"]
 
@@ -99,7 +103,8 @@ def test_python_warns_of_a_valid_name_that_the_build_lacks_and_uses_auto(driver,
     op = aotgemm.load(driver.folder / tiny.name).linear_bf16
     matrices = array(A, 5, 64), array(W, 24, 64), array(D, 5, 24)
     op(*matrices)
-    chosen, launches = driver.args(), driver.calls("cuLaunchKernelEx")
+    chosen = driver.args()
+    launches = driver.calls("cuLaunchKernelEx")
     with pytest.warns(AotgemmWarning, match="without the algo triton_128x128x64_s4_w8"):
         op(*matrices, algo="triton_128x128x64_s4_w8")
     assert (driver.args(), driver.calls("cuLaunchKernelEx")) == (chosen, launches + 1)

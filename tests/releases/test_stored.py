@@ -10,7 +10,7 @@ from support import C_SOURCES, ROOT, STRICT, aotgemm, link_flags, run
 from aotgemm.binding.library import declarations
 from aotgemm.formats.directives import read_header
 from aotgemm.formats.tuning import read_tuning
-from aotgemm.link.sources import link_sources
+from aotgemm.link.command import link_sources
 from aotgemm.plan.variants import plan
 from aotgemm.spec.resolve import read_spec
 
@@ -45,7 +45,7 @@ def test_the_objects(folder, standin_file, tmp_path):
 
 
 def test_a_migrated_object_says_what_todays_does(folder):
-    """A Hopper variant and a quantizer, which format 1 wrote in other terms."""
+    """The objects are a Hopper variant and a quantizer, which format 1 described differently."""
     today = {v.stem: v for v in plan(read_spec(folder / "hopper" / "spec.yaml"))}
     headers = [read_header(path) for path in folder.glob("hopper/*.h")]
     assert len(headers) == 2
@@ -80,7 +80,10 @@ def test_an_object_that_releases_early_is_launched_without_overlap(folder):
 
 def statements(header):
     text = re.sub(r"/\*.*?\*/", "", declarations(header), flags=re.S)
-    return {" ".join(each.split()) for each in re.findall(r"(?:\{.*?\}|[^;])*;", text, re.S)}
+    return {
+        " ".join(declaration.split())
+        for declaration in re.findall(r"(?:\{.*?\}|[^;])*;", text, re.S)
+    }
 
 
 def test_todays_library_has_every_symbol_and_declaration(folder, built):

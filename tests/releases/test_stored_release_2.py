@@ -4,19 +4,23 @@ import json
 import shutil
 
 import pytest
-from support import ROOT, STRICT, aotgemm, link_flags, run
+from support import NOT_SUPPORTED, OK, ROOT, STRICT, aotgemm, link_flags, run
 from test_stored import statements
 
+from aotgemm.binding.calls import run_pack
+from aotgemm.binding.checkpoint import Checkpoint
 from aotgemm.cublas.services import find_services
 from aotgemm.errors import InputError
 from aotgemm.formats.call_log import read_log
 from aotgemm.formats.manifest import read_manifest
+from aotgemm.ir.operand import Shape
+from aotgemm.link.command import link_sources
 from aotgemm.link.library import link
-from aotgemm.link.sources import link_sources
 from aotgemm.spec.resolve import read_spec
 
 STORED = ROOT / "tests" / "stored" / "2"
-ABI, FIRST_ABI = STORED / "abi", STORED.parent / "1" / "abi"
+ABI = STORED / "abi"
+FIRST_ABI = STORED.parent / "1" / "abi"
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +46,7 @@ def test_the_manifest():
 
 
 def test_the_objects_open_whole(tmp_path):
-    """Linked today, they give all that release 2's manifest said of them."""
+    """When linked again, their manifest holds everything that release 2's manifest did."""
     shutil.copytree(STORED / "obj", tmp_path / "obj")
     link(tmp_path)
     old, new = (json.loads((folder / "manifest.json").read_text()) for folder in (STORED, tmp_path))
@@ -91,6 +95,7 @@ def test_old_and_new_headers_in_one_file(tiny, language, order):
     source = "".join(f'#include "{name}.h"\n' for name in order.split())
     source += "uint32_t flags = AOTGEMM_STATIC_WEIGHTS | AOTGEMM_NO_OVERLAP;\n"
     source += "size_t sizes = sizeof(aotgemm_checkpoint) + sizeof(aotgemm_cache);\n"
+    source += "int formats[] = {AOTGEMM_GGUF_Q4_0, AOTGEMM_GGUF_IQ4_XS};\n"
     source += "int f(void) { return load_second() + load_tiny(); }\n"
     includes = [f"-I{path}" for path in (FIRST_ABI, ABI, tiny / "include")]
     options = (f"-std={language}", "-pedantic", "-fsyntax-only", "-x", language[:-2])
@@ -106,3 +111,22 @@ def test_the_call_log_becomes_a_spec(tmp_path):
     services = find_services((op.name, op.program, op.layouts) for op in spec.ops)
     assert len(services) == len(spec.ops) == 3  # fp32, tf32 and fp16
     assert [helper.kind for helper in spec.helpers] == ["triangular_solve"]
+
+
+def test_an_old_packer_is_not_given_what_it_cannot_read(driver, today, tmp_path):
+    relinked = tmp_path / "builds" / "relinked"
+    shutil.copytree(STORED / "obj", relinked / "obj")
+    link(relinked)
+    old, new = driver.open(relinked), driver.open(today)
+
+    def pack(library, format):
+        part = Checkpoint(format, 64, 256, codes=5 << 40)
+        stream = int(driver.ffi.cast("size_t", driver.stream()))
+        helper = library.helpers["second_pack_w4"]
+        return run_pack(helper, stream, [part], [""], Shape(1, 64, 256, 1), packed=6 << 40)
+
+    assert pack(old, "gguf_q4_k") == pack(new, "gguf_q4_1") == OK
+    assert pack(old, "gguf_q4_1") == NOT_SUPPORTED
+    assert "an older aotgemm compiled this packer, which cannot read Q4_1" in old.last_error()
+    assert hasattr(new.c, "second_pack_sorted_w4")
+    assert "sorted_w4" not in (relinked / "include" / "second.h").read_text()

@@ -40,16 +40,22 @@ def maps(driver, back=0):
     launch = driver.launch(back)
     found = [i for i in range(launch.arg_count) if launch.arg_sizes[i] == 128]
     fields = ("data", "cols", "rows", "row_bytes", "matrices", "matrix_bytes")
-    own = [driver.ffi.cast("standin_map *", launch.args[i]) for i in found]
-    return [tuple(getattr(each, field) for field in fields) for each in own if each.data]
+    tensor_maps = [driver.ffi.cast("standin_map *", launch.args[i]) for i in found]
+    return [
+        tuple(getattr(tensor_map, field) for field in fields)
+        for tensor_map in tensor_maps
+        if tensor_map.data
+    ]
 
 
 def turn(field, rows):
-    field.row_stride, field.col_stride = 1, rows
+    field.row_stride = 1
+    field.col_stride = rows
 
 
 def test_one_algo_has_a_variant_for_each_layout(batched, driver):
-    stream, algo = driver.stream(), batched.algo("cute")
+    stream = driver.stream()
+    algo = batched.algo("cute")
     assert batched.op.algos[algo].name == "cute_64x64x64_s12_c1x1_w4"
     assert batched.run(stream, algo) == OK
     assert (2 << 40, 512, 256, 1024, 3, 512 * 512) in maps(driver, 1)
@@ -149,7 +155,9 @@ def test_groups_are_one_launch_that_gets_the_offsets_address(experts, driver):
 
 def test_a_scale_for_each_row_of_w_goes_by_its_row_stride(experts, driver):
     scale = experts.fields["w_scale"]
-    scale.row_stride, scale.col_stride, scale.batch_stride = 7, -1, 5000
+    scale.row_stride = 7
+    scale.col_stride = -1
+    scale.batch_stride = 5000
     assert experts.run(driver.stream()) == OK
     start = driver.args().index(struct.pack("Q", 6 << 40))
     assert driver.args()[start + 2 : start + 4] == [struct.pack("q", 7), struct.pack("q", 5000)]
@@ -159,7 +167,8 @@ def test_a_scale_for_each_row_of_w_goes_by_its_row_stride(experts, driver):
 
 
 def test_the_quantizer(varied, driver):
-    ffi, quantize = varied.ffi, varied.helpers["varied_quantize_row"].run
+    ffi = varied.ffi
+    quantize = varied.helpers["varied_quantize_row"].run
     x = ffi.new("aotgemm_input *", [ffi.cast("void *", 1 << 40), 1040, 1, 0])
     a = ffi.new("aotgemm_output *", [ffi.cast("void *", 2 << 40), 1040, 1, 0])
     scale = ffi.new("aotgemm_output *", [ffi.cast("void *", 3 << 40), 1, 20, 0])

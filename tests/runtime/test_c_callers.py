@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from support import C_SOURCES, ROOT, STRICT, compile_standin, link_flags, run
 
-from aotgemm.builder.library import build
+from aotgemm.builder.build import build
 
 
 @pytest.mark.parametrize(("compiler", "language"), [("cc", "c99"), ("c++", "c++11")])
@@ -29,7 +29,10 @@ def test_two_libraries_in_one_program(tiny, sample, standin_file, tmp_path, comp
 
 @pytest.fixture(params=["thread", "address,undefined"])
 def sanitized(request, tmp_path, monkeypatch):
-    """Builds a spec, the stand-in and a program with a sanitizer; gives what the program prints."""
+    """Builds a spec, the stand-in driver and a program with a sanitizer.
+
+    The result is what the program prints.
+    """
     flags = (f"-fsanitize={request.param}", "-fno-sanitize-recover=all", "-g")
     probe = ["cc", *flags, "-x", "c", "-", "-o", tmp_path / "probe"]
     if subprocess.run(probe, input=b"int main(void) {}", capture_output=True).returncode:
@@ -106,7 +109,8 @@ def test_the_last_error_in_a_globals_constructor(tiny, tmp_path):
 
 
 def test_a_library_for_aarch64(tmp_path, monkeypatch):
-    compiler, emulator = "aarch64-linux-gnu-gcc", "qemu-aarch64"
+    compiler = "aarch64-linux-gnu-gcc"
+    emulator = "qemu-aarch64"
     if not (shutil.which(compiler) and shutil.which(emulator)):
         pytest.skip(f"this needs {compiler} and {emulator}")
     monkeypatch.setenv("CC", " ".join((compiler, *STRICT)))
@@ -135,6 +139,6 @@ def test_the_library_needs_only_libc_and_exports_only_its_header(sample):
     exported = run("nm", "-D", "--defined-only", "--format=just-symbols", shared).stdout.split()
     header = (sample / "include" / "sample.h").read_text()
     assert set(exported) == set(re.findall(r"(\w*sample\w*)\(", header))
-    assert len(exported) == 5 * 7 + 5
+    assert len(exported) == 5 * 7 + 6
     imported = run("nm", "-D", "--undefined-only", shared).stdout
     assert not re.search(r"\b(exit|_exit|abort|printf|fprintf|puts|fwrite)\b", imported)

@@ -23,7 +23,8 @@ def driverless(sample, tmp_path):
 
 
 def test_the_library_answers_with_no_driver(driverless, sample):
-    c, ffi = driverless.c, driverless.ffi
+    c = driverless.c
+    ffi = driverless.ffi
     count = c.sample_linear_bf16_get_num_algos()
     names = [ffi.string(c.sample_linear_bf16_get_algo_name(i)).decode() for i in range(count)]
     assert names == [
@@ -132,7 +133,8 @@ def test_k_of_zero_launches_without_a_or_w(library, driver):
 @pytest.mark.parametrize("algo", ["triton_64x64x32_s4", "cute", "fallback"])
 def test_a_float_arrives_as_four_bytes(library, driver, algo):
     call = Call(library.ops["sample_mixed_fp16"])
-    call.params.alpha, call.params.beta = 0.5, -3.25
+    call.params.alpha = 0.5
+    call.params.beta = -3.25
     assert call.run(driver.stream(), call.algo(algo)) == OK
     assert driver.args().count(struct.pack("f", 0.5)) == 1
     assert driver.args().count(struct.pack("f", -3.25)) == 1
@@ -191,7 +193,8 @@ def test_the_stride_of_a_lone_row_is_ignored(library, driver):
 
 def test_split_k_asks_for_its_workspace(library, driver):
     call = Call(library.ops["sample_linear_bf16"], m=10, n=200, k=4096)
-    algo, need = call.algo("_k4"), 10 * 256 * 4 * 4 + 512  # the sums, and the counters
+    algo = call.algo("_k4")
+    need = 10 * 256 * 4 * 4 + 512  # The workspace holds the sums and the counters.
     call.give_workspace(need - 1)
     status, plan = call.query(driver.stream(), algo)
     assert (status, plan.workspace_bytes) == (WORKSPACE_TOO_SMALL, need)
@@ -246,6 +249,7 @@ def test_an_unaligned_tile_takes_any_start_and_row_stride(library, driver):
     assert call.query(driver.stream())[1].algo_id == call.algo("unaligned")
     assert call.run(driver.stream()) == OK
     assert driver.calls("cuTensorMapEncodeTiled") == 1  # for D
-    call.problem.a.row_stride, call.problem.a.col_stride = 2002, 2
+    call.problem.a.row_stride = 2002
+    call.problem.a.col_stride = 2
     assert call.run(driver.stream(), call.algo("unaligned")) == NOT_SUPPORTED
     assert "needs a col_stride of 1" in call.error

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from support import A100, GREEN, H100, H100_PCIE, NOT_SUPPORTED, OK, SM_86, Call, write_spec
 
 from aotgemm.binding.library import BATCH_INVARIANT, STATIC_WEIGHTS
-from aotgemm.builder.library import build
-from aotgemm.formats.tile import parse_name
-from aotgemm.formats.tuning import Entry, write_tuning
+from aotgemm.builder.build import build
+from aotgemm.formats.tuning import TuningEntry, write_tuning
 from aotgemm.ir.operand import Shape
+from aotgemm.kernels.families import parse_name
 from aotgemm.plan.auto import cost_table
 
 sizes = st.one_of(st.integers(1, 300), st.integers(1, 2500).map(lambda size: size * 8))
@@ -39,7 +39,8 @@ def test_query_and_call_agree(library, driver, shape, op, context, flags, shifts
     for (name, field), shift, pad in zip(call.fields.items(), shifts, pads, strict=False):
         call.point(name, int(call.ffi.cast("uintptr_t", field.data)) + shift)
         field.row_stride += pad
-    call.problem.flags, call.problem.workspace_bytes = flags, 2**64 - 1
+    call.problem.flags = flags
+    call.problem.workspace_bytes = 2**64 - 1
     status, plan = call.query(stream)
     assert status == OK
     call.give_workspace(plan.workspace_bytes)
@@ -53,7 +54,8 @@ def test_query_and_call_agree(library, driver, shape, op, context, flags, shifts
 
 
 def test_auto_follows_the_shape(library, driver):
-    op, stream = library.ops["sample_linear_bf16"], driver.stream()
+    op = library.ops["sample_linear_bf16"]
+    stream = driver.stream()
     assert "swap" in chosen(Call(op, 1, 4096, 4096), stream)
     assert chosen(Call(op, 4096, 4096, 4096), stream) == "cute_128x128x64_s6_c2x1"
     assert "direct" in chosen(Call(op, 512, 50257, 768), stream)
@@ -72,7 +74,8 @@ def test_batch_invariance_can_mean_one_algo(library, driver, op, context):
     names = set()
     for m in (1, 7, 64, 500, 9000):
         call = Call(library.ops[f"sample_{op}"], m, 512, 16384)
-        call.problem.flags, call.problem.workspace_bytes = BATCH_INVARIANT, 2**64 - 1
+        call.problem.flags = BATCH_INVARIANT
+        call.problem.workspace_bytes = 2**64 - 1
         names.add(chosen(call, driver.stream(context)))
     assert len(names) == 1
 
@@ -87,7 +90,8 @@ def test_batch_invariance_on_hopper_keeps_to_unsplit_cute_tiles(library, driver)
 
 
 def test_a_tuning_file_decides_only_its_own_cases(driver, tmp_path):
-    slow, model = "triton_64x64x32_s4_w4", "cute_128x128x64_s6_c2x1"
+    slow = "triton_64x64x32_s4_w4"
+    model = "cute_128x128x64_s6_c2x1"
     entry = {"gpu": "NVIDIA H100 80GB HBM3", "arch": 90, "op": "t_linear_bf16", "algo": slow}
     entry |= {"m": 4096, "n": 1024, "k": 2048, "static_weights": False, "us": 1}
     (tmp_path / "h100.jsonl").write_text('{"aotgemm_tuning": 1}\n' + json.dumps(entry))
@@ -115,7 +119,7 @@ def test_auto_keeps_large_clusters_out_of_a_green_context(driver, tmp_path):
 
 def tuned_op(driver, folder, shapes, algo):
     entries = [
-        Entry("NVIDIA H100 80GB HBM3", 90, "t_linear_bf16", n, k, m, False, algo, 1)
+        TuningEntry("NVIDIA H100 80GB HBM3", 90, "t_linear_bf16", n, k, m, False, algo, 1)
         for m, n, k in shapes
     ]
     write_tuning(folder / "h100.jsonl", entries)
@@ -145,11 +149,13 @@ def test_each_of_many_entries_is_found_by_bisection(driver, tmp_path):
 @example(64, 50257, 64, "mk_kn")
 def test_the_planner_and_the_runtime_agree_on_what_fits(driver, varied, m, n, k, layout):
     op = varied.ops["varied_batched_bf16"]
-    program, call = op.in_layout(layout), Call(op, m, n, k)
+    program = op.in_layout(layout)
+    call = Call(op, m, n, k)
     call.problem.workspace_bytes = 2**64 - 1
     for slot, field in enumerate((call.problem.a, call.problem.w)):
         if program.transposed(slot):
-            field.row_stride, field.col_stride = 1, (m, n)[slot]
+            field.row_stride = 1
+            field.col_stride = (m, n)[slot]
     planned = cost_table([parse_name(op.algos[0].name)], program, 90, [Shape(m, n, k)])
     if min(m, n, k) > 1:  # a lone row or column is in two layouts at once
         assert (call.query(driver.stream(), 0)[0] == OK) == np.isfinite(planned).item()

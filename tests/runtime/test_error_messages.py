@@ -2,12 +2,11 @@
 
 import os
 import re
-import shutil
 from concurrent.futures import ThreadPoolExecutor
 from threading import Barrier
 
-import pytest
 from support import INVALID_ARGUMENT, ROOT, Call, run
+from tools import require_tools
 
 # Each goroutine makes a mistake of its own, and expects the message about that one.
 GO_MAIN = """
@@ -67,8 +66,8 @@ def test_the_manuals_go_holds_its_thread_from_the_call_to_the_message():
     assert re.search(steps, manuals_go(), re.S)
 
 
-@pytest.mark.skipif(not (shutil.which("go") and shutil.which("pkg-config")), reason="it needs Go")
 def test_the_manuals_go_gets_the_right_messages(sample, tmp_path):
+    require_tools("go", "pkg-config")
     imports = "".join(f'\t"{name}"\n' for name in ("fmt", "strings", "sync", "sync/atomic"))
     source = manuals_go().replace("moe", "sample").replace("import (\n", f"import (\n{imports}")
     (tmp_path / "main.go").write_text(source + GO_MAIN)

@@ -12,13 +12,19 @@ from support import INVALID_ARGUMENT, OK, Call, write_spec
 
 from aotgemm.binding import calls
 from aotgemm.binding.checkpoint import TENSORS, Checkpoint
-from aotgemm.builder.library import build
+from aotgemm.builder.build import build
 from aotgemm.ir.operand import Shape
 
 HUGE = 2**63 - 16
-HEAD, KV_HEADS, BLOCK_SIZE, BLOCKS = 64, 2, 16, 7
-TOKEN, BLOCK = KV_HEADS * HEAD, BLOCK_SIZE * KV_HEADS * HEAD
-KEYS, VALUES, PACKED = 50 << 40, 51 << 40, 52 << 40
+HEAD = 64
+KV_HEADS = 2
+BLOCK_SIZE = 16
+BLOCKS = 7
+TOKEN = KV_HEADS * HEAD
+BLOCK = BLOCK_SIZE * KV_HEADS * HEAD
+KEYS = 50 << 40
+VALUES = 51 << 40
+PACKED = 52 << 40
 
 
 @pytest.fixture
@@ -27,7 +33,7 @@ def layers(driver, built):
 
 
 def cache_call(layers, keys, values=None, has_values=True, **counts):
-    """A cache is its address, and its token, head and block strides."""
+    """Each cache is given as its address, followed by its token, head and block strides."""
     op = layers.ops["layers_qkv_bf16"]
     integers = {"q_heads": 4, "kv_heads": KV_HEADS, "table_rows": 99}
     integers |= {"block_size": BLOCK_SIZE, "blocks": BLOCKS, **counts}
@@ -185,7 +191,8 @@ def packers(tmp_path_factory):
 @pytest.mark.parametrize("case", {case[0]: case for case in stored_formats.CASES}.values(), ids=str)
 def test_pack_knows_where_each_tensor_of_a_real_checkpoint_ends(driver, packers, case):
     sample, dtype, format, fields = case
-    library, experts = driver.open(packers), 3
+    library = driver.open(packers)
+    experts = 3
     name = f"{dtype}_fp16" if dtype in FP4 else "any_fp16"
     keys = stored_formats.DTYPES[dtype]
     if not format.startswith("gguf") and dtype not in FP4:

@@ -137,7 +137,8 @@ def test_any_driver_call_may_fail(library, driver, nth):
 
 
 def test_load_and_unload_in_any_order(library, driver, call):
-    c, live = library.c, driver.c.standin_live_libraries
+    c = library.c
+    live = driver.c.standin_live_libraries
     driver.c.standin_set_current(H100)
     assert c.load_sample() == OK
     loaded = live()

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import INVALID_ARGUMENT, OK, Call, write_spec
 
-from aotgemm.builder.library import build
+from aotgemm.builder.build import build
 
 BASE = 50 << 40
 
@@ -70,7 +70,8 @@ def test_a_stride_that_overflows(ops, driver, name, stride):
 
 
 def test_an_int32_d_can_only_be_an_int32_c(ops, driver):
-    plain, exact = Call(ops["t_plain_int8"]), Call(ops["t_exact_int8"])
+    plain = Call(ops["t_plain_int8"])
+    exact = Call(ops["t_exact_int8"])
     for call in (plain, exact):
         call.point("c", BASE)
         call.point("d", BASE)
@@ -84,7 +85,8 @@ layouts = st.tuples(st.integers(0, 40), st.integers(1, 24), st.integers(1, 8), s
 @given(st.tuples(*[st.integers(1, 4)] * 3), layouts, layouts)
 def test_overlap_is_decided_element_by_element(ops, driver, counts, of_d, of_a):
     m, n, batch = counts
-    call, elements = norm_call(ops, m, n, n, batch), {}
+    call = norm_call(ops, m, n, n, batch)
+    elements = {}
     for name, (start, *strides) in (("d", of_d), ("a", of_a)):
         field = call.fields[name]
         call.point(name, BASE + 2 * start)

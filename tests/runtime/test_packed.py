@@ -15,10 +15,10 @@ from support import INVALID_ARGUMENT, NOT_SUPPORTED, OK, ROOT, Call, write_spec
 import aotgemm
 from aotgemm.binding.calls import run_pack
 from aotgemm.binding.checkpoint import Checkpoint
-from aotgemm.formats.tile import parse_name
-from aotgemm.ir.checkpoint import Format
+from aotgemm.ir.checkpoint import GGUF_BLOCKS, Format
 from aotgemm.ir.operand import Shape
 from aotgemm.ir.packing import Packing
+from aotgemm.kernels.families import parse_name
 from aotgemm.kernels.hopper import rules
 from aotgemm.plan.auto import all_tiles
 from aotgemm.plan.variants import plan
@@ -83,7 +83,7 @@ def test_default_tiles_are_hoppers_there_and_tritons_elsewhere(tmp_path, dtype, 
     variants = [v for v in plan(spec) if v.recipe.work and not v.recipe.work.fallback]
     found = {(v.function.name, v.target.arch, parse_name(v.algo).backend) for v in variants}
     wanted = ((80, "triton"), (90, "cute"), (120, "triton"))
-    assert found == {(op.name, *each) for op, each in product(spec.ops, wanted)}
+    assert found == {(op.name, arch, backend) for op, (arch, backend) in product(spec.ops, wanted)}
     for op in spec.ops:
         for tile in all_tiles(op.program, 90):
             assert parse_name(tile.name) == tile
@@ -106,8 +106,10 @@ def library(driver, built):
 @pytest.fixture
 def pack(driver, library):
     def run(dtype, *parts, n=256, k=512, experts=1, packed=PACKED):
-        helper, stream = library.helpers[f"packed_pack_{dtype}"], driver.stream()
-        stream, shape = int(driver.ffi.cast("size_t", stream)), Shape(1, n, k, experts)
+        helper = library.helpers[f"packed_pack_{dtype}"]
+        stream = driver.stream()
+        stream = int(driver.ffi.cast("size_t", stream))
+        shape = Shape(1, n, k, experts)
         return run_pack(helper, stream, parts, ["fp16"] * len(parts), shape, packed)
 
     return run
@@ -126,10 +128,11 @@ def test_each_part_is_a_launch_that_lets_no_kernel_overlap(driver, pack):
     assert pack("int4", replace(gate, rows=24), up, n=152, k=256, experts=3) == OK
     assert driver.calls("cuLaunchKernelEx") == 2
     for back, (first_row, rows, to_row, strips) in enumerate([(1, 128, 24, 9), (0, 24, 0, 2)]):
-        args, launch = numbers(driver, back), driver.launch(back)
+        args = numbers(driver, back)
+        launch = driver.launch(back)
         assert args[:6] == [PACKED, 2 * 4224, 1, 3 * 2 * 4224, CODES, SCALES]
         assert args[9:16] == [Format.GPTQ, 4, 1, 256, 512, 128, 1]
-        assert args[16:23] == [first_row, 2, rows, 256, to_row, strips, 256]
+        assert args[16:24] == [first_row, 2, rows, 256, to_row, 0, strips, 256]
         assert (launch.blocks, launch.overlaps) == (strips * 2 * 3, 0)
 
 
@@ -176,7 +179,8 @@ size = st.integers(-2, 600) | st.sampled_from([0, 2**31, 2**62])
 
 @given(st.fixed_dictionaries(dict.fromkeys(("first_row", "row_step", "rows", "first_col"), size)))
 def test_a_part_that_is_accepted_lies_inside_its_matrix(pack, fields):
-    part, step = replace(GPTQ, **fields), fields["row_step"] or 1
+    part = replace(GPTQ, **fields)
+    step = fields["row_step"] or 1
     rows = part.rows or len(range(part.first_row, GPTQ.n, step))
     inside = (
         0 <= min(fields.values()) <= max(fields.values()) < 2**31
@@ -203,7 +207,8 @@ def test_from_python(driver, library, built):
     driver.c.standin_set_current(0)
     loaded = aotgemm.load(driver.folder / built("tests/specs/packed.yaml").name)
     packed = array(W, loaded.packed_bytes_int4(256, 512), code="|u1")
-    codes, scales = array(CODES, 64, 256, code="<i4"), array(SCALES, 4, 256, code="<f4")
+    codes = array(CODES, 64, 256, code="<i4")
+    scales = array(SCALES, 4, 256, code="<f4")
     part = aotgemm.Checkpoint("GPTQ-v2", 256, 512, codes, scales)
     loaded.pack_int4(packed, part)
     assert numbers(driver)[9:12] == [Format.GPTQ_V2, 4, 3]
@@ -217,3 +222,46 @@ def test_from_python(driver, library, built):
             loaded.pack_int4(packed, wrong)
     with pytest.raises(aotgemm.InputError, match="w has 67584 bytes"):
         loaded.linear_int4(array(A, 5, 512), packed, array(D, 5, 320))
+
+
+@pytest.fixture
+def gguf_library(driver, built):
+    return driver.open(built("tests/specs/gguf_packers.yaml"))
+
+
+def pack_one(driver, library, dtype, part, packed=PACKED):
+    stream = int(driver.ffi.cast("size_t", driver.stream()))
+    helper = library.helpers[f"gguf_packers_pack_{dtype}"]
+    return run_pack(helper, stream, [part], ["fp16"], Shape(1, part.n, part.k, 1), packed)
+
+
+@pytest.mark.parametrize("checkpoint", sorted(set(GGUF_BLOCKS) - {Format.GGUF_MXFP4}), ids=repr)
+def test_c_knows_a_gguf_types_block(driver, gguf_library, checkpoint):
+    """The packed weights may start right where the tensor ends, and no earlier."""
+    block_weights, block_bytes = GGUF_BLOCKS[checkpoint]
+    part = Checkpoint(checkpoint.name, 16, 3 * block_weights, CODES)
+    end = CODES + 16 * 3 * block_bytes
+    assert pack_one(driver, gguf_library, "int8", part, packed=end) == OK
+    assert pack_one(driver, gguf_library, "int8", part, packed=end - 16) == INVALID_ARGUMENT
+    assert "codes overlaps packed" in gguf_library.last_error()
+    half_a_block = replace(part, k=block_weights // 2)
+    assert pack_one(driver, gguf_library, "int8", half_a_block) == INVALID_ARGUMENT
+
+
+@pytest.mark.parametrize(
+    ("changes", "status", "message"),
+    [
+        ({"format": "gguf_q5_0"}, OK, ""),
+        ({"format": "plain", "scales": SCALES}, OK, ""),
+        ({"format": "plain", "scales": SCALES, "bits": 5}, OK, ""),
+        ({"format": "plain", "scales": SCALES, "bits": 6}, NOT_SUPPORTED, "in 6 bits"),
+        ({"format": "gguf_q5_1"}, NOT_SUPPORTED, "Q5_1 needs a dtype with 'zero_points: float'"),
+        ({"format": "gguf_q4_1"}, NOT_SUPPORTED, "Q4_1 needs a dtype with 'zero_points: float'"),
+        ({"format": "gguf_q3_k"}, NOT_SUPPORTED, "has groups of 16"),
+        ({"format": "gguf_iq4_nl"}, NOT_SUPPORTED, "IQ4_NL does not fit this dtype's int5"),
+    ],
+)
+def test_what_int5_takes(driver, gguf_library, changes, status, message):
+    part = replace(Checkpoint("", 16, 256, CODES), **changes)
+    assert pack_one(driver, gguf_library, "int5", part) == status
+    assert message in gguf_library.last_error()

@@ -5,7 +5,7 @@ from made_up_arrays import array
 from support import ROOT, STRICT, link_flags, run, write_spec
 
 import aotgemm
-from aotgemm.link.sources import link_sources
+from aotgemm.link.command import link_sources
 from aotgemm.spec.resolve import read_spec
 
 ROUTER = "helper: route, experts: 8, top_k: 2"
@@ -22,15 +22,18 @@ def layers(driver, built):
 
 
 def route(layers, driver, m, batch, null=()):
-    """Calls it with made-up addresses. Returns the CTAs of each launch."""
+    """Calls the routing helper with made-up addresses. Returns the CTAs of each launch."""
     names = ("logits", "experts", "weights", "offsets", "places")
     at = {
         name: layers.ffi.cast("void *", 0 if name in null else (index + 1) << 40)
         for index, name in enumerate(names)
     }
-    logits, none = layers.ffi.new("aotgemm_input *", [at["logits"], 8, 1, 0]), layers.ffi.NULL
+    logits = layers.ffi.new("aotgemm_input *", [at["logits"], 8, 1, 0])
+    none = layers.ffi.NULL
     outputs = at["experts"], at["weights"], at["offsets"], none, none, at["places"]
-    layers.require(layers.c.layers_route(driver.stream(), m, batch, logits, none, 1, 0, *outputs))
+    layers.raise_on_error(
+        layers.c.layers_route(driver.stream(), m, batch, logits, none, 1, 0, *outputs)
+    )
     launches = driver.calls("cuLaunchKernelEx")
     return [driver.launch(back).blocks for back in reversed(range(launches))]
 
@@ -55,8 +58,10 @@ def test_an_empty_call_may_pass_null_pointers(layers, driver, m, batch, null):
 def test_an_empty_call_from_python(layers, driver, built, m, batch, ctas):
     driver.c.standin_set_current(0)
     library = aotgemm.load(driver.folder / built("tests/specs/layers.yaml").name)
-    logits, weights = array(1 << 40, m, 8), array(2 << 40, m, 2, code="<f4")
-    experts, offsets = array(3 << 40, m, 2, code="<i4"), array(4 << 40, batch + 1, code="<i4")
+    logits = array(1 << 40, m, 8)
+    weights = array(2 << 40, m, 2, code="<f4")
+    experts = array(3 << 40, m, 2, code="<i4")
+    offsets = array(4 << 40, batch + 1, code="<i4")
     library.route(logits, None, 1, 0, experts, weights, offsets, None, None, None)
     assert driver.launch().blocks == ctas
 
@@ -84,14 +89,20 @@ def test_stored_objects_run_and_are_not_launched_without_experts(standin_file, t
 def test_a_gated_expert_can_be_scaled_by_the_row_weights(tmp_path):
     path = write_spec(tmp_path, batching="grouped", epilogues="{e: [gather, row_scale, swiglu]}")
     (op,) = read_spec(path).ops
-    scales = [(each.kind, each.dtype) for each in op.program.operands if "row_scale" in each.name]
+    scales = [
+        (operand.kind, operand.dtype)
+        for operand in op.program.operands
+        if "row_scale" in operand.name
+    ]
     assert scales == [("per_row", "fp32")]
 
 
 def test_combine_does_without_weights(layers, driver, built):
     driver.c.standin_set_current(0)
     library = aotgemm.load(driver.folder / built("tests/specs/layers.yaml").name)
-    y, places, out = array(1 << 40, 10, 64), array(2 << 40, 10, code="<i4"), array(3 << 40, 5, 64)
+    y = array(1 << 40, 10, 64)
+    places = array(2 << 40, 10, code="<i4")
+    out = array(3 << 40, 5, 64)
     library.combine(y, places, None, None, None, None, out)
     assert driver.launch().blocks == 5
 

@@ -8,7 +8,7 @@ import combinations
 import pytest
 from support import write_spec
 
-from aotgemm.builder.library import build
+from aotgemm.builder.build import build
 from aotgemm.formats.manifest import read_manifest
 from aotgemm.formats.tile import TileError
 from aotgemm.kernels.families import FAMILIES
@@ -32,7 +32,7 @@ def builds(tile, program):
     return True
 
 
-@pytest.mark.parametrize("dtype", DTYPES, ids=lambda each: each["name"])
+@pytest.mark.parametrize("dtype", DTYPES, ids=lambda dtype: dtype["name"])
 def test_a_cute_tile_gets_as_many_stages_as_fit(tmp_path, dtype):
     sizes = product((16, 32, 48, 64, 96, 128, 160), (64, 128, 192, 256), (1, 4))
     tiles = [

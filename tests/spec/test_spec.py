@@ -89,12 +89,12 @@ def test_as_editors_save_it(tmp_path, encoding, newline):
         ({"tiles": "[{m: 64, n: wide}]"}, "4: n: input should be a valid integer"),
         ({"tiles": "[{m: 64, n: 64, stage: 3}]"}, "4: unknown key 'stage'; did you mean 'stages'?"),
         ({"tiles": "[96x64x64]"}, "m must be a power of two"),
-        ({"tiles": "[{m: 64, n: 64, flex: true}]"}, "need 'backend: cute'"),
+        ({"tiles": "[{m: 64, n: 64, flex: true}]"}, "flex needs 'backend: cute'"),
         ({"tiles": "[{m: 128, n: 64, cluster: [2, 1]}]"}, "cluster needs tma"),
         ({"tiles": "[{m: 128, n: 64, tma: true, cluster: [1, 2]}]"}, "can only be [2, 1]"),
         ({"tiles": "[{m: 64, n: 64, tma: true}]", "dtypes": "[fp32]"}, "tma takes fp16"),
         ({"tiles": "[{m: 64, n: 64, tma: true}]", "archs": "[80]"}, "only for sm_90"),
-        ({"tiles": "[{backend: cute, m: 64, n: 64, tma: true}]"}, "tma names a Triton family"),
+        ({"tiles": "[{backend: cute, m: 64, n: 64, tma: true}]"}, "tma needs 'backend: triton'"),
         ({"tiles": "[{backend: cute, m: 64, n: 64, flex: true}]"}, "flex needs swap_ab"),
         (
             {"tiles": "[{backend: cute, m: 64, n: 64, unaligned: true, cluster: [2, 1]}]"},
@@ -174,10 +174,16 @@ def test_promotion(tmp_path, keys, d, acc):
 def test_the_order_and_types_of_a_scaled_grouped_ops_fields(tmp_path):
     keys = {"epilogues": "{e: [bias, swiglu]}", "batching": "grouped"}
     spec = read_spec(write_spec(tmp_path, dtypes=f"[{FP8}, d: e4m3, scaling: row}}]", **keys))
-    (op,), (quantizer,) = spec.ops, spec.helpers
+    (op,) = spec.ops
+    (quantizer,) = spec.helpers
     assert [f"{field.name} {field.dtype}" for field in op.program.operands[3:]] == [
-        *("offsets int32", "a_scale fp32", "w_scale fp32", "up_w_scale fp32"),
-        *("bias fp32", "up_bias fp32", "up e4m3"),
+        "offsets int32",
+        "a_scale fp32",
+        "w_scale fp32",
+        "up_w_scale fp32",
+        "bias fp32",
+        "up_bias fp32",
+        "up e4m3",
     ]
     assert quantizer.name == "t_quantize_x"
 
@@ -249,7 +255,8 @@ junk = st.sampled_from(
     )
 )
 def test_a_damaged_spec_never_gives_a_traceback(tmp_path, edits):
-    text, path = SAMPLE, tmp_path / "spec.yaml"
+    text = SAMPLE
+    path = tmp_path / "spec.yaml"
     for start, length, replacement in edits:
         text = text[:start] + replacement + text[start + length :]
     path.write_text(text)

@@ -1,56 +1,26 @@
 """Builds examples/ as their README says, on a machine with no CUDA toolkit."""
 
-import ctypes.util
 import json
 import math
 import os
 import re
 import shutil
 import struct
-import subprocess
 import tempfile
 from pathlib import Path
 
+from rust_programs import build_program
 from support import ROOT, STRICT, nvidia_folder, run
+from tools import missing_tools
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 BF16_BYTES = 2
-TOOLS = {"c": ("make", "pkg-config"), "cpp": ("cmake", "c++"), "rust": ("cargo",)}
-
-
-def missing_tool(language):
-    """Names what this machine lacks to build an example. It is empty if nothing is missing."""
-    missing = [tool for tool in TOOLS[language] if not shutil.which(tool)]
-    if missing:
-        return ", ".join(missing)
-    if language == "rust" and not has_libclang():
-        return "libclang"
-    if language == "rust" and not has_bindgen():
-        return "bindgen to be had"
-    return ""
-
-
-def has_libclang():
-    return ctypes.util.find_library("clang") or any(Path("/usr/lib").glob("llvm*/lib/libclang*"))
-
-
-def cargo():
-    """The start of a cargo command. It takes Debian's crates, if bindgen is among them."""
-    crates = Path("/usr/share/cargo/registry")
-    if not any(crates.glob("bindgen-*")):
-        return ["cargo"]
-    return [
-        "cargo",
-        '--config=source.crates-io.replace-with="debian"',
-        f'--config=source.debian.directory="{crates}"',
-    ]
-
-
-def has_bindgen():
-    with tempfile.TemporaryDirectory() as folder:
-        copy_example("rust", Path(folder) / "rust")
-        fetch = [*cargo(), "--config=net.retry=0", "fetch"]
-        return subprocess.run(fetch, cwd=Path(folder) / "rust", capture_output=True).returncode == 0
+TOOLS = {
+    "c": ("make", "pkg-config"),
+    "cpp": ("cmake", "c++"),
+    "rust": ("cargo",),
+    "go": ("go", "pkg-config"),
+}
 
 
 def copy_example(language, folder):
@@ -72,6 +42,10 @@ def make_toolkit(folder):
 
 def build_example(language, library, toolkit, folder):
     """Builds a copy of an example in `folder`, and returns the program's path."""
+    if language == "rust":
+        return _build_rust_example(library, folder)
+    if language == "go":
+        return _build_go_example(library, folder)
     copy_example(language, folder)
     flags = " ".join(STRICT)
     settings = {"LIBRARY": library, "CUDA_HOME": toolkit, "CFLAGS": flags, "CXXFLAGS": flags}
@@ -79,12 +53,29 @@ def build_example(language, library, toolkit, folder):
     if language == "c":
         run("make", **options)
         return folder / "build" / "residual"
-    if language in ("cpp", "generate"):
-        run("cmake", "-B", "build", f"-DCMAKE_PREFIX_PATH={library}", **options)
-        run("cmake", "--build", "build", **options)
-        return folder / "build" / ("layer" if language == "cpp" else language)
-    assert "warning" not in run(*cargo(), "build", **options).stderr
-    return folder / "target" / "debug" / "swiglu"
+    run("cmake", "-B", "build", f"-DCMAKE_PREFIX_PATH={library}", **options)
+    run("cmake", "--build", "build", **options)
+    return folder / "build" / ("layer" if language == "cpp" else language)
+
+
+def _build_rust_example(library, folder):
+    """The example names its crate by a relative path, so `folder` is laid out like a checkout."""
+    copy_example("rust", folder / "examples" / "rust")
+    (folder / "build").mkdir()
+    (folder / "build" / "decoder").symlink_to(Path(library).absolute())
+    return build_program(folder / "examples" / "rust", "swiglu")
+
+
+def _build_go_example(library, folder):
+    copy_example("go", folder)
+    environment = os.environ | {
+        "CC": "cc",  # Go's own C does not compile with the tests' strict flags.
+        "CGO_ENABLED": "1",
+        "GOPROXY": "off",
+        "PKG_CONFIG_PATH": str(Path(library).absolute() / "lib" / "pkgconfig"),
+    }
+    run("go", "build", "-o", "build/residual", cwd=folder, env=environment)
+    return folder / "build" / "residual"
 
 
 def save_tensors(path, prefixes, most_rows):
@@ -119,8 +110,8 @@ def prepare(folder):
     make_toolkit(folder / "cuda")
     save_tensors(folder / "layer0.safetensors", ("model.layers.0.", "model.embed_tokens."), 2048)
     for language in TOOLS:
-        if missing_tool(language):
+        if missing_tools(*TOOLS[language]):
             continue
         with tempfile.TemporaryDirectory() as scratch:
             program = build_example(language, library, folder / "cuda", Path(scratch) / language)
-            shutil.copy(program, folder / language)
+            shutil.copy(program, folder / f"{language}_example")

@@ -43,6 +43,65 @@ def awq_tensors(weight):
     return tensors, ((codes - zeros) * scales).reshape(weight.shape)
 
 
+def _shapes_of_layer(config):
+    """The shape of each module's weight in one layer, by the module's name."""
+    width = config["hidden_size"]
+    dim = config["head_dim"]
+    shapes = {
+        "input_layernorm": (width,),
+        "post_attention_layernorm": (width,),
+        "self_attn.q_proj": (config["num_attention_heads"] * dim, width),
+        "self_attn.k_proj": (config["num_key_value_heads"] * dim, width),
+        "self_attn.v_proj": (config["num_key_value_heads"] * dim, width),
+        "self_attn.o_proj": (width, config["num_attention_heads"] * dim),
+    }
+    if config["model_type"] != "llama":
+        shapes |= {"self_attn.q_norm": (dim,), "self_attn.k_norm": (dim,)}
+    if "num_experts" in config:
+        shapes["mlp.gate"] = (config["num_experts"], width)
+        mlps = [f"mlp.experts.{expert}" for expert in range(config["num_experts"])]
+        inner = config["moe_intermediate_size"]
+    else:
+        mlps = ["mlp"]
+        inner = config["intermediate_size"]
+    for mlp in mlps:
+        shapes |= {f"{mlp}.gate_proj": (inner, width), f"{mlp}.up_proj": (inner, width)}
+        shapes[f"{mlp}.down_proj"] = (width, inner)
+    return shapes
+
+
+def _stored_as(method, weight):
+    """A matrix's tensors, by the last part of their names."""
+    if method == "awq":
+        return awq_tensors(weight)[0]
+    if method == "fp8":
+        scales = np.ones((len(weight), 1), np.float32)
+        return {"weight": weight.astype(ml_dtypes.float8_e4m3fn), "weight_scale": scales}
+    return {"weight": weight.astype(ml_dtypes.bfloat16)}
+
+
+def save_random_model(folder, config, method="bf16"):
+    """Writes a checkpoint without PyTorch. `method` is bf16, fp8 or awq."""
+    from safetensors.numpy import save_file
+
+    table = (config["vocab_size"], config["hidden_size"])
+    shapes = {"model.embed_tokens": table, "lm_head": table, "model.norm": table[1:]}
+    for layer in range(config["num_hidden_layers"]):
+        for module, shape in _shapes_of_layer(config).items():
+            shapes[f"model.layers.{layer}.{module}"] = shape
+    random = np.random.default_rng(0)
+    tensors = {}
+    for module, shape in shapes.items():
+        weight = random.standard_normal(shape, np.float32)
+        stored = _stored_as(method if module.endswith("_proj") else "bf16", weight)
+        tensors |= {f"{module}.{name}": tensor for name, tensor in stored.items()}
+    if method == "awq":
+        config = config | {"quantization_config": {"quant_method": "awq", "bits": 4}}
+    folder.mkdir()
+    save_file(tensors, folder / "model.safetensors")
+    (folder / "config.json").write_text(json.dumps(config))
+
+
 def save_small_model(folder):
     """Writes a checkpoint with only the model's first layers and the first of its tokens."""
     from huggingface_hub import hf_hub_download

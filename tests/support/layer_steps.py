@@ -73,6 +73,12 @@ HELPERS = {
     "sorted": {"helper": "route", "experts": 5, "top_k": 3, "sorted_weights": True},
     "combine": {"helper": "combine", "top_k": 6},
 }
+FLOATS = ("fp32", "fp16", "bf16")
+CONVERT_HELPERS = {
+    f"{source}_to_{target}": {"helper": "convert", "from": source, "to": target}
+    for source in FLOATS
+    for target in FLOATS
+}
 
 
 def long_form(name):

@@ -26,6 +26,13 @@ DTYPES = {
     "int4_float": {"w": "int4", "group_size": 32, "zero_points": "float"},
     "int8_zeros": {"w": "int8", "group_size": 32, "zero_points": True},
     "int8_float": {"w": "int8", "group_size": 32, "zero_points": "float"},
+    "int3": {"w": "int3", "group_size": 16},
+    "int5": {"w": "int5", "group_size": 32},
+    "int5_float": {"w": "int5", "group_size": 32, "zero_points": "float"},
+    "int6": {"w": "int6", "group_size": 16},
+    "int6_float": {"w": "int6", "group_size": 16, "zero_points": "float"},
+    "iq4": {"w": "iq4", "group_size": 32},
+    "int8_32": {"w": "int8", "group_size": 32},
     "int8_16": {"w": "int8", "group_size": 16},
     "e4m3": {"w": "e4m3", "group_size": 128},
     "mxfp4": {"w": "mxfp4"},
@@ -36,12 +43,7 @@ _LISTED_FORMATS = {keys["w"] for keys in DTYPES.values()}
 DTYPES |= {name: default_dtype(name) for name in FORMATS if name not in _LISTED_FORMATS}
 
 # Each case has a sample's name, the dtype that it is packed as, its format, and the other fields of
-# its `Checkpoint`. llama.cpp's quantizer wrote the samples of these first three.
-REAL_K_QUANTS = [
-    ("ggml_Q4_K", "int4_float", "gguf_q4_k", {}),
-    ("ggml_Q4_K", "int8_float", "gguf_q4_k", {}),
-    ("ggml_Q5_K", "int8_float", "gguf_q5_k", {}),
-]
+# its `Checkpoint`. gguf_samples.py has samples of every GGUF type.
 CASES = [
     ("gptq_symmetric", "int4", "gptq", {}),
     ("gptq_symmetric", "int4_32", "gptq", {"group_size": 128}),
@@ -61,15 +63,22 @@ CASES = [
     ("torch_e4m3", "e4m3", "plain", {"scale_rows": 16}),
     ("Q4_0", "int4_32", "gguf_q4_0", {}),
     ("Q4_0", "int8_16", "gguf_q4_0", {}),
-    ("Q4_K", "int4_float", "gguf_q4_k", {}),
-    ("Q4_K", "int8_float", "gguf_q4_k", {}),
-    ("Q5_K", "int8_float", "gguf_q5_k", {}),
-    *REAL_K_QUANTS,
     ("Q6_K", "int8_16", "gguf_q6_k", {}),
     ("Q8_0", "int8_16", "gguf_q8_0", {}),
     ("MXFP4", "mxfp4", "gguf_mxfp4", {}),
 ]
+ACT_ORDER_CASES = [
+    ("desc_act", "int4_64", "gptq", {"act_order": True}),
+    ("desc_act", "int8_zeros", "gptq", {"act_order": True, "group_size": 64, "bits": 4}),
+    ("desc_act_8", "int8_zeros", "gptq", {"act_order": True, "group_size": 64}),
+    ("actorder_group", "int4_32", "compressed_tensors", {"act_order": True, "group_size": 64}),
+]
 IDS = [f"{sample} as {dtype}" for sample, dtype, *_ in CASES]
+
+# The helpers of the GPU tests' library, which turn fp32 activations into an op's A.
+CONVERT_HELPERS = {
+    f"to_{a}": {"helper": "convert", "from": "fp32", "to": a} for a in ("bf16", "fp16")
+}
 
 
 def dtype_of(name, a):
@@ -91,7 +100,7 @@ def identity_groups():
 @cache
 def _arrays():
     folder = Path(__file__).parents[1] / "data" / "checkpoints"
-    return {**np.load(folder / "samples.npz"), **np.load(folder / "k_quants.npz")}
+    return {**np.load(folder / "samples.npz"), **np.load(folder / "act_order.npz")}
 
 
 def checkpoint(sample, format, fields):
@@ -120,27 +129,9 @@ def expected(sample, dtype, a):
     steps = steps.astype(np.float64)
     middles = np.zeros_like(weights)
     if DTYPES[dtype].get("zero_points") == "float":
-        middles = _middle_weights(sample, steps)
+        middles = (8 - _arrays()[f"{sample}/zero_points"].astype(np.float64)) * steps
     codes = np.rint((weights - middles) / np.where(steps == 0, 1, steps))
     return rounded(codes * rounded(steps, a) + rounded(middles, a), a)
-
-
-def _middle_weights(sample, steps):
-    """What the code in the middle of the format's range stands for, in each weight's group."""
-    if (zero_points := _arrays().get(f"{sample}/zero_points")) is not None:
-        return (8 - zero_points.astype(np.float64)) * steps
-    return _arrays()[f"{sample}/middles"].astype(np.float64)
-
-
-def error_over_rounding_once(got, sample, a):
-    """The squared error of a product with activations from 0 to 1, over the one that comes from
-    rounding each exact weight once to A's type. Such activations add up the errors that share
-    a sign."""
-    activations = np.random.default_rng(0).random((K, 64))
-    exact = exact_weights(sample)
-    error = (got - exact) @ activations
-    least_error = (rounded(exact, a) - exact) @ activations
-    return np.mean(error**2) / np.mean(least_error**2)
 
 
 def every_mxfp4_weight():

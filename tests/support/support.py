@@ -129,6 +129,11 @@ class Standin:
         """How often the driver's function of this name has been called."""
         return self.c.standin_calls(function.encode())
 
+    def unpacked_image(self):
+        """The cubin or PTX of the last launch, as the driver took it out of its fatbin."""
+        launch = self.launch()
+        return bytes(self.ffi.buffer(launch.image, launch.unpacked_bytes))
+
     def launch(self, back=0):
         """The last kernel launch, or the one that came `back` launches before it."""
         return self.c.standin_recent_launch(back)

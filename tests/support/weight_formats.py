@@ -13,6 +13,8 @@ from aotgemm.binding.checkpoint import Checkpoint
 from aotgemm.check.bounds import rounded, stored
 from aotgemm.check.quantized_weights import QuantizedWeights
 from aotgemm.ir.packing import CHUNK_K, FORMATS, PANEL_ROWS
+from aotgemm.ir.weight_formats.base import Field
+from aotgemm.ir.weight_formats.planes import first_bit_of, words_of
 
 
 def default_dtype(name):
@@ -59,11 +61,17 @@ class NumpyPairs:
     def constant(self, bits):
         return np.uint32(bits | bits << 16)
 
+    def in_register(self, bits):
+        return np.uint32(bits)
+
     def shifted(self, word, left):
         return word << left if left >= 0 else word >> -left
 
     def masked(self, word, mask, others):
         return word & self.constant(mask) | others
+
+    def xor(self, a, b):
+        return a ^ b
 
     def pick_bytes(self, first, second, picks):
         both = np.uint64(second) << np.uint64(32) | np.uint64(first)
@@ -114,14 +122,24 @@ def decode_as_cute(panel, packing, k):
     return weights
 
 
+def _fields(codes, plane):
+    """Returns each of the 8 fragments' share of a plane."""
+    plane_words = codes[plane.start // 4 :][: 128 * 2 * plane.bits]
+    runs = plane_words.reshape(-1, 128, plane.run_bytes // 4)
+    words = runs.transpose(0, 2, 1).reshape(-1, 128)
+    return [
+        Field(words[words_of(plane, number)], first_bit_of(plane, number)) for number in range(8)
+    ]
+
+
 def _decode_chunk(chunk, weight_format):
     """Follows the layout's description, with all of a warpgroup's 128 threads at once."""
     pairs = NumpyPairs()
     thread = np.arange(128)
     warp, lane = np.divmod(thread, 32)
     codes, scales = np.split(chunk, [weight_format.code_bytes // 4])
-    code_words = codes.reshape(-1, 128, 4).transpose(0, 2, 1).reshape(-1, 128)
-    fragments = np.split(code_words, CHUNK_K // 16)
+    fields_by_plane = [_fields(codes, plane) for plane in weight_format.planes]
+    fragments = list(zip(*fields_by_plane, strict=True))
     scale_words = scales.reshape(PANEL_ROWS // 2, -1)[thread // 4].T
 
     weights = np.empty((PANEL_ROWS, CHUNK_K))

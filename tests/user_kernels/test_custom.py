@@ -24,12 +24,12 @@ from support import (
     write_spec,
 )
 
-from aotgemm.builder.library import build
+from aotgemm.builder.build import build
 from aotgemm.check.bounds import stored
 from aotgemm.errors import InputError
 from aotgemm.formats.grid import Operation, parse_grid
 from aotgemm.formats.signature import Binding, Parameter
-from aotgemm.link.sources import link_sources
+from aotgemm.link.command import link_sources
 
 KERNELS = ROOT / "tests" / "user_kernels.py"
 
@@ -42,8 +42,9 @@ def compile_kernel(folder, name, signature, *options, grid="cdiv(n, 128), 1, 1")
 
 
 def printed(folder, driver, *expressions):
-    """For each: its status and, if it launched, the cubin's arch, the grid and the arguments."""
-    body = "".join(f"show({each});" for each in expressions)
+    """Runs the C expressions and returns a line for each one. The line has the expression's status
+    and, if it launched a kernel, the cubin's arch, the grid and the arguments."""
+    body = "".join(f"show({expression});" for expression in expressions)
     (folder / "main.c").write_text(
         f'#include "out.h"\n#include "show.h"\nint main(void) {{ {body} }}'
     )
@@ -67,7 +68,9 @@ def test_dtypes_are_algos_and_architectures_are_variants(tmp_path, standin_file)
     assert len(headers) == 4
     link_sources(headers, tmp_path / "out")
     assert printed(
-        *(tmp_path, standin_file, "add_get_num_algos()"),
+        tmp_path,
+        standin_file,
+        "add_get_num_algos()",
         *(
             f"add(standin_stream({gpu}), 1, 2, 3, 300, {stride}, 0)"
             for gpu in (0, 2)
@@ -96,7 +99,8 @@ def test_dtypes_are_algos_and_architectures_are_variants(tmp_path, standin_file)
 
 
 def test_constants_before_a_hint_and_tritons_own_linker(tmp_path, standin_file):
-    signature, grid = "'a,b', True, -3, i32, *i32:16, i32", "max(n, 2), n > 4 ? 2 : 1, ON"
+    signature = "'a,b', True, -3, i32, *i32:16, i32"
+    grid = "max(n, 2), n > 4 ? 2 : 1, ON"
     compile_kernel(tmp_path, "constants_first", signature, "-on", "k", "-w", "2", grid=grid)
     headers = list(tmp_path.glob("*.h"))
     wanted = [
@@ -107,7 +111,10 @@ def test_constants_before_a_hint_and_tritons_own_linker(tmp_path, standin_file):
         assert printed(
             tmp_path, standin_file, *wanted, "k_default(standin_stream(6), 0, 0, 0)"
         ) == [
-            *("0 sm_90 5,2,1: 5 32 7 0 0", "0 sm_80 5,2,1: 5 32 7 0 0", "1", "0 sm_0 2,1,1:"),
+            "0 sm_90 5,2,1: 5 32 7 0 0",
+            "0 sm_80 5,2,1: 5 32 7 0 0",
+            "1",
+            "0 sm_0 2,1,1:",
         ]
 
 
@@ -154,7 +161,8 @@ def custom(driver, built):
 
 
 def test_a_specs_kernel(custom, driver):
-    c, (x, weight, y) = custom.c, (custom.ffi.cast("void *", at) for at in (16, 2, 32))
+    c = custom.c
+    x, weight, y = (custom.ffi.cast("void *", address) for address in (16, 2, 32))
     names = [custom.ffi.string(c.custom_norm_get_algo_name(algo)) for algo in (0, 1)]
     assert names == [b"triton_BLOCK128_s3_w4", b"triton_BLOCK256_s3_w4"]
     for context, arch, algo in ((H100, 90, 0), (A100, 80, 1), (H100, 90, -1)):
@@ -165,7 +173,9 @@ def test_a_specs_kernel(custom, driver):
             128,
         )
         assert driver.args()[3:6] == [
-            struct.pack(*pair) for pair in (("i", 9), ("i", 100), ("f", 0.5))
+            struct.pack("i", 9),
+            struct.pack("i", 100),
+            struct.pack("f", 0.5),
         ]
     assert c.custom_norm_default(driver.stream(SM_75), x, weight, y, 9, 100, 0.5) == NOT_SUPPORTED
     assert c.custom_norm(driver.stream(), x, weight, y, 9, 100, 0.5, 2) == INVALID_ARGUMENT
@@ -186,8 +196,11 @@ def test_scalars_arrive_intact(custom, driver, real):
     values = (5, -5, real, -300, 1, real, -(2**40), 200, real, 2**63, 0.1)
     assert custom.c.custom_scalars_default(driver.stream(), custom.ffi.NULL, *values) == OK
     assert driver.args()[1:-2] == [
-        *(b"\1", struct.pack("b", -5), stored(np.float32(real), "fp16").tobytes()),
-        *(struct.pack("h", -300), stored(np.float32(real), "bf16").tobytes()),
+        b"\1",
+        struct.pack("b", -5),
+        stored(np.float32(real), "fp16").tobytes(),
+        struct.pack("h", -300),
+        stored(np.float32(real), "bf16").tobytes(),
         *(struct.pack(*pair) for pair in zip("qBfQd", values[6:], strict=True)),
     ]
     assert (driver.launch().blocks_y, driver.launch().blocks_z) == (5, 2)
@@ -257,8 +270,10 @@ def evaluate(tmp_path_factory):
         steps = [
             (Operation.__args__.index(s.operation), s.value) for s in parse_grid(text, BINDING)
         ]
-        axes, arrays = (ctypes.c_uint * 3)(), (np.array(steps).tobytes(), struct.pack("2q", m, n))
-        return tuple(axes) if library.grid(len(steps), *arrays, axes) else None
+        axes = (ctypes.c_uint * 3)()
+        code = np.array(steps).tobytes()
+        integers = struct.pack("2q", m, n)
+        return tuple(axes) if library.grid(len(steps), code, integers, axes) else None
 
     return run_grid
 

@@ -3,9 +3,9 @@
 import pytest
 from support import ROOT, aotgemm, cuda_flags, run, write_spec
 
-from aotgemm.builder.library import build
+from aotgemm.builder.build import build
 from aotgemm.compile.cubin import sections
-from aotgemm.link.sources import link_sources
+from aotgemm.link.command import link_sources
 
 IMPORTS = "import triton, triton.language as tl\n"
 
@@ -16,7 +16,7 @@ def write_kernel(path, body, parameters="", before=""):
 
 
 def stores(folder, pattern, value):
-    """Whether the code of each of these kernels has this constant."""
+    """Returns whether some cubins match `pattern`, and the code of all of them holds `value`."""
     codes = [sections(path.read_bytes())[".text.k"] for path in folder.glob(f"obj/{pattern}.cubin")]
     return bool(codes) and all(value.to_bytes(4, "little") in code for code in codes)
 

@@ -1,6 +1,7 @@
 """This module calls a helper on values from the host, with poison in and around its outputs."""
 
 from collections.abc import Callable, Mapping
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from aotgemm.check.intervals import Array
 from aotgemm.check.matrix import STRAY_WRITE, Matrix
 from aotgemm.check.placement import Placement, place
 from aotgemm.errors import AotgemmError
+from aotgemm.formats.run_time_extents import operands_of_call
 from aotgemm.ir.operand import Operand, Shape
 
 # A function that runs a helper. It takes the inputs by name, and returns the outputs by name.
@@ -20,23 +22,42 @@ from aotgemm.ir.operand import Operand, Shape
 Run = Callable[[Shape, Placement, Mapping[str, Any]], dict[str, Array]]
 
 
+def cache_axes(given: Mapping[str, Any]) -> tuple[int, int, int]:
+    """A cache is checked as a matrix with a row for each block, head and token, in that order.
+
+    This returns the lengths of those three axes. Each head has a spare token, as a guard.
+    """
+    return given["blocks"], given["kv_heads"], given["block_size"] + 1
+
+
+def cache_at(address: int, row_stride: int, given: Mapping[str, Any]) -> Strided:
+    """Returns the `aotgemm_cache` for such a matrix."""
+    _, heads, tokens = cache_axes(given)
+    return Strided(address, row_stride, tokens * row_stride, heads * tokens * row_stride)
+
+
 def on_gpu(helper: Helper) -> Run:
     def run(shape: Shape, placement: Placement, given: Mapping[str, Any]) -> dict[str, Array]:
         matrices: dict[str, Matrix] = {}
         arguments: list[Strided | float] = []
-        for operand in helper.operands:
+        for operand in operands_of_call(helper.kind, helper.operands, {**given, "k": shape.k}):
             value = given.get(operand.name, ())
             if value is None:
                 arguments.append(Strided())
             elif operand.passed_as in ("float", "integer"):
                 arguments.append(value)
+            elif operand.passed_as == "cache":
+                by_rows = "unaligned" if placement == "transposed" else placement
+                cache = place((prod(cache_axes(given)), shape.k), operand.dtype, by_rows)
+                matrices[operand.name] = cache
+                arguments.append(cache_at(cache.address, cache.strides[0], given))
             else:
                 if isinstance(value, str):
                     matrices[operand.name] = matrices[value]
                 else:
                     matrices[operand.name] = _new_matrix(operand, shape, placement, value)
                 arguments.append(matrices[operand.name].strided)
-        helper.library.require(run_helper(helper, gpu().stream, shape, arguments))
+        helper.library.raise_on_error(run_helper(helper, gpu().stream, shape, arguments))
         return {
             operand.name: _read_output(operand.name, matrices[operand.name])
             for operand in helper.operands
@@ -50,7 +71,9 @@ def _new_matrix(operand: Operand, shape: Shape, placement: Placement, value: Any
     if operand.passed_as != "strided":
         placement = "packed"  # the helper gets only its address
     matrix = place(operand.extent(*shape), operand.dtype, placement)
-    if not operand.output:
+    if operand.dtype == "int64" and not operand.output:
+        matrix.write_list(np.asarray(value))
+    elif not operand.output:
         matrix.fill(np.reshape(value, matrix.shape))
     return matrix
 

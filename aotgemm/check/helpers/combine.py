@@ -29,10 +29,12 @@ _OPTIONS: tuple[dict[str, str | None], ...] = (
 )
 
 
-def combine_faults(helper: Helper, run: Run) -> Iterator[str]:
+def combine_faults(
+    helper: Helper, run: Run, shapes: tuple[tuple[int, int], ...] = _SHAPES
+) -> Iterator[str]:
     dtype = helper.operands[0].dtype
     weights_are_optional = helper.operands[2].optional
-    for (m, n), placement, options in zip(_SHAPES, cycle(PLACEMENTS), cycle(_OPTIONS)):
+    for (m, n), placement, options in zip(shapes, cycle(PLACEMENTS), cycle(_OPTIONS)):
         given = _random_inputs(m, n, helper.settings["top_k"], dtype) | options
         if weights_are_optional and (m, n) in _UNWEIGHTED_SHAPES:
             given["weights"] = None

@@ -60,7 +60,7 @@ class QuantizerCase:
     def launch(self) -> None:
         arguments = [self.x.strided, self.a_scale.strided, self.a.strided]
         status = run_helper(self.quantizer, gpu().stream, Shape(self.m, 1, self.k), arguments)
-        self.quantizer.library.require(status)
+        self.quantizer.library.raise_on_error(status)
 
     def check(self) -> list[str]:
         """Runs the quantizer, and returns its faults."""

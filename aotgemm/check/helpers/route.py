@@ -68,7 +68,7 @@ def _choices(logits: Array, bias: Array | None, settings: Mapping[str, int]) -> 
     return experts.ravel(), np.exp(log_weights).ravel() * _SCALE
 
 
-def _sorted_lists(groups: NDArray[Any], batch: int, top_k: int) -> dict[str, NDArray[Any]]:
+def sorted_lists(groups: NDArray[Any], batch: int, top_k: int) -> dict[str, NDArray[Any]]:
     """Returns the integer outputs that follow from sorting the choices by expert.
 
     `groups` has each choice's expert, counted from this GPU's first one.
@@ -148,7 +148,7 @@ def _faults_of_problem(
     got = run(Shape(m, 1, 1, problem.batch), placement, given)
 
     experts, weights = _choices(problem.logits, problem.bias, helper.settings)
-    lists = _sorted_lists(experts - problem.first_expert, problem.batch, helper.settings["top_k"])
+    lists = sorted_lists(experts - problem.first_expert, problem.batch, helper.settings["top_k"])
     expected = {name: around(values.astype(np.float64)) for name, values in lists.items()}
     expected["experts"] = around(experts.astype(np.float64))
     expected["weights"] = around(weights, weights * _RELATIVE_ERROR + _UNDERFLOW)

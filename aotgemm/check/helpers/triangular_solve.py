@@ -70,7 +70,7 @@ def triangular_solve_faults(helper: Helper) -> Iterator[str]:
             device_alpha.strided if has_device_alpha else Strided(),
             x_pointers.strided,
         ]
-        helper.library.require(run_helper(helper, gpu().stream, shape, arguments))
+        helper.library.raise_on_error(run_helper(helper, gpu().stream, shape, arguments))
 
         for system, x in zip(systems, xs, strict=True):
             if fault := _solution_fault(x, system):

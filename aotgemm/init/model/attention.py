@@ -5,11 +5,13 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from aotgemm.init.model.layer import Layer, is_on
-from aotgemm.init.model.projection import Matrix, Projection, Span
+from aotgemm.init.model.projection import Matrix, Projection, RopeCall, Span, VMode
 from aotgemm.ir.layer_steps import HEAD_DIMS
 
 _OUTPUT_REMARK = "the attention's output"
 _NOT_FUSED = "RoPE and the cache are not fused: {reason}"
+_LARGEST_HEAD_OF_THE_HELPER = 1024
+_COLUMNS_IN_WORDS = {"qkv": "q, k and v", "qk": "q and k", "q": "q"}
 
 
 class _Heads(NamedTuple):
@@ -18,10 +20,20 @@ class _Heads(NamedTuple):
 
 
 class _QkvFusion(NamedTuple):
-    """The steps that --fuse applies to q, k and v, or else a note on why it cannot."""
+    """What --fuse does with q, k and v: it adds steps, or calls the helper `rope`, or has a note on
+    why it can do neither."""
 
     steps: tuple[str, ...] = ()
+    rope_call: RopeCall | None = None
     unfused_note: str = ""
+
+    def applied_to(self, projection: Projection) -> Projection:
+        return replace(
+            projection,
+            qkv_steps=self.steps,
+            rope_call=self.rope_call,
+            unfused_note=self.unfused_note,
+        )
 
 
 def attention(layer: Layer) -> Iterator[Projection]:
@@ -57,38 +69,48 @@ def _self_attention(layer: Layer, heads: _Heads, name: str = "qkv") -> Iterator[
         matrices = joined if family.joined_qkv else separate
         alternative_matrices = separate if family.joined_qkv else joined
 
-    fusion = _qkv_fusion(layer, heads.q.width)
+    fusion = _qkv_fusion(layer, heads, name, has_output_gate)
     remark = "q, k and v as one matrix" if name == "qkv" else " and ".join(name)
     only_writes_the_cache = len(fusion.steps) == 1
     if family.rope != "none" and only_writes_the_cache:
         remark += ", in the layers with no RoPE"
-    yield Projection(
-        name,
-        remark,
-        matrices,
-        follows_norm=True,
-        qkv_steps=fusion.steps,
-        unfused_note=fusion.unfused_note,
-        alternative_matrices=alternative_matrices,
+    yield fusion.applied_to(
+        Projection(
+            name, remark, matrices, follows_norm=True, alternative_matrices=alternative_matrices
+        )
     )
     yield layer.output_projection("attn_out", _OUTPUT_REMARK, heads.q, family.out_bias)
 
 
-def _qkv_fusion(layer: Layer, head_dim: int) -> _QkvFusion:
+def _qkv_fusion(layer: Layer, heads: _Heads, name: str, has_output_gate: bool) -> _QkvFusion:
     family = layer.family
+    head_dim = heads.q.width
+    rotary_dim = _rotary_dim(layer, head_dim)
+    if family.unfused:
+        return _QkvFusion(unfused_note=_NOT_FUSED.format(reason=family.unfused))
+    has_usual_heads = not (has_output_gate or family.norm_across_heads or family.v_norm)
+    if (
+        has_usual_heads
+        and head_dim in HEAD_DIMS
+        and rotary_dim % 16 == 0
+        and rotary_dim <= head_dim
+    ):
+        return _QkvFusion(steps=_qkv_steps(layer, head_dim, rotary_dim))
+    return _by_the_helper(_qkv_rope_call(layer, heads, name, has_output_gate))
+
+
+def _rotary_dim(layer: Layer, head_dim: int) -> int:
     config = layer.config
     rope_settings = config.section("rope_parameters").with_defaults(config.values)
     rotated_fraction = rope_settings.number("partial_rotary_factor", 1)
-    rotary_dim = config.size("rotary_dim", max(int(head_dim * rotated_fraction), 1))
-    if family.unfused:
-        return _QkvFusion(unfused_note=_NOT_FUSED.format(reason=family.unfused))
-    if head_dim not in HEAD_DIMS or rotary_dim % 16 or rotary_dim > head_dim:
-        reason = f"its heads have {head_dim} columns, of which {rotary_dim} turn"
-        return _QkvFusion(unfused_note=_NOT_FUSED.format(reason=reason))
+    return config.size("rotary_dim", max(int(head_dim * rotated_fraction), 1))
 
+
+def _qkv_steps(layer: Layer, head_dim: int, rotary_dim: int) -> tuple[str, ...]:
+    family = layer.family
     steps = []
     if not _skips_rope(layer):
-        if is_on(family.head_norm, config):
+        if is_on(family.head_norm, layer.config):
             steps.append("head_norm, plus_one: true" if family.norm_plus_one else "head_norm")
         if family.rope != "none":
             rope = "rope"
@@ -98,7 +120,47 @@ def _qkv_fusion(layer: Layer, head_dim: int) -> _QkvFusion:
                 rope += f", rotary_dim: {rotary_dim}"
             steps.append(rope)
     steps.append("kv_cache")
-    return _QkvFusion(tuple(f"{step}, head_dim: {head_dim}" for step in steps))
+    return tuple(f"{step}, head_dim: {head_dim}" for step in steps)
+
+
+def _qkv_rope_call(layer: Layer, heads: _Heads, name: str, has_output_gate: bool) -> RopeCall:
+    family = layer.family
+    head_dim = heads.q.width
+    has_k = "k" in name
+    skips_rope = _skips_rope(layer)
+    has_rope = family.rope != "none" and not skips_rope
+    has_norm = family.norm_across_heads or is_on(family.head_norm, layer.config)
+    has_norm = has_norm and not skips_rope
+    norms = ("q_norm", "k_norm") if has_k else ("q_norm",)
+    columns = _COLUMNS_IN_WORDS[name]
+    if skips_rope:
+        columns += " in the layers with no RoPE"
+    v_mode = VMode.UNCHANGED
+    if family.v_norm and has_k:
+        v_mode = VMode.NORMALIZED if "v" in name else VMode.FROM_K
+    return RopeCall(
+        columns=columns,
+        head_dim=head_dim,
+        q_heads=heads.q,
+        kv_heads=heads.kv if has_k else None,
+        norms=norms if has_norm else (),
+        caches=("k_cache", "v_cache") if has_k else (),
+        q_gap=head_dim if has_output_gate else 0,  # each head of q is followed by its gate
+        plus_one=has_norm and family.norm_plus_one,
+        norm_across_heads=has_norm and family.norm_across_heads,
+        v_mode=v_mode,
+        rotary_dim=_rotary_dim(layer, head_dim) if has_rope else 0,
+        interleaved=has_rope and family.rope == "interleaved",
+    )
+
+
+def _by_the_helper(call: RopeCall) -> _QkvFusion:
+    """Uses the helper `rope`, unless that cannot take such heads either."""
+    is_even = call.head_dim % 2 == 0 and call.rotary_dim % 2 == 0
+    if is_even and call.rotary_dim <= call.head_dim <= _LARGEST_HEAD_OF_THE_HELPER:
+        return _QkvFusion(rope_call=call)
+    reason = f"its heads have {call.head_dim} columns, of which {call.rotary_dim} turn"
+    return _QkvFusion(unfused_note=_NOT_FUSED.format(reason=reason))
 
 
 def _skips_rope(layer: Layer) -> bool:
@@ -170,28 +232,62 @@ def latent_attention(layer: Layer) -> Iterator[Projection]:
     v_dim = config.size("v_head_dim")
     q_rows = replace(heads, width=unrotated_dim + rotated_dim)
     kv_rows = replace(heads, width=unrotated_dim + v_dim)
-    note = _NOT_FUSED.format(reason="latent attention has its own layout")
+    q_fusion, kv_fusion = _latent_fusions(layer, heads, unrotated_dim, rotated_dim, kv_rank)
 
     kv_a = layer.matrix("kv_a", Span(kv_rank + rotated_dim), hidden, bias)
     # An explicit null means that q has no latent vector. A config without the key is an error.
     if config.values.get("q_lora_rank", 0) is None:
         q = layer.matrix("q", q_rows, hidden)
-        yield Projection("q", "q", (q,), follows_norm=True)
-        yield Projection(
-            "kv_a", "the latent k and v", (kv_a,), follows_norm=True, unfused_note=note
+        yield q_fusion.applied_to(Projection("q", "q", (q,), follows_norm=True))
+        yield kv_fusion.applied_to(
+            Projection("kv_a", "the latent k and v", (kv_a,), follows_norm=True)
         )
     else:
         q_latent = Span(config.size("q_lora_rank"))
         q_a = layer.matrix("q_a", q_latent, hidden, bias)
         q_b = layer.matrix("q_b", q_rows, q_latent)
-        yield Projection(
-            "qkv_a", "q_a and kv_a as one matrix", (q_a, kv_a), follows_norm=True, unfused_note=note
+        yield kv_fusion.applied_to(
+            Projection("qkv_a", "q_a and kv_a as one matrix", (q_a, kv_a), follows_norm=True)
         )
-        yield Projection("q_b", "q, from q_a's norm", (q_b,), follows_norm=True)
+        yield q_fusion.applied_to(
+            Projection("q_b", "q, from q_a's norm", (q_b,), follows_norm=True)
+        )
     kv_b = layer.matrix("kv_b", kv_rows, Span(kv_rank))
     yield Projection("kv_b", "k and v, from kv_a's norm", (kv_b,), follows_norm=True)
     v_columns = replace(heads, width=v_dim)
     yield layer.output_projection("attn_out", _OUTPUT_REMARK, v_columns, layer.family.out_bias)
+
+
+def _latent_fusions(
+    layer: Layer, heads: Span, unrotated_dim: int, rotated_dim: int, kv_rank: int
+) -> tuple[_QkvFusion, _QkvFusion]:
+    """Returns what --fuse does with q, and with the latent k and v.
+
+    The latter count as a single head of k. Its first columns have a norm, and the others turn.
+    """
+    interleaved = layer.config.flag("rope_interleave", True)
+    q_call = RopeCall(
+        columns="q",
+        head_dim=unrotated_dim + rotated_dim,
+        q_heads=heads,
+        kv_heads=None,
+        rotary_dim=rotated_dim,
+        rotary_start=unrotated_dim,
+        interleaved=interleaved,
+    )
+    kv_call = RopeCall(
+        columns="the columns of kv_a",
+        head_dim=kv_rank + rotated_dim,
+        q_heads=None,
+        kv_heads=Span(1),
+        norms=("k_norm",),
+        caches=("k_cache",),
+        norm_dim=kv_rank,
+        rotary_dim=rotated_dim,
+        rotary_start=kv_rank,
+        interleaved=interleaved,
+    )
+    return _by_the_helper(q_call), _by_the_helper(kv_call)
 
 
 def indexer(layer: Layer) -> Iterator[Projection]:

@@ -41,10 +41,14 @@ _QWEN2_VL = _like(_QWEN2, defaults=_THREE_AXIS_ROPE)
 _QWEN3_NEXT = _like(
     _QWEN3_MOE,
     stacks=(Stack(blocks=("delta_net_or_attention", "feed_forward")),),
-    defaults={"head_dim": 256, "norm_topk_prob": True, "attn_output_gate": True},
+    defaults={
+        "head_dim": 256,
+        "partial_rotary_factor": 0.25,
+        "norm_topk_prob": True,
+        "attn_output_gate": True,
+    },
     norm_plus_one=True,
     joined_qkv=True,
-    unfused="q's rows alternate with an output gate's",
 )
 _QWEN3_5 = _like(_QWEN3_NEXT, joined_qkv=False, has_experts=False, defaults=_THREE_AXIS_ROPE)
 _MIXTRAL = _like(
@@ -98,7 +102,7 @@ _DEEPSEEK_WITH_INDEXER = _like(
     stacks=(Stack(blocks=("latent_attention", "indexer", "feed_forward")),),
     caveat="transformers computes index_weights in fp32. A dtype with d: fp32 does that too.",
 )
-_OLMO = _like(LLAMA, norm_after=True, unfused="q and k have a norm across all heads")
+_OLMO = _like(LLAMA, norm_after=True, norm_across_heads=True)
 # What BERT, GPT-2 and Whisper have in common: biases, LayerNorm, no gate and no RoPE.
 _CLASSIC = Family(
     qkv_bias=True, out_bias=True, mlp_bias=True, gated_mlp=False, norm="layer", rope="none"
@@ -179,7 +183,7 @@ FAMILIES = {
         _GEMMA3,
         stacks=(Stack(blocks=("gemma4_attention", "gemma4_feed_forward")),),
         norm_plus_one=False,
-        unfused="v has a norm too",
+        v_norm=True,
         renormalize=True,
         config_keys={"num_experts_per_tok": "top_k_experts"},
         defaults={"vocab_size": 262144, "global_head_dim": 512, "hidden_size_per_layer_input": 256},
@@ -210,7 +214,7 @@ FAMILIES = {
         _MIXTRAL,
         router_score="sigmoid",
         fp32_router=True,
-        unfused=_OLMO.unfused,
+        norm_across_heads=True,
         defaults={"head_dim": 128, "dtype": "bfloat16"},
     ),
     "gpt_oss": _like(

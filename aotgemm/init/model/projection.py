@@ -1,6 +1,7 @@
 """The types that describe a model's weight matrices, and the GEMMs that use them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from enum import IntEnum
 from typing import Literal
 
 from aotgemm.init.weights.formats import Format, unquantized
@@ -53,6 +54,37 @@ class Matrix:
         return self.columns.size
 
 
+class VMode(IntEnum):
+    """The values of the argument `v_mode` of the helper `rope`."""
+
+    UNCHANGED = 0
+    NORMALIZED = 1  # v has a norm without weights
+    FROM_K = 2  # v has no matrix, and is k's columns after such a norm
+
+
+@dataclass(frozen=True)
+class RopeCall:
+    """A call of the helper `rope`. From `q_gap` on, the fields are its arguments of those names."""
+
+    columns: str  # what its x holds, in words for a comment
+    head_dim: int
+    q_heads: Span | None
+    kv_heads: Span | None
+    norms: tuple[str, ...] = ()  # those of q_norm and k_norm that are not null
+    caches: tuple[str, ...] = ()  # those of k_cache and v_cache that are not null
+    q_gap: int = 0
+    plus_one: bool = False
+    norm_dim: int = 0
+    norm_across_heads: bool = False
+    v_mode: VMode = VMode.UNCHANGED
+    rotary_dim: int = 0
+    rotary_start: int = 0
+    interleaved: bool = False
+
+    def without_norms(self) -> "RopeCall":
+        return replace(self, norms=(), plus_one=False, norm_dim=0, norm_across_heads=False)
+
+
 @dataclass(frozen=True)
 class Projection:
     """One GEMM of a model. If it has several matrices, they are either concatenated along N, as
@@ -67,6 +99,7 @@ class Projection:
     adds_residual: bool = False  # its result is added to the hidden state
     # The steps that --fuse applies to q, k and v. Each is the text that follows `step:` in a spec.
     qkv_steps: tuple[str, ...] = ()
+    rope_call: RopeCall | None = None  # what --fuse does with the result, if no step can do it
     unfused_note: str = ""  # says what --fuse has to leave to the user
     feeds_next: bool = False  # its result is the input of the next projection
     experts_per_token: int = 1

@@ -56,6 +56,8 @@ class Family:
     norm_plus_one: bool = False  # its norms multiply by 1 + weight
     norm_after: bool = False  # a block's result has a norm before it is added to the hidden state
     head_norm: Switch = False  # each head of q and k has a norm
+    norm_across_heads: bool = False  # q has one norm for all its heads together, and so has k
+    v_norm: bool = False  # each head of v has a norm without weights
     rope: Literal["half", "interleaved", "none"] = "half"
     unfused: str = ""  # the reason, if --fuse has to leave q, k and v alone
 

@@ -184,7 +184,7 @@ class _Reader:
         try:
             kind = GGMLQuantizationType(number)
         except ValueError:
-            # It is refused later, and only if an op would have to multiply by this tensor.
+            # The tensor gets no op, but the rest of the model can still be read.
             return Tensor(f"number {number}, which is too new or was withdrawn", shape), offset
         block_size, block_bytes = GGML_QUANT_SIZES[kind]
         if sizes and sizes[0] % block_size:

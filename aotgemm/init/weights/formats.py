@@ -20,6 +20,10 @@ class FormatError(Exception):
     """aotgemm cannot multiply by weights that are stored in this way."""
 
 
+class LackingTypeError(FormatError):
+    """A tensor is sound, but aotgemm lacks its type. The other tensors can still get ops."""
+
+
 class ScaleBlock(NamedTuple):
     """The elements of a matrix that share a scale. No GPU's share of the matrix may cut a block.
     A scale for a whole row or tensor survives any cut, so it counts as 1 by 1."""
@@ -36,6 +40,10 @@ class Format:
     w_scaling: Scaling = "none"
     # For weights that have to be packed: the pack call's format, without the prefix AOTGEMM_.
     pack_format: str = ""
+    # Further formats of the pack call that the model has, and that need just the same dtype.
+    other_pack_formats: tuple[str, ...] = ()
+    # A group's columns are scattered along K. Packing sorts them, and A has to be reordered alike.
+    act_order: bool = False
     block: ScaleBlock = field(default_factory=ScaleBlock)
     zero_points: str = "false"  # as a spec writes it: false, true or float
     note: str = field(default="", compare=False)  # a comment for the spec
@@ -52,15 +60,19 @@ class Format:
         sizes = (size for size in _finite_group_sizes(self.w) if self.block.columns % size == 0)
         return max(sizes, default=WHOLE_ROW)
 
+    def a_type(self, activations: Dtype) -> Dtype:
+        """The type of an op's A. `activations` is the type of the model's activations."""
+        if self.pack_format and activations == "fp32":
+            return "bf16"  # packed weights always take 16-bit activations
+        return activations if self.a_scaling == "none" else self.w
+
     def dtypes_entry(self, name: str, activations: Dtype) -> str:
         """Writes this format as YAML. `activations` is the type of the model's activations."""
         if self.w == activations and not self.fp32_result:
             return activations
-        a = activations if self.a_scaling == "none" else self.w
-        keys = {"name": name, "a": a, "w": self.w}
+        keys = {"name": name, "a": self.a_type(activations), "w": self.w}
         if self.pack_format:
-            if activations == "fp32":  # packed weights always take 16-bit activations
-                keys["a"] = "bf16"
+            if activations == "fp32":
                 keys["d"] = activations
             if len(GROUP_SIZES[self.w]) > 1:
                 keys["group_size"] = "row" if self.group_size == WHOLE_ROW else str(self.group_size)
@@ -107,6 +119,7 @@ def packed(
     zero_points: bool = False,
     scale_rows: int = 1,
     note: str = "",
+    act_order: bool = False,
 ) -> Format:
     """Weights that have to be packed. `group_size` columns of `scale_rows` rows share a scale."""
     if w not in GROUP_SIZES:
@@ -122,6 +135,7 @@ def packed(
         name="fp8" if w == "e4m3" else w,
         w=w,
         pack_format=pack_format,
+        act_order=act_order and group_size != PER_ROW,  # a row's only group is never scattered
         block=ScaleBlock(rows=scale_rows, columns=max(group_size, 1)),
         zero_points="true" if zero_points else "false",
         note=note,
@@ -140,22 +154,4 @@ def block_scaled(w: Dtype, block: ScaleBlock) -> Format:
     return packed("PLAIN", w, group_size=block.columns, scale_rows=block.rows, note=note)
 
 
-def _gguf(type_name: str, w: Dtype, group_size: int, zero_points: str = "false") -> Format:
-    return Format(
-        name=type_name.lower(),
-        w=w,
-        pack_format=f"GGUF_{type_name}",
-        block=ScaleBlock(columns=group_size),
-        zero_points=zero_points,
-    )
-
-
 MXFP4 = packed("MXFP4", "mxfp4", group_size=32)
-GGUF_FORMATS = {
-    "Q4_0": _gguf("Q4_0", "int4", group_size=32),
-    "Q4_K": _gguf("Q4_K", "int4", group_size=32, zero_points="float"),
-    "Q5_K": _gguf("Q5_K", "int8", group_size=32, zero_points="float"),
-    "Q6_K": _gguf("Q6_K", "int8", group_size=16),
-    "Q8_0": _gguf("Q8_0", "int8", group_size=32),
-    "MXFP4": _gguf("MXFP4", "mxfp4", group_size=32),
-}

@@ -4,8 +4,10 @@ import re
 from collections import Counter
 from dataclasses import dataclass, field, replace
 
+from aotgemm.errors import InputError
 from aotgemm.init.source.checkpoint import Checkpoint, Tensor
-from aotgemm.init.weights.formats import FormatError
+from aotgemm.init.weights.formats import FormatError, LackingTypeError
+from aotgemm.init.weights.gguf_types import shared_formats
 from aotgemm.init.weights.left_out import Reason
 from aotgemm.init.weights.scheme import MatrixKind, Scheme
 from aotgemm.init.weights.stored_matrix import (
@@ -49,16 +51,24 @@ class Inventory:
     tensors_of: dict[str, list[str]] = field(default_factory=dict)  # by the matrix's name
     # By a tensor's name: the reason to give if the tensor ends up in no op.
     reasons: dict[str, Reason] = field(default_factory=dict)
+    # By the name of a module whose type aotgemm lacks: a clause that says which type that is.
+    lacking_types: dict[str, str] = field(default_factory=dict)
 
 
 def take_inventory(checkpoint: Checkpoint, scheme: Scheme) -> Inventory:
     modules = _group_by_module(checkpoint.tensors)
-    has_head = any(name.endswith(("lm_head", "output")) and name.count(".") < 2 for name in modules)
+    has_head = any(_is_head(name) for name in modules)
     inventory = Inventory()
     experts_seen = Counter[str]()
     for name, tensor_names in modules.items():
         module = {role: checkpoint.tensors[tensor] for role, tensor in tensor_names.items()}
-        found = _why_no_matrix(name, module) or _read(name, module, checkpoint, scheme, has_head)
+        try:
+            found = _why_no_matrix(name, module) or _read(
+                name, module, checkpoint, scheme, has_head
+            )
+        except LackingTypeError as error:
+            inventory.lacking_types[name] = str(error)
+            found = Reason.FORMAT
         if isinstance(found, Reason):
             for role, tensor in module.items():
                 if len(tensor.shape) >= 2:
@@ -71,14 +81,63 @@ def take_inventory(checkpoint: Checkpoint, scheme: Scheme) -> Inventory:
         if earlier := inventory.matrices.get(matrix_name):
             both_numbered = expert and experts_seen[matrix_name]
             if not both_numbered or replace(earlier, experts=0) != found:
-                message = f"{name[:120]!r} is not stored like the other experts"
-                raise checkpoint.config.error(message)
+                raise _unlike_other_experts(name, checkpoint)
         if expert:
             experts_seen[matrix_name] += 1
             found = replace(found, experts=experts_seen[matrix_name])
         inventory.matrices[matrix_name] = found
         _record_tensors(inventory, matrix_name, module, tensor_names)
+
+    _check_lacking_types(inventory, checkpoint)
+    if any(_is_head(name) for name in inventory.lacking_types):
+        _drop_tables(inventory)
+    _share_dtypes(inventory, has_head)
     return inventory
+
+
+def _is_head(name: str) -> bool:
+    return name.endswith(("lm_head", "output")) and name.count(".") < 2
+
+
+def _unlike_other_experts(name: str, checkpoint: Checkpoint) -> InputError:
+    return checkpoint.config.error(f"{name[:120]!r} is not stored like the other experts")
+
+
+def _check_lacking_types(inventory: Inventory, checkpoint: Checkpoint) -> None:
+    """Refuses the checkpoints in which it makes no sense to leave out the types that aotgemm lacks.
+
+    A grouped op cannot leave out some of its experts. And if a safetensors checkpoint has nothing
+    else but tables, it is wholly in a foreign format, and is refused as its quant_method would be.
+    """
+    has_only_tables = all(matrix.is_embedding for matrix in inventory.matrices.values())
+    for name, problem in inventory.lacking_types.items():
+        if not inventory.matrices or (has_only_tables and not checkpoint.gguf):
+            raise checkpoint.config.error(f"{name[:120]!r}: {problem}")
+        expert = _NUMBERED_EXPERT.fullmatch(name)
+        if expert and expert["before"] + expert["after"] in inventory.matrices:
+            raise _unlike_other_experts(name, checkpoint)
+
+
+def _drop_tables(inventory: Inventory) -> None:
+    """This is for a model whose head is left out. Its table of tokens has the head's shape, and
+    would be mistaken for a tied head."""
+    inventory.matrices = {
+        name: matrix for name, matrix in inventory.matrices.items() if not matrix.is_embedding
+    }
+
+
+def _share_dtypes(inventory: Inventory, has_head: bool) -> None:
+    """Gives one format to the GGUF types that need the same dtype. A table of tokens counts only
+    if it may be the head."""
+    formats_of_gemms = {
+        matrix.format
+        for matrix in inventory.matrices.values()
+        if not (matrix.is_embedding and has_head)
+    }
+    shared = shared_formats(formats_of_gemms)
+    for name, matrix in inventory.matrices.items():
+        if matrix.format in shared:
+            inventory.matrices[name] = replace(matrix, format=shared[matrix.format])
 
 
 def _record_tensors(
@@ -101,16 +160,23 @@ def _group_by_module(tensors: dict[str, Tensor]) -> dict[str, dict[str, str]]:
     """Returns, for each module, its tensors' names by their role, such as weight or scales."""
     modules: dict[str, dict[str, str]] = {}
     for name in tensors:
-        if match := _BARE_PARAMETER.fullmatch(name):
-            module = match["module"]
-            role = match["role"] or "weight"
-        elif match := _RECURRENT.fullmatch(name):
-            module = (match["path"] or "") + match["matrix"]
-            role = match["role"]
-        else:
-            module, _, role = name.rpartition(".")
+        module, role = _module_and_role(name)
         modules.setdefault(module, {})[role] = name
     return modules
+
+
+def module_of(tensor_name: str) -> str:
+    module, _role = _module_and_role(tensor_name)
+    return module
+
+
+def _module_and_role(tensor_name: str) -> tuple[str, str]:
+    if match := _BARE_PARAMETER.fullmatch(tensor_name):
+        return match["module"], match["role"] or "weight"
+    if match := _RECURRENT.fullmatch(tensor_name):
+        return (match["path"] or "") + match["matrix"], match["role"]
+    module, _, role = tensor_name.rpartition(".")
+    return module, role
 
 
 def _codes(module: Module) -> Tensor | None:
@@ -163,5 +229,7 @@ def _read(
     except (FormatError, IndexError, ZeroDivisionError) as error:
         if is_embedding and has_head:  # no GEMM uses the table, so its format does not matter
             return Reason.TABLE
+        if isinstance(error, LackingTypeError):
+            raise
         reason = error if isinstance(error, FormatError) else "its tensors' shapes do not agree"
         raise checkpoint.config.error(f"{name[:120]!r}: {reason}") from None

@@ -27,7 +27,6 @@ _IGNORE_KEYS = ("modules_to_not_convert", "ignore", "ignored_layers", "exclude_m
 # The methods that do not match the entries of those lists by the components of a name.
 _MATCH_MODES: dict[str, MatchMode] = {"awq": "substring", "compressed-tensors": "whole"}
 
-_ACT_ORDER_ERROR = "aotgemm lacks act-order, and '{}' asks for it"
 _STATIC_GROUPS_NOTE = "With static_groups, g_idx is in order: pass it, and leave act_order at 0."
 
 
@@ -72,7 +71,7 @@ def _integer_type(settings: Config, bits_key: str) -> Dtype:
     bits = settings.size(bits_key)
     if bits not in (4, 8):
         raise settings.error(
-            f"aotgemm has integer weights of 4 and 8 bits, and '{bits_key}' is {bits}"
+            f"aotgemm reads this method's integers of 4 and 8 bits, and '{bits_key}' is {bits}"
         )
     return "int4" if bits == 4 else "int8"
 
@@ -152,8 +151,7 @@ def _gptq_format(settings: Config) -> Format:
     group_size = settings.size("group_size", 128, least=PER_ROW)
     # With static groups, only the order of quantizing changes, and each column keeps its group.
     sorts_columns = settings.flag("desc_act") and group_size != PER_ROW
-    if sorts_columns and not settings.flag("static_groups"):
-        raise settings.error(_ACT_ORDER_ERROR.format("desc_act"))
+    has_static_groups = sorts_columns and settings.flag("static_groups")
     layout = "marlin" if settings.flag("is_marlin_format") else settings.get("format", "gptq")
     pack_format = settings.one_of("checkpoint_format", ("gptq", "gptq_v2"), layout).upper()
     settings.one_of("pack_dtype", ("int32",), "int32")
@@ -162,7 +160,8 @@ def _gptq_format(settings: Config) -> Format:
         _integer_type(settings, "bits"),
         group_size,
         zero_points=not settings.flag("sym", True),
-        note=_STATIC_GROUPS_NOTE if sorts_columns else "",
+        note=_STATIC_GROUPS_NOTE if has_static_groups else "",
+        act_order=sorts_columns and not has_static_groups,
     )
 
 
@@ -238,6 +237,8 @@ def _read_compressed_tensors(settings: Config) -> Scheme:
     for group_name in groups.values:
         group = groups.section(group_name)
         weight_format = _compressed_format(group.with_defaults({"format": settings.get("format")}))
+        if weight_format and _asks_for_act_order(group.section("weights")):
+            weight_format = _with_act_order(weight_format, group)
         targets = group.strings("targets")
         if "Linear" in targets or not targets:
             if scheme.default not in (None, weight_format):
@@ -254,6 +255,22 @@ def _read_compressed_tensors(settings: Config) -> Scheme:
     return scheme
 
 
+def _asks_for_act_order(weights: Config) -> bool:
+    """With `actorder: weight` or `static`, each column keeps its group, so that is no act-order."""
+    return str(weights.get("actorder")).lower() in ("true", "group", "dynamic")
+
+
+def _with_act_order(weight_format: Format, group: Config) -> Format:
+    if weight_format.block.columns == 1:  # a whole row shares a scale, so no group is scattered
+        return weight_format
+    if weight_format.pack_format != "COMPRESSED_TENSORS":
+        raise group.error(
+            "'actorder' asks for act-order, which aotgemm has only for integers in the format "
+            "'pack-quantized'"
+        )
+    return replace(weight_format, act_order=True)
+
+
 def _compressed_format(group: Config) -> Format | None:
     """The format of one of the `config_groups`, or None if its weights are not quantized."""
     weights = group.section("weights")
@@ -261,8 +278,6 @@ def _compressed_format(group: Config) -> Format | None:
     layout = group.one_of("format", _COMPRESSED_LAYOUTS, "mixed-precision")
     if not weights.values or layout == "dense":
         return None
-    if str(weights.get("actorder")).lower() in ("true", "group", "dynamic"):
-        raise group.error(_ACT_ORDER_ERROR.format("actorder"))
 
     is_float = _is_float(weights)
     default_strategy = "group" if weights.get("group_size") else "tensor"

@@ -10,17 +10,18 @@ from typing import NamedTuple
 
 from aotgemm.init.source.checkpoint import Tensor
 from aotgemm.init.weights.formats import (
-    GGUF_FORMATS,
     MXFP4,
     PER_ROW,
     Format,
     FormatError,
+    LackingTypeError,
     ScaleBlock,
     block_scaled,
     eight_bit,
     packed,
     unquantized,
 )
+from aotgemm.init.weights.gguf_types import GGUF_FORMATS
 from aotgemm.ir.dtypes import Dtype
 from aotgemm.ir.operand import SCALE_BLOCK
 from aotgemm.ir.program import Scaling
@@ -36,13 +37,13 @@ _PACKED_SCALE_ROLES = ("weight_scale", "weight_scale_2", "weight_global_scale", 
 _COMPANION_ROLES = {
     "qweight": ("scales", "qzeros", "g_idx"),
     "blocks": ("scales",),
-    "weight_packed": (*_PACKED_SCALE_ROLES, *_INPUT_SCALE_ROLES, "weight_shape"),
+    "weight_packed": (*_PACKED_SCALE_ROLES, *_INPUT_SCALE_ROLES, "weight_shape", "weight_g_idx"),
     "weight": (*_EIGHT_BIT_SCALE_ROLES, *_PACKED_SCALE_ROLES, *_INPUT_SCALE_ROLES),
 }
-_UNSUPPORTED_ROLES = {"pre_quant_scale", "weight_g_idx", "B"}
+_UNSUPPORTED_ROLES = {"pre_quant_scale", "B"}
 
 _GPTQ_WITHOUT_SETTINGS_NOTE = (
-    "No settings came with these. They must not have act-order; v2 is AOTGEMM_GPTQ_V2."
+    "No settings came with these, so this assumes no act-order. GPTQ v2 is AOTGEMM_GPTQ_V2."
 )
 
 Module = dict[str, Tensor]  # a module's tensors, by role
@@ -91,6 +92,8 @@ def _codes_role(module: Module) -> str:
 def read_matrix(module: Module, declared: Format | None, gguf: bool) -> StoredMatrix:
     """`declared` is the format that the checkpoint's settings give the module."""
     shape, weight_format = _read_weights(module, declared, gguf)
+    if "weight_g_idx" in module and weight_format.pack_format != "COMPRESSED_TENSORS":
+        raise LackingTypeError("aotgemm has act-order only for integers in 32-bit words")
     stacked = len(shape) > 2
     return StoredMatrix(
         rows=shape[-2],
@@ -104,7 +107,7 @@ def read_matrix(module: Module, declared: Format | None, gguf: bool) -> StoredMa
 
 def _read_weights(module: Module, declared: Format | None, gguf: bool) -> _Weights:
     if unsupported := _UNSUPPORTED_ROLES & set(module):
-        raise FormatError(f"aotgemm lacks what its tensor {min(unsupported)} is for")
+        raise LackingTypeError(f"aotgemm lacks what its tensor {min(unsupported)} is for")
     codes_role = _codes_role(module)
     if codes_role == "qweight":
         return _read_gptq_or_awq(module, declared)
@@ -124,14 +127,13 @@ def _read_weights(module: Module, declared: Format | None, gguf: bool) -> _Weigh
     if not gguf:
         raise _unknown_format(module)
     if weight.type not in GGUF_FORMATS:
-        known = ", ".join(GGUF_FORMATS)
-        raise FormatError(f"aotgemm lacks the GGUF type {weight.type}; it has {known}")
+        raise LackingTypeError(f"aotgemm lacks the GGUF type {weight.type}")
     return _Weights(weight.shape, GGUF_FORMATS[weight.type])
 
 
-def _unknown_format(module: Module) -> FormatError:
+def _unknown_format(module: Module) -> LackingTypeError:
     tensors = ", ".join(f"{role[:40]} ({tensor.type})" for role, tensor in module.items())
-    return FormatError(f"aotgemm knows no format with the tensors {tensors}")
+    return LackingTypeError(f"aotgemm knows no format with the tensors {tensors}")
 
 
 def _ceil_div(size: int, divisor: int) -> int:
@@ -166,7 +168,7 @@ def _read_gptq_or_awq(module: Module, declared: Format | None) -> _Weights:
         raise _unknown_format(module)
     bits = 32 * module["qzeros"].shape[-1] // n
     if bits not in (4, 8):
-        raise FormatError(f"aotgemm has integer weights of 4 and 8 bits, and these have {bits}")
+        raise LackingTypeError(f"aotgemm reads GPTQ of 4 and 8 bits, and not of {bits}")
     k = codes.shape[-2] * 32 // bits
     w: Dtype = "int4" if bits == 4 else "int8"
     gptq = packed("GPTQ", w, _group_size(k, group_count, declared), zero_points=True)
@@ -176,6 +178,7 @@ def _read_gptq_or_awq(module: Module, declared: Format | None) -> _Weights:
             pack_format=declared.pack_format,
             zero_points=declared.zero_points,
             note=declared.note,
+            act_order=declared.act_order and group_count > 1,
         )
     else:
         gptq = replace(gptq, note=_GPTQ_WITHOUT_SETTINGS_NOTE)
@@ -212,6 +215,7 @@ def _read_packed_rows(module: Module, declared: Format | None) -> _Weights:
         group_size=_group_size(k, scales.shape[-1], declared),
         zero_points="weight_zero_point" in module,
         note=declared.note,
+        act_order=declared.act_order or "weight_g_idx" in module,
     )
     return _Weights((*outer_axes, k), integers)
 

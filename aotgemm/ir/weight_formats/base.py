@@ -7,17 +7,21 @@ below, and a GEMM kernel *decodes* them in registers, into the type that its ten
 The layout
 ----------
 A matrix is a sequence of *panels* of 64 rows. A panel is a header, which is empty in most formats,
-and then a *chunk* for each 128 of K. A chunk has its codes first, and then its scales. The rows and
-columns that pad the last panel and the last chunk have the code 0, and a group that is all padding
-has the scale 0. In a partly filled group the padding's weight need not be 0, so a kernel has to
-read A as 0 past K. A format needs no code for the weight 0.
+and then a *chunk* for each 128 of K. A chunk has its codes first, and then its scales. The columns
+that pad the last chunk have the code 0, and so do the rows that pad N to a multiple of 16. A group
+that is all padding has the scale 0. The last panel's remaining rows are never written, and may hold
+anything. In a partly filled group the padding's weight need not be 0, so a kernel has to read A as
+0 past K. A format needs no code for the weight 0.
 
 The codes are in the order in which a warpgroup of 128 threads holds wgmma's A operand. For each 16
 of K, a thread holds a *fragment* of 8 weights, as four *pairs* of neighbours. Pair p of lane l in
 warp w is in row 16 w + l / 4 + 8 (p % 2), at column 2 (l % 4) + 8 (p / 2) and the next. So a thread
-has weights of only two rows, its *row pair*. A thread's consecutive fragments fill a run of 16
-bytes, and the runs of the 128 threads lie side by side. That way a load from shared memory has no
-bank conflict.
+has weights of only two rows, its *row pair*.
+
+A chunk's codes are stored as one or two *planes*, of 8, 4, 2 or 1 bits for each weight. So codes of
+5 bits take a plane of 4 bits and then a plane of 1. The planes only provide the room: a format's
+`stored_bits`, which usually follow from its `bit_moves`, say where each bit of each code goes.
+`planes.py` says how a plane is laid out. A *half* is the low or the high 16 bits of a 32-bit word.
 
 The scales are ordered by row pair, and within a row pair by group. They are read as 32-bit words.
 
@@ -39,9 +43,8 @@ from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
 from aotgemm.ir.checkpoint import Format
 from aotgemm.ir.dtypes import BITS, HALVES, Dtype
+from aotgemm.ir.weight_formats.planes import CHUNK_K, PANEL_ROWS, Plane, planes_for
 
-PANEL_ROWS = 64
-CHUNK_K = 128
 WHOLE_ROW = 0  # the group size of weights that have one scale for each row
 
 ZeroPoints = Literal["none", "integer", "float"]
@@ -54,13 +57,32 @@ MAGIC: dict[Dtype, int] = {"bf16": 0x4300, "fp16": 0x6400}
 
 
 class BitMove(NamedTuple):
-    """Shifts a word left, or right if `left` is negative, and then masks each half."""
+    """Shifts a fragment's bits in one plane to the left, or to the right if `left` is negative, and
+    then masks each half. Before the shift, the fragment's bits are the lowest of each half."""
 
     mask: int
     left: int
+    plane: int = 0  # an index into the format's `planes`
 
 
 BitMoves = tuple[tuple[BitMove, ...], ...]  # for each of a fragment's four pairs
+
+
+class StoredBit(NamedTuple):
+    """Where one bit of a code is stored."""
+
+    plane: int  # an index into the format's `planes`
+    place: int  # in the word, from 0 to 31, if the fragment is the first one in that word
+
+
+class Field(NamedTuple):
+    """A fragment's share of one plane, in a CuTe kernel's registers."""
+
+    words: Sequence[Word]  # there are two in a plane of 8 bits, and one in any other
+    first_bit: int  # where the fragment's bits start in each half of the word
+
+
+Fragment = Sequence[Field]  # it has a field for each plane
 
 
 class PairInstructions(Protocol):
@@ -73,11 +95,18 @@ class PairInstructions(Protocol):
     def constant(self, bits: int) -> Word:
         """Returns a word with these 16 bits in each half."""
 
+    def in_register(self, bits: int) -> Word:
+        """Returns a word with these 32 bits, which stays in a register through the main loop. A
+        plain constant would be made again for each instruction that cannot have it as an immediate.
+        """
+
     def shifted(self, word: Word, left: int) -> Word:
         """Shifts the whole word. A negative `left` shifts it to the right, and zeros come in."""
 
     def masked(self, word: Word, mask: int, others: Word) -> Word:
         """Returns `word & mask | others`, where the 16-bit mask applies to each half."""
+
+    def xor(self, a: Word, b: Word) -> Word: ...
 
     def pick_bytes(self, first: Word | int, second: Word | int, picks: Word | int) -> Word:
         """PTX's prmt. Each of the four low nibbles of `picks` selects one of the two words' eight
@@ -102,9 +131,9 @@ class Sample(Protocol):
     """A checkpoint that is being made up for a check. check/quantized_weights.py implements it."""
 
     # Maps a field of `aotgemm_checkpoint` (templates/types_2.h) to its 2-D values and their dtype.
-    # A plain checkpoint has `codes` of [rows, K] in "int8", one to a byte, with a 4-bit code as 0
-    # to 15. Give its `scales`, of [rows, groups], as "fp32". The packer rounds them to
-    # `scale_type`, so round them likewise before you compute the reference.
+    # A plain checkpoint has `codes` of [rows, K] in "int8", one to a byte, with a narrower code in
+    # the byte's low bits. Give its `scales`, of [rows, groups], as "fp32". The packer rounds them
+    # to `scale_type`, so round them likewise before you compute the reference.
     tensors: dict[str, tuple[Array, Any]]
 
     def random_factors(self, low: float, high: float) -> Array:
@@ -128,9 +157,8 @@ class WeightFormat(ABC):
     format's packing, and its decoding in the Triton family, are in the file with the same name in
     kernels/triton_support/weight_formats.
 
-    The code that all formats share handles codes of 4 or 8 bits, and a 16-bit `mma_type`. It is in
-    `PackedChunk` for Hopper, and in `fragment_offset`, `unpack` and the packer's `_write_codes` for
-    Triton. Another width has to be added to those once, and is then there for every format.
+    The code that all formats share handles codes of 3, 4, 5, 6 or 8 bits, and a 16-bit `mma_type`.
+    It is in `PackedChunk` for Hopper, and in `unpack` and the packer's `_write_codes` for Triton.
     """
 
     group_size: int
@@ -143,7 +171,7 @@ class WeightFormat(ABC):
     a_types: ClassVar[tuple[Dtype, ...]] = HALVES
     # The checkpoints that it can be packed from. `quantize` makes up one in the first of these.
     checkpoints: ClassVar[tuple[Format, ...]]
-    # The largest magnitude that a code stands for, before it is scaled.
+    # The largest positive value that a code stands for, before it is scaled.
     largest_code: ClassVar[float]
     # For the cost model: how many instructions each family needs to decode and scale 8 weights,
     # without the loads. int4 has 3 shifts, 4 masks, 4 subtractions and 4 multiplications.
@@ -182,6 +210,15 @@ class WeightFormat(ABC):
         return BITS[self.name]
 
     @property
+    def middle_code(self) -> int:
+        """The stored code that stands for 0 in a format of integers that has no zero points."""
+        return 0
+
+    @property
+    def planes(self) -> tuple[Plane, ...]:
+        return planes_for(self.bits)
+
+    @property
     def scale_bytes(self) -> int:
         """The bytes of one stored scale: 2 or 1."""
         return 2
@@ -216,21 +253,23 @@ class WeightFormat(ABC):
 
     @property
     def bit_moves(self) -> BitMoves:
-        """Where the bits of 4-bit codes lie, given as the moves that extract each pair.
+        """Where the bits of codes narrower than a byte lie, as the moves that extract each pair.
 
-        A fragment of such codes is one word, and each half of it has one code of each pair. The
-        moves of a pair, or-ed together, bring its two codes to where the decoder wants them. A
-        pair's masks together have four bits. From lowest to highest, those receive the code's bits
-        0 to 3, and the packer stores each bit where its move will fetch it. A decoder may also read
-        the stored bits with shifts of its own. By default pair p is nibble p of each half, and ends
-        up in the low four bits.
+        Each half of a word has one code of each pair. The moves of a pair, or-ed together, bring
+        its two codes to where the decoder wants them. A pair's masks together have as many bits as
+        a code. From lowest to highest, those receive the code's bits, and the packer stores each
+        bit where its move will fetch it. The default is for 4 bits: pair p is nibble p of each
+        half, and ends up in the low four bits.
         """
         return tuple((BitMove(0xF, -4 * pair),) for pair in range(4))
 
-    def stored_bits(self, pair: int) -> tuple[int, ...]:
-        """Returns where each bit of this pair's 4-bit codes lies in its half, lowest bit first."""
+    def stored_bits(self, pair: int, second: bool) -> tuple[StoredBit, ...]:
+        """Returns where the packer stores a pair's first or second code, lowest bit first.
+
+        A format whose decoder does not use `bit_moves` can override this.
+        """
         return tuple(
-            bit - move.left
+            StoredBit(move.plane, bit - move.left + (16 if second else 0))
             for bit in range(16)
             for move in self.bit_moves[pair]
             if move.mask >> bit & 1
@@ -268,15 +307,15 @@ class WeightFormat(ABC):
 
     @abstractmethod
     def cute_codes(
-        self, pairs: PairInstructions, fragment: Sequence[Word], pair: int, zero: Word
+        self, pairs: PairInstructions, fragment: Fragment, pair: int, zero: Word
     ) -> Word:
         """Returns the unscaled values of one of a fragment's pairs, less any integer zero point.
 
-        `fragment` is one word for 4-bit codes. For 8-bit codes it is two, with a pair in each half.
+        With 8-bit codes, each half of the fragment's two words is a pair.
         """
 
     def cute_weights(
-        self, pairs: PairInstructions, fragment: Sequence[Word], pair: int, scale: Word, zero: Word
+        self, pairs: PairInstructions, fragment: Fragment, pair: int, scale: Word, zero: Word
     ) -> Word:
         """Returns one of a fragment's pairs as the tensor cores take it."""
         values = self.cute_codes(pairs, fragment, pair, zero)
@@ -284,8 +323,12 @@ class WeightFormat(ABC):
             return pairs.fma(values, scale, zero)
         return pairs.multiply(values, scale)
 
-    def cute_nibbles(self, pairs: PairInstructions, word: Word, pair: int, others: Word) -> Word:
-        """Applies a pair's `bit_moves` to a fragment of 4-bit codes, and ors in `others`."""
-        for mask, left in self.bit_moves[pair]:
-            others = pairs.masked(pairs.shifted(word, left), mask, others)
+    def cute_moved_bits(
+        self, pairs: PairInstructions, fragment: Fragment, pair: int, others: Word
+    ) -> Word:
+        """Applies a pair's `bit_moves` to a fragment, and ors in `others`."""
+        for move in self.bit_moves[pair]:
+            field = fragment[move.plane]
+            shifted = pairs.shifted(field.words[0], move.left - field.first_bit)
+            others = pairs.masked(shifted, move.mask, others)
         return others

@@ -13,6 +13,7 @@ from aotgemm.ir.weight_formats.base import (
     Array,
     BitMove,
     BitMoves,
+    Fragment,
     PairInstructions,
     Sample,
     WeightFormat,
@@ -59,10 +60,10 @@ class E2m1Format(WeightFormat):
         return np.concatenate([magnitudes, -magnitudes])[codes] * scale
 
     def cute_codes(
-        self, pairs: PairInstructions, fragment: Sequence[Word], pair: int, zero: Word
+        self, pairs: PairInstructions, fragment: Fragment, pair: int, zero: Word
     ) -> Word:
         """The result is too small by a factor: 2^126 in bf16, and 2^14 in fp16."""
-        return self.cute_nibbles(pairs, fragment[0], pair, pairs.constant(0))
+        return self.cute_moved_bits(pairs, fragment, pair, pairs.constant(0))
 
     def cute_byte_scales(
         self, pairs: PairInstructions, words: Sequence[Word], group: int, left: int, top_bits: int

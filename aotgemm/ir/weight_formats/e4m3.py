@@ -1,9 +1,14 @@
 """Packed e4m3: each code is an FP8 number, and a weight is that number times its group's scale."""
 
-from collections.abc import Sequence
-
 from aotgemm.ir.checkpoint import Format
-from aotgemm.ir.weight_formats.base import WHOLE_ROW, Array, PairInstructions, Sample, Word
+from aotgemm.ir.weight_formats.base import (
+    WHOLE_ROW,
+    Array,
+    Fragment,
+    PairInstructions,
+    Sample,
+    Word,
+)
 from aotgemm.ir.weight_formats.linear import LinearFormat
 
 
@@ -20,9 +25,9 @@ class E4m3(LinearFormat):
         return sample.rounded(values, "e4m3")
 
     def cute_codes(
-        self, pairs: PairInstructions, fragment: Sequence[Word], pair: int, zero: Word
+        self, pairs: PairInstructions, fragment: Fragment, pair: int, zero: Word
     ) -> Word:
-        return pairs.from_bytes(fragment[pair // 2], pair % 2, "e4m3")
+        return pairs.from_bytes(fragment[0].words[pair // 2], pair % 2, "e4m3")
 
 
 FORMAT = E4m3

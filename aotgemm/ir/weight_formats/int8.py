@@ -1,17 +1,25 @@
-"""Packed int8: each code is a signed byte. It also holds a checkpoint's codes of 4 to 6 bits."""
-
-from collections.abc import Sequence
+"""Packed int8: each code is a signed byte. It also holds a checkpoint's narrower codes."""
 
 from aotgemm.ir.checkpoint import Format
-from aotgemm.ir.weight_formats.base import WHOLE_ROW, Array, PairInstructions, Sample, Word
-from aotgemm.ir.weight_formats.linear import INT4_CHECKPOINTS, LinearFormat
+from aotgemm.ir.weight_formats.base import (
+    WHOLE_ROW,
+    Array,
+    Fragment,
+    PairInstructions,
+    Sample,
+    Word,
+)
+from aotgemm.ir.weight_formats.linear import GGUF_UP_TO_6_BITS, INT4_CHECKPOINTS, LinearFormat
+
+# The codes of the last two stand for signed bytes, which are looked up while packing.
+_GGUF_BYTES = (Format.GGUF_Q8_0, Format.GGUF_IQ4_NL, Format.GGUF_IQ4_XS)
 
 
 class Int8(LinearFormat):
     name = "int8"
     group_sizes = (128, 64, 32, 16, WHOLE_ROW)
     takes_zero_points = True
-    checkpoints = (*INT4_CHECKPOINTS, Format.GGUF_Q5_K, Format.GGUF_Q6_K, Format.GGUF_Q8_0)
+    checkpoints = tuple(sorted({*INT4_CHECKPOINTS, *GGUF_UP_TO_6_BITS, *_GGUF_BYTES}))
     largest_code = 127
     cute_instructions = 20
     triton_instructions = 20
@@ -20,9 +28,9 @@ class Int8(LinearFormat):
         return sample.rounded(values, "int8")
 
     def cute_codes(
-        self, pairs: PairInstructions, fragment: Sequence[Word], pair: int, zero: Word
+        self, pairs: PairInstructions, fragment: Fragment, pair: int, zero: Word
     ) -> Word:
-        codes = pairs.from_bytes(fragment[pair // 2], pair % 2, "int8")
+        codes = pairs.from_bytes(fragment[0].words[pair // 2], pair % 2, "int8")
         return pairs.subtract(codes, zero) if self.zero_points == "integer" else codes
 
 

@@ -1,4 +1,4 @@
-"""What int4, int8 and e4m3 share: their weights are `(code - zero) * scale + offset`."""
+"""What the integer formats and e4m3 share: their weights are `(code - zero) * scale + offset`."""
 
 from abc import abstractmethod
 from typing import ClassVar
@@ -15,14 +15,26 @@ INT4_CHECKPOINTS = (
     Format.AWQ,
     Format.COMPRESSED_TENSORS,
     Format.GGUF_Q4_0,
+    Format.GGUF_Q4_1,
     Format.GGUF_Q4_K,
 )
 
+# The GGUF types whose codes are integers of up to 5 bits, and of up to 6. A wider format holds the
+# narrower codes too, so that matrices of different types can be joined.
+GGUF_UP_TO_5_BITS = (
+    Format.GGUF_Q3_K,
+    Format.GGUF_Q4_0,
+    Format.GGUF_Q4_1,
+    Format.GGUF_Q4_K,
+    Format.GGUF_Q5_0,
+    Format.GGUF_Q5_1,
+    Format.GGUF_Q5_K,
+)
+GGUF_UP_TO_6_BITS = (*GGUF_UP_TO_5_BITS, Format.GGUF_Q6_K)
+
 
 class LinearFormat(WeightFormat):
-    # The code that stands for 0 in an AOTGEMM_PLAIN checkpoint that has no zero points.
-    default_zero: ClassVar[float] = 0.0
-    # The type of that checkpoint's codes, each of which has a byte to itself.
+    # The type of an AOTGEMM_PLAIN checkpoint's codes, each of which has a byte to itself.
     plain_type: ClassVar[Dtype] = "int8"
 
     @abstractmethod
@@ -33,7 +45,7 @@ class LinearFormat(WeightFormat):
         import numpy as np
 
         scales = sample.rounded(scales, self.scale_type)
-        zeros = np.full(scales.shape, self.default_zero)
+        zeros = np.full(scales.shape, float(self.middle_code))
         offsets = np.zeros(scales.shape)
         if self.zero_points != "none":
             zeros = np.rint(zeros + 3 * (sample.random_factors(0, 2) - 1))
@@ -50,4 +62,8 @@ class LinearFormat(WeightFormat):
         codes = self.nearest_codes((wanted - offset) / scale + zero, sample)
         sample.tensors["codes"] = (codes, self.plain_type)
         sample.tensors["scales"] = (scales, "fp32")
+        if self.zero_points == "float":
+            # The packer stores the weight of the middle code as the offset, and rounds that.
+            zero = self.middle_code
+            offset = sample.rounded(offset + zero * scale, self.scale_type)
         return sample.rounded((codes - zero) * scale + offset, self.mma_type)

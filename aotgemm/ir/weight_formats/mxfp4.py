@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from aotgemm.ir.checkpoint import Format
 from aotgemm.ir.dtypes import Dtype
-from aotgemm.ir.weight_formats.base import Array, PairInstructions, Sample, Word
+from aotgemm.ir.weight_formats.base import Array, Fragment, PairInstructions, Sample, Word
 from aotgemm.ir.weight_formats.e2m1 import E2m1Format
 
 # The bits of 2^126 and of 2^14, which is how much too small a code is after its bits are moved.
@@ -37,7 +37,7 @@ class Mxfp4(E2m1Format):
         return self.cute_byte_scales(pairs, words, group, left=7, top_bits=0)
 
     def cute_codes(
-        self, pairs: PairInstructions, fragment: Sequence[Word], pair: int, zero: Word
+        self, pairs: PairInstructions, fragment: Fragment, pair: int, zero: Word
     ) -> Word:
         too_small = super().cute_codes(pairs, fragment, pair, zero)
         return pairs.multiply(too_small, pairs.constant(CODE_FACTOR[self.mma_type]))

@@ -24,7 +24,7 @@ from aotgemm.kernels.triton_support.helper_calls import (
 from aotgemm.kernels.triton_support.operands import present
 
 _PLACES_SLOT = 1
-_COLS = tl.constexpr(512)  # a CTA has this many columns of one token
+COLS = tl.constexpr(512)  # a CTA has this many columns of one token
 
 
 def define(dtype: Dtype, top_k: int) -> Helper:
@@ -54,7 +54,7 @@ def recipes(helper: Helper, arch: int) -> dict[str, Recipe]:
 def _recipe(helper: Helper, arch: int, aligned: tuple[int, ...]) -> Recipe:
     args = all_args(helper, "m", "n")
     job = Job("triton", __name__, "combine", arch, args, details=(helper, aligned))
-    return single_launch(job, Grid(m=1, n=_COLS.value), Needs(aligned=aligned, whole=aligned))
+    return single_launch(job, Grid(m=1, n=COLS.value), Needs(aligned=aligned, whole=aligned))
 
 
 def kernel_call(job: Job) -> KernelCall:
@@ -68,10 +68,10 @@ def compile_job(job: Job) -> Compiled:
 
 @triton.jit
 def combine(operands, m, n, FACTS: tl.constexpr, TOP_K: tl.constexpr, PDL: tl.constexpr):
-    token = tl.program_id(0) // tl.cdiv(n, _COLS)
-    tile_col = tl.program_id(0) % tl.cdiv(n, _COLS)
-    cols = tile_col * _COLS + tl.arange(0, _COLS)
-    total = tl.zeros((_COLS,), tl.float32)
+    token = tl.program_id(0) // tl.cdiv(n, COLS)
+    tile_col = tl.program_id(0) % tl.cdiv(n, COLS)
+    cols = tile_col * COLS + tl.arange(0, COLS)
+    total = tl.zeros((COLS,), tl.float32)
     follow_predecessor(PDL)
 
     weights = operands.weights
@@ -83,6 +83,12 @@ def combine(operands, m, n, FACTS: tl.constexpr, TOP_K: tl.constexpr, PDL: tl.co
         y = read(operands.y, FACTS.y, row, cols, end, n)
         total = tl.where(row < end, tl.fma(weight, y, total), total)
 
+    finish_token(operands, total, token, cols, m, n, FACTS)
+
+
+@triton.jit
+def finish_token(operands, total, token, cols, m, n, FACTS: tl.constexpr):
+    """Adds the shared expert and the residual to the routed experts' total, and stores the sum."""
     # The shared expert's weight is the sigmoid of its gate. A null matrix reads as zeros.
     gate = operands.shared_gate
     gate_pointer = gate.pointer + token.to(tl.int64) * gate.row_stride

@@ -4,6 +4,10 @@ A packed matrix can be joined from several *parts*, each of which is some rows o
 matrix. templates/runtime/pack.c checks the parts, and launches this kernel once for each. A CTA
 writes one *strip*, which is 16 rows, of one chunk.
 
+For NAME_pack_sorted_DTYPE, the kernel also gets an *order*: the checkpoint's column for each packed
+one. That only moves the codes. The sorted columns have their groups in the usual places, so their
+scales are read as in any other checkpoint.
+
 ir/weight_formats/base.py describes the layout. Whatever depends on the weight format is in
 triton_support/weight_formats.
 """
@@ -27,6 +31,7 @@ from aotgemm.kernels.triton_support.packed import (
     PANEL_ROWS,
     as_pointer,
     bit_place,
+    first_bit,
     fragment_offset,
     packed_facts,
     panel_of,
@@ -42,6 +47,7 @@ class Part(NamedTuple):
     rows: Any
     first_col: Any
     to_row: Any
+    order: Any  # it is null if the columns are not sorted
 
 
 class Chunk(NamedTuple):
@@ -63,13 +69,15 @@ _SOURCE_INTEGERS = (
     "group_size",
     "scale_rows",
 )
+_PART_INTEGERS = ("first_row", "row_step", "rows", "first_col", "to_row")
 
 
 def define(packing: Packing) -> Helper:
     operands = (
         Operand("packed", "weight", packing.codes, output=True, packing=packing),
         *(Operand(name, "bytes", "int8", optional=True) for name in _SOURCE_TENSORS),
-        *(Operand(name, "integer", "int32") for name in (*_SOURCE_INTEGERS, *Part._fields)),
+        *(Operand(name, "integer", "int32") for name in (*_SOURCE_INTEGERS, *_PART_INTEGERS)),
+        Operand("order", "bytes", "int8", optional=True),
     )
     names = [operand.name for operand in operands]
     return Helper("pack", operands, ("m", "n", "k", "batch", *names))
@@ -129,23 +137,54 @@ def _write_codes(panel, source, part, expert, k, top, left, to_row, PACKED: tl.c
     pair = in_fragment // 2
     second = in_fragment % 2
     rows = fragment_row + pair % 2 * 8
-    at = _place_in_source(part, expert, k, rows, fragment_col + pair // 2 * 8 + second)
-    code = PACKED.functions.stored_code(checkpoints.read_code(source, at), source, at, PACKED)
+    cols = fragment_col + pair // 2 * 8 + second
+    at = _place_in_source(part, expert, k, rows, cols)
+    # Only the dtypes that take GPTQ have a sorted function, so no other is ever given an order.
+    if checkpoints.takes(PACKED.checkpoint_bits, checkpoints.GPTQ):
+        source_cols = checkpoints.sorted_column(part.order, cols, at.col, at.mask)
+        at = Place(expert, at.row, source_cols, at.mask)
+    code = checkpoints.read_code(source, at, PACKED)
+    code = PACKED.functions.stored_code(code, source, at, PACKED)
     code = tl.where(at.mask, code, 0)
 
-    address = panel + fragment_offset(fragment_row, fragment_col, PACKED)
     if PACKED.bits == 8:
+        address = panel + fragment_offset(fragment_row, fragment_col, PACKED.planes[0], PACKED)
         tl.store(address + in_fragment, code.to(tl.int8), rows >= to_row)
     else:
-        # A word has codes of two rows, and the upper one may belong to an earlier part.
-        new_bits = tl.zeros_like(code)
-        kept_bits = tl.zeros_like(code)
-        for bit in tl.static_range(4):
-            new_bits |= (code >> bit & 1) << bit_place(pair, second, bit, PACKED)
-            kept_bits |= (rows < to_row).to(tl.int32) << bit_place(pair, second, bit, PACKED)
-        word = as_pointer(address, tl.int32)
-        kept = tl.xor_sum(kept_bits, 1)[:, None]
-        tl.store(word, tl.xor_sum(new_bits, 1)[:, None] | tl.load(word, kept != 0, 0) & kept)
+        is_earlier = rows < to_row
+        for index in tl.static_range(len(PACKED.planes)):
+            _write_plane(panel, code, is_earlier, fragment_row, fragment_col, index, PACKED)
+
+
+@triton.jit
+def _by_word(values, PLANE: tl.constexpr):
+    """Arranges a value for each fragment as [words, the fragments that share a word, threads]."""
+    return values.reshape(64 // PLANE.fragments_in_word, PLANE.fragments_in_word, 4)
+
+
+@triton.jit
+def _write_plane(panel, code, is_earlier, row, col, INDEX: tl.constexpr, PACKED: tl.constexpr):
+    """Writes the bits that one plane has of `code`, which is [fragments, 8 weights].
+
+    `row` and `col` are those of each fragment's first weight. A word has codes of two rows, and the
+    first of those may belong to an earlier part. So the bits that are `is_earlier` are kept.
+    """
+    PLANE: tl.constexpr = PACKED.planes[INDEX]
+    weight = tl.arange(0, 8)[None, :]
+    new_bits = tl.zeros_like(code)
+    kept_bits = tl.zeros_like(code)
+    for bit in tl.static_range(PACKED.bits):
+        plane, place = bit_place(weight, bit, PACKED)
+        selected = (plane == INDEX).to(tl.int32) << place + first_bit(col, PLANE)
+        new_bits |= tl.where((code >> bit & 1) != 0, selected, 0)
+        kept_bits |= tl.where(is_earlier, selected, 0)
+
+    # No two weights have a bit in the same place, so adding their bits is the same as or-ing them.
+    new_words = tl.sum(_by_word(tl.sum(new_bits, 1), PLANE), 1)
+    kept = tl.sum(_by_word(tl.sum(kept_bits, 1), PLANE), 1)
+    offsets = tl.min(_by_word(fragment_offset(row, col, PLANE, PACKED), PLANE), 1)
+    words = as_pointer(panel + offsets, tl.int32)
+    tl.store(words, new_words | tl.load(words, kept != 0, 0) & kept)
 
 
 @triton.jit

@@ -85,7 +85,7 @@ def recipes(helper: Helper, arch: int) -> dict[str, Recipe]:
         needs = Needs(
             aligned=tile.aligned_slots,
             whole=tile.aligned_slots,
-            most_k=tile.k if tile.passes == 1 else 0,
+            max_k=tile.k if tile.passes == 1 else 0,
         )
         by_name[tile.name] = single_launch(job, grid, needs)
     return by_name

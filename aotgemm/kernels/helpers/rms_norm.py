@@ -78,7 +78,7 @@ def recipes(helper: Helper, arch: int) -> dict[str, Recipe]:
     for tile in _TILES:
         job = Job("triton", __name__, "rms_norm", arch, args, details=(helper, tile))
         aligned = tile.aligned_slots(helper)
-        needs = Needs(aligned=aligned, whole=aligned, most_k=0 if tile.loops else tile.cols)
+        needs = Needs(aligned=aligned, whole=aligned, max_k=0 if tile.loops else tile.cols)
         by_name[tile.name] = single_launch(job, Grid(m=1, n=0, across_k=True), needs)
     return by_name
 

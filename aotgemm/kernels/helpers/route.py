@@ -26,12 +26,12 @@ from aotgemm.kernels.triton_support.helper_calls import all_args, call_of
 from aotgemm.kernels.triton_support.operands import present
 from aotgemm.kernels.triton_support.reductions import NO_KEY, key_of, order_of
 
-_ALL_ROWS = 2**31 - 2**16  # a grid with this many rows in a tile has one CTA for each group
-_UNAVAILABLE = tl.constexpr(-(2**31))  # less than any result of `order_of`
+ALL_ROWS = 2**31 - 2**16  # a grid with this many rows in a tile has one CTA for each group
+UNAVAILABLE = tl.constexpr(-(2**31))  # less than any result of `order_of`
 
-# How many choices a CTA of the sort takes at once. It has one warp for each _FEW_CHOICES.
-_FEW_CHOICES = 256
-_MANY_CHOICES = 4096
+# How many choices a CTA of the sort takes at once. It has one warp for each FEW_CHOICES.
+FEW_CHOICES = 256
+MANY_CHOICES = 4096
 
 
 class _Router(NamedTuple):
@@ -88,10 +88,10 @@ def define(
 
 
 def recipes(helper: Helper, arch: int) -> dict[str, Recipe]:
-    few_tokens = _FEW_CHOICES // dict(helper.settings)["top_k"]
+    few_tokens = FEW_CHOICES // dict(helper.settings)["top_k"]
     return {
-        f"triton_{_FEW_CHOICES}": _recipe(helper, arch, _FEW_CHOICES, Needs(most_m=few_tokens)),
-        f"triton_{_MANY_CHOICES}": _recipe(helper, arch, _MANY_CHOICES, Needs()),
+        f"triton_{FEW_CHOICES}": _recipe(helper, arch, FEW_CHOICES, Needs(max_m=few_tokens)),
+        f"triton_{MANY_CHOICES}": _recipe(helper, arch, MANY_CHOICES, Needs()),
     }
 
 
@@ -101,7 +101,7 @@ def _recipe(helper: Helper, arch: int, choices_at_once: int, needs: Needs) -> Re
     sort_job = Job("triton", __name__, "sort", arch, args, details=(helper, choices_at_once))
     launches = (
         (choose_job, launch_of(choose_job, Grid(m=1, n=0, over_batch=False))),
-        (sort_job, launch_of(sort_job, Grid(m=_ALL_ROWS, n=0))),
+        (sort_job, launch_of(sort_job, Grid(m=ALL_ROWS, n=0))),
     )
     return Recipe(launches, regions=(), needs=needs)
 
@@ -112,7 +112,7 @@ def kernel_call(job: Job) -> KernelCall:
     if job.kernel == "choose":
         return call_of(choose, job, warps=1, ROUTER=router)
     _, choices_at_once = job.details
-    warps = choices_at_once // _FEW_CHOICES
+    warps = choices_at_once // FEW_CHOICES
     return call_of(sort, job, warps=warps, ROUTER=router, AT_ONCE=choices_at_once)
 
 
@@ -143,7 +143,7 @@ def _in_best_sets(biased_scores, exists, ROUTER: tl.constexpr):
 
 
 @triton.jit
-def _renormalized(logits, is_chosen, SIGMOID: tl.constexpr):
+def renormalized(logits, is_chosen, SIGMOID: tl.constexpr):
     """Returns each chosen score over the sum of the chosen scores.
 
     The scores themselves may be too small for fp32, so this starts again from the logits, and
@@ -191,25 +191,25 @@ def choose(operands, m, batch, FACTS: tl.constexpr, ROUTER: tl.constexpr, PDL: t
     # Without a bias, the logits have the same order as the scores, and no ties from rounding.
     ranked_by = tl.where(present(bias), biased_scores, logits)
     # These are int32 and not keys, because a warp reduces int32 in one instruction.
-    orders = tl.where(exists, order_of(ranked_by), _UNAVAILABLE)
+    orders = tl.where(exists, order_of(ranked_by), UNAVAILABLE)
     ranks = tl.full(orders.shape, -1, tl.int32)
     for rank in tl.static_range(ROUTER.top_k):
         is_best = orders == tl.max(orders)
         is_best &= expert == tl.min(tl.where(is_best, expert, ROUTER.experts))  # the first of a tie
         ranks = tl.where(is_best, rank, ranks)
-        orders = tl.where(is_best, _UNAVAILABLE, orders)
+        orders = tl.where(is_best, UNAVAILABLE, orders)
 
     if ROUTER.renormalize:
         # A softmax is NaN throughout if any logit is, even one that was not chosen.
         is_nan = scores != scores
-        scores = tl.where(is_nan, scores, _renormalized(logits, ranks >= 0, ROUTER.sigmoid))
+        scores = tl.where(is_nan, scores, renormalized(logits, ranks >= 0, ROUTER.sigmoid))
     choice = token * ROUTER.top_k + ranks
     tl.store(operands.experts.pointer + choice, expert, ranks >= 0)
     tl.store(operands.weights.pointer + choice, scores * operands.scale.value, ranks >= 0)
 
 
 @triton.jit
-def _groups_of(operands, choice, choice_count):
+def groups_of(operands, choice, choice_count, top_k):
     """Returns each choice's expert, counted from this GPU's first; or -1 past the last choice."""
     first_expert = operands.first_expert.value.to(tl.int32)
     exists = choice < choice_count
@@ -232,20 +232,36 @@ def sort(
     AT_ONCE: tl.constexpr,
     PDL: tl.constexpr,
 ):
-    """A CTA has one of the `batch` groups, and reads all choices twice.
+    sort_choices(operands, m, batch, ROUTER.top_k, ROUTER.sorted_weights, groups_of, AT_ONCE, PDL)
 
-    With no groups there is still one CTA, which writes the first offset and marks every choice as
-    being on another GPU.
+
+@triton.jit
+def sort_choices(
+    operands,
+    m,
+    batch,
+    top_k,
+    has_row_weights,
+    GROUPS_OF: tl.constexpr,
+    AT_ONCE: tl.constexpr,
+    PDL: tl.constexpr,
+):
+    """The body of every kernel that sorts choices. GROUPS_OF is a function like `groups_of`.
+
+    `top_k` and `has_row_weights` may be constants, or values at run time.
+
+    A CTA has one of the `batch` groups, and reads all choices twice. With no groups there is still
+    one CTA, which writes the first offset and marks every choice as being on another GPU.
     """
     group = tl.program_id(0)
-    choice_count = m * ROUTER.top_k
+    choice_count = m * top_k
     in_step = tl.arange(0, AT_ONCE)
     follow_predecessor(PDL)
 
     # The group's rows start after those of all earlier groups.
     earlier_choices = tl.zeros_like(in_step)
     for start in range(0, choice_count, AT_ONCE):
-        groups = _groups_of(operands, start + in_step, choice_count)
+        groups = GROUPS_OF(operands, start + in_step, choice_count, top_k)
         earlier_choices += ((groups >= 0) & (groups < group)).to(tl.int32)
     next_row = tl.sum(earlier_choices)
     tl.store(operands.offsets.pointer + group, next_row)
@@ -253,12 +269,12 @@ def sort(
     # Each of the group's choices gets the next row.
     for start in range(0, choice_count, AT_ONCE):
         choice = start + in_step
-        groups = _groups_of(operands, choice, choice_count)
+        groups = GROUPS_OF(operands, choice, choice_count, top_k)
         in_group = (groups == group) & (group < batch)
         rows = next_row + tl.cumsum(in_group.to(tl.int32)) - 1
-        _store_if_present(operands.a_index, rows, choice // ROUTER.top_k, in_group)
+        _store_if_present(operands.a_index, rows, choice // top_k, in_group)
         _store_if_present(operands.d_index, rows, choice, in_group)
-        if ROUTER.sorted_weights:
+        if has_row_weights:
             weights = tl.load(operands.weights.pointer + choice, in_group)
             _store_if_present(operands.row_weights, rows, weights, in_group)
         # The first CTA also gives the place -1 to the choices whose experts are on other GPUs.

@@ -3,18 +3,18 @@ warps. The planner and the kernel both read it, so they cannot disagree."""
 
 from functools import cached_property
 
-from aotgemm.formats.tile import Tile
 from aotgemm.ir.program import Program
 from aotgemm.kernels.hopper.geometry import Geometry
 from aotgemm.kernels.hopper.registers import Registers
 from aotgemm.kernels.hopper.smem import Extras, SmemLayout, budget
+from aotgemm.kernels.hopper.tile import HopperTile
 from aotgemm.kernels.hopper.warps import Role, producer_warps
 
 _MOST_INPUT_BUFFERS = 4
 
 
 class Config:
-    def __init__(self, tile: Tile, program: Program) -> None:
+    def __init__(self, tile: HopperTile, program: Program) -> None:
         self.tile = tile
         self.program = program
         self.geometry = Geometry(tile, program)

@@ -2,16 +2,21 @@
 
 from collections.abc import Sequence
 
-from aotgemm.formats.tile import Tile, TileRequest
+from aotgemm.formats.tile import TileRequest
 from aotgemm.ir.program import Program
 from aotgemm.kernels.hopper.launches import recipe
 from aotgemm.kernels.hopper.rules import check, complete, refusal
 from aotgemm.kernels.hopper.space import space
+from aotgemm.kernels.hopper.tile import HopperTile
+from aotgemm.kernels.hopper.work import HopperWork
+from aotgemm.kernels.work import FamilyWork
 
 __all__ = [
     "ARCHS",
-    "LEAST_GAIN",
-    "MOST_TILES",
+    "MAX_TILES",
+    "MIN_GAIN",
+    "TILE",
+    "WORK",
     "archs_of",
     "candidates",
     "check",
@@ -22,9 +27,11 @@ __all__ = [
     "space",
 ]
 
+TILE = HopperTile
+WORK: type[FamilyWork] = HopperWork
 ARCHS: tuple[int, ...] = (90,)
-MOST_TILES = {"auto": 44, "all": 340}
-LEAST_GAIN = 0.0004
+MAX_TILES = {"auto": 44, "all": 340}
+MIN_GAIN = 0.0004
 
 candidates = space
 
@@ -33,6 +40,6 @@ def archs_of(request: TileRequest) -> tuple[int, ...]:
     return ARCHS
 
 
-def earlier_tiles(request: TileRequest, program: Program, archs: Sequence[int]) -> list[Tile]:
+def earlier_tiles(request: TileRequest, program: Program, archs: Sequence[int]) -> list[HopperTile]:
     """Every release has given a listed CuTe tile the same defaults."""
     return []

@@ -18,11 +18,11 @@ These words have one meaning in all of the Hopper kernel:
 from math import gcd
 from typing import NamedTuple
 
-from aotgemm.formats.tile import FLEX_SPAN, Tile
 from aotgemm.ir.nodes import ACROSS, NodeKind
 from aotgemm.ir.operand import SCALE_BLOCK
 from aotgemm.ir.packing import CHUNK_K, PANEL_ROWS
 from aotgemm.ir.program import A, Program
+from aotgemm.kernels.hopper.tile import FLEX_SPAN, HopperTile
 
 SLAB_BYTES = 128
 _MOST_ASYNC_EXCHANGE_BYTES = 16 << 10  # more would cost the ring too many stages
@@ -40,7 +40,7 @@ def epilogue_indexes(program: Program) -> list[int]:
     return [slot for slot in program.slots("list") if slot != program.operands[A].index]
 
 
-def _column_vectors(tile: Tile, program: Program) -> list[int]:
+def _column_vectors(tile: HopperTile, program: Program) -> list[int]:
     """The slots of the inputs that have one value for each of wgmma's columns."""
     if not tile.swap_ab:
         return program.slots("per_col", output=False)
@@ -49,11 +49,11 @@ def _column_vectors(tile: Tile, program: Program) -> list[int]:
 
 
 class Geometry:
-    def __init__(self, tile: Tile, program: Program) -> None:
+    def __init__(self, tile: HopperTile, program: Program) -> None:
         self.tile = tile
         self.program = program
         self.rows, self.cols = (tile.n, tile.m) if tile.swap_ab else (tile.m, tile.n)
-        self.converts = program.narrow_weights  # weights of 4 or 8 bits, to the type of A
+        self.converts = program.narrow_weights  # weights of 3 to 8 bits, to the type of A
         self.integers = program.product.acc == "int32"
         self.col_step = 16 if self.integers else 8  # wgmma's widths come in steps of this
 

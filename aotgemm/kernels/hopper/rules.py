@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from aotgemm.formats.tile import Tile, TileError, TileRequest
+from aotgemm.formats.tile import TileError, TileRequest
 from aotgemm.ir.archs import ARCHS
 from aotgemm.ir.dtypes import HALVES
 from aotgemm.ir.packing import CHUNK_K
@@ -11,6 +11,7 @@ from aotgemm.ir.program import A, Program, W
 from aotgemm.kernels.hopper.config import Config
 from aotgemm.kernels.hopper.geometry import SLAB_BYTES, Geometry
 from aotgemm.kernels.hopper.smem import budget
+from aotgemm.kernels.hopper.tile import HopperTile
 
 MAX_STAGES = 16
 
@@ -41,7 +42,7 @@ def refusal(program: Program) -> str | None:
     return None
 
 
-def check(tile: Tile, program: Program, arch: int = 90) -> None:
+def check(tile: HopperTile, program: Program, arch: int = 90) -> None:
     """Raises a TileError that says why the tile cannot be built for the program, if so."""
     config = Config(tile, program)
     _check_shape(config)
@@ -66,7 +67,7 @@ def _check_shape(config: Config) -> None:
         raise TileError(reason)
     if geometry.converts and (not tile.swap_ab or tile.k % CHUNK_K):
         raise TileError(
-            f"4-bit and 8-bit weights need swap_ab, and a k of {CHUNK_K} or {2 * CHUNK_K}"
+            f"weights of 3 to 8 bits need swap_ab, and a k of {CHUNK_K} or {2 * CHUNK_K}"
         )
     if geometry.sharing_k > geometry.chunks > 0:
         raise TileError(f"8 warps on 64 rows of narrow weights need a k of {2 * CHUNK_K}")
@@ -145,10 +146,6 @@ def _check_cluster(geometry: Geometry) -> None:
             raise TileError("a transposed operand can be shared by 1, 2, 4 or 8 CTAs")
     if tile.pingpong and tile.split_k > 1:
         raise TileError("pingpong cannot have split_k")
-    if tile.tma:
-        raise TileError("tma names a Triton family; a CuTe tile has no use for it")
-    if tile.fallback:
-        raise TileError("the fallback is a Triton kernel")
 
 
 def default_warps(m: int, n: int, swap_ab: bool, pingpong: bool, gated: bool) -> int:
@@ -160,7 +157,9 @@ def default_warps(m: int, n: int, swap_ab: bool, pingpong: bool, gated: bool) ->
     return {1: 4, 3: 12}.get(atoms, 8)
 
 
-def with_most_stages(tile: Tile, program: Program, resident: int = 1, most: int = 12) -> Tile:
+def with_most_stages(
+    tile: HopperTile, program: Program, resident: int = 1, most: int = 12
+) -> HopperTile:
     """The tile with as many stages as leave room for `resident` CTAs on an SM; at least 2."""
     shallow = Config(replace(tile, stages=2), program)
     _check_shape(shallow)
@@ -176,7 +175,7 @@ def with_most_stages(tile: Tile, program: Program, resident: int = 1, most: int 
     return max(options, key=lambda option: Config(option, program).smem.sub_cols)
 
 
-def complete(request: TileRequest, program: Program, archs: Sequence[int]) -> Tile:
+def complete(request: TileRequest, program: Program, archs: Sequence[int]) -> HopperTile:
     """Fills in what a spec left open in a tile that it lists."""
     if program.narrow_weights:
         request = replace(request, swap_ab=True, k=request.k or CHUNK_K)
@@ -184,17 +183,18 @@ def complete(request: TileRequest, program: Program, archs: Sequence[int]) -> Ti
         # A swapped tile needs an n that is a multiple of 64. So this request can be built only if
         # its m and n are taken as those of the swapped product.
         request = replace(request, m=request.n, n=request.m, cluster=request.cluster[::-1])
+    pingpong = "pingpong" in request.flags
     tile = request.tile(
-        "cute",
+        HopperTile,
         k=SLAB_BYTES // program.operands[A].size,
         stages=2,
-        warps=default_warps(request.m, request.n, request.swap_ab, request.pingpong, program.gated),
+        warps=default_warps(request.m, request.n, request.swap_ab, pingpong, program.gated),
         direct=(request.swap_ab and request.m <= 32) or program.scatters,
     )
     return tile if request.stages else _with_default_stages(tile, program)
 
 
-def _with_default_stages(tile: Tile, program: Program) -> Tile:
+def _with_default_stages(tile: HopperTile, program: Program) -> HopperTile:
     """Users' programs look listed tiles up by their names, which include the stages. So the result
     must not change from one release to the next for any tile that builds."""
     usual = with_most_stages(tile, program, resident=2 if tile.m <= 32 else 1)

@@ -10,11 +10,12 @@ from dataclasses import replace
 from itertools import product
 from typing import NamedTuple
 
-from aotgemm.formats.tile import Tile, TileError
+from aotgemm.formats.tile import TileError
 from aotgemm.ir.program import A, Program, W
 from aotgemm.kernels.hopper import rules
 from aotgemm.kernels.hopper.config import Config
 from aotgemm.kernels.hopper.geometry import SLAB_BYTES
+from aotgemm.kernels.hopper.tile import HopperTile
 
 # The sizes of the tiles for prefill, as wgmma's rows and columns.
 _COOPERATIVE = ((256, 128), (256, 160), (256, 192), (256, 208), (128, 224), (128, 256))
@@ -67,11 +68,11 @@ class _Sketch(NamedTuple):
     """An unfinished tile. Its `k` counts slabs, its `stages` is 0, and so is its `warps` unless
     that differs from the default."""
 
-    tile: Tile
+    tile: HopperTile
     resident: int = 1  # the number of CTAs that should fit on an SM
 
 
-def space(program: Program, arch: int) -> list[Tile]:
+def space(program: Program, arch: int) -> list[HopperTile]:
     generators: list[Callable[[Program], Iterator[_Sketch]]]
     if program.narrow_weights:
         generators = [_converting_prefill, _converting_decode, _for_whole_spans]
@@ -85,7 +86,7 @@ def space(program: Program, arch: int) -> list[Tile]:
     return list(dict.fromkeys([*tiles, *_with_a_stage_less(tiles, program)]))
 
 
-def _with_a_stage_less(tiles: list[Tile], program: Program) -> Iterator[Tile]:
+def _with_a_stage_less(tiles: list[HopperTile], program: Program) -> Iterator[HopperTile]:
     """Where K is short, output buffers for all of a large tile's D are worth more than a stage.
     This yields the tiles for which giving up one stage makes room for those buffers."""
     if program.narrow_weights:
@@ -102,20 +103,20 @@ def _with_a_stage_less(tiles: list[Tile], program: Program) -> Iterator[Tile]:
             yield shallow
 
 
-def _plain(m: int, n: int, cluster: tuple[int, int] = (1, 1), split_k: int = 1) -> Tile:
+def _plain(m: int, n: int, cluster: tuple[int, int] = (1, 1), split_k: int = 1) -> HopperTile:
     """The tile of a sketch, with no flag set. A small tile takes two slabs of K at once, or the
     latency of the main loop itself would limit it."""
     slabs = 2 if m + n <= 192 else 1
-    return Tile("cute", m, n, k=slabs, stages=0, warps=0, split_k=split_k, cluster=cluster)
+    return HopperTile(m, n, k=slabs, stages=0, warps=0, split_k=split_k, cluster=cluster)
 
 
-def _converting(m: int, n: int, split_k: int = 1) -> Tile:
-    """The same for 4-bit and 8-bit weights. They are always wgmma's rows, and a stage holds whole
+def _converting(m: int, n: int, split_k: int = 1) -> HopperTile:
+    """The same for weights of 3 to 8 bits. They are always wgmma's rows, and a stage holds whole
     chunks of them."""
     return replace(_plain(m, n, split_k=split_k), k=2, swap_ab=True)
 
 
-def _finish(sketch: _Sketch, program: Program) -> Tile:
+def _finish(sketch: _Sketch, program: Program) -> HopperTile:
     """Gives the tile its k, warps and stages. Raises a TileError if it is invalid or slow."""
     tile = sketch.tile
     default_warps = rules.default_warps(tile.m, tile.n, tile.swap_ab, tile.pingpong, program.gated)
@@ -258,7 +259,7 @@ def _converting_decode(program: Program) -> Iterator[_Sketch]:
             n = _least_swapped_n(program) * panels
             tile = replace(_converting(m, n, split), k=4, warps=warps, direct=True)
             yield _Sketch(tile, resident)
-            if resident == 2 and (m > 16 or not program.packing or program.packing.bits == 8):
+            if resident == 2 and (m > 16 or not program.packing or program.packing.bits >= 6):
                 yield _Sketch(replace(tile, k=2), resident)
     for m in (32, 64):
         yield _Sketch(replace(_converting(m, 256), k=4, direct=True))

@@ -47,7 +47,7 @@ def warps_when_sharing_sm(geometry: Geometry) -> int:
     This differs from the warps that are launched in two ways:
 
     - It has no PREFETCH warp, because only a CTA that has the SM to itself gets one.
-    - It has a WATCH warp for all 4-bit and 8-bit weights, although a grouped op launches none.
+    - It has a WATCH warp for all weights of 3 to 8 bits, although a grouped op launches none.
       That errs on the safe side. An exact count would let one more CTA share an SM for some small
       tiles, and so would change their kernels.
     """

@@ -6,11 +6,16 @@ from aotgemm.kernels.triton_gemm.launches import recipe
 from aotgemm.kernels.triton_gemm.release_1 import earlier_fallback, earlier_tiles
 from aotgemm.kernels.triton_gemm.rules import archs_of, check, complete, fallback
 from aotgemm.kernels.triton_gemm.space import candidates, space
+from aotgemm.kernels.triton_gemm.tile import TritonTile
+from aotgemm.kernels.triton_gemm.work import TritonWork
+from aotgemm.kernels.work import FamilyWork
 
 __all__ = [
     "ARCHS",
-    "LEAST_GAIN",
-    "MOST_TILES",
+    "MAX_TILES",
+    "MIN_GAIN",
+    "TILE",
+    "WORK",
     "archs_of",
     "candidates",
     "check",
@@ -23,9 +28,11 @@ __all__ = [
     "space",
 ]
 
+TILE = TritonTile
+WORK: type[FamilyWork] = TritonWork
 ARCHS = tuple(archs.ARCHS)
-MOST_TILES = {"auto": 11, "all": 150}
-LEAST_GAIN = 0.008
+MAX_TILES = {"auto": 11, "all": 150}
+MIN_GAIN = 0.008
 
 
 def refusal(program: Program) -> None:

@@ -3,11 +3,12 @@
 The *factors* are the matrices that are multiplied: A, W and a gated op's up weights.
 """
 
-from aotgemm.formats.tile import Tile
-from aotgemm.ir.archs import has_fp8, has_tensor_memory
+from aotgemm.ir.archs import has_fp8, has_group_mma, has_tensor_memory
 from aotgemm.ir.dtypes import bytes_of
+from aotgemm.ir.operand import SCALE_BLOCK
 from aotgemm.ir.program import A, Program, W
-from aotgemm.kernels.triton_gemm.maps import mapped_slots
+from aotgemm.kernels.triton_gemm.maps import map_depth, mapped_slots
+from aotgemm.kernels.triton_gemm.tile import TritonTile
 
 _SLICE_WIDTH = 64
 _EPILOGUE_BYTES = 17 * 1024  # the most shared memory that a plain epilogue and the barriers take
@@ -18,7 +19,7 @@ def factor_size(program: Program, arch: int) -> int:
     return 1 if program.fp8 and has_fp8(arch) else bytes_of(program.multiplied_as)
 
 
-def is_scalar(program: Program) -> bool:
+def uses_scalar_fmas(program: Program) -> bool:
     """Whether no tensor core can multiply the factors, so that the kernel uses scalar FMAs."""
     return program.multiplied_as == "fp32" and program.product.precision == "ieee"
 
@@ -33,24 +34,35 @@ def promotes(program: Program, arch: int) -> bool:
     return bool(program.block_scales) or (program.promotes and has_imprecise_fp8_sums)
 
 
-def uses_group_mma(tile: Tile, program: Program, arch: int) -> bool:
+def dot_depth(tile: TritonTile, program: Program, arch: int) -> int:
+    """Returns how much of K one `tl.dot` takes. Promoted sums end with each block of scales."""
+    if tile.tma:
+        return map_depth(tile, program)
+    return min(tile.k, SCALE_BLOCK) if promotes(program, arch) else tile.k
+
+
+def uses_group_mma(tile: TritonTile, program: Program, arch: int) -> bool:
     """Whether the tile multiplies with wgmma or tcgen05, and not with one mma.sync in each warp."""
     left_rows = tile.n // len(program.weights) if tile.swap_ab else tile.m
-    has_group_mma = arch == 90 or has_tensor_memory(arch)
-    return has_group_mma and left_rows >= 64 and tile.warps % 4 == 0 and not is_scalar(program)
+    return (
+        has_group_mma(arch)
+        and left_rows >= 64
+        and tile.warps % 4 == 0
+        and not uses_scalar_fmas(program)
+    )
 
 
-def program_size(tile: Tile, program: Program) -> tuple[int, int]:
+def cluster_tile_size(tile: TritonTile, program: Program) -> tuple[int, int]:
     """Returns the rows and columns of D that the kernel sees as one tile: a whole cluster's."""
     return tile.m * tile.cluster[0], tile.n // len(program.weights)
 
 
-def is_persistent(tile: Tile) -> bool:
+def is_persistent(tile: TritonTile) -> bool:
     """Whether a CTA loops over tiles. Small tiles do not, so that several CTAs can share an SM."""
     return tile.tma and tile.split_k == 1 and tile.m * tile.n >= 128 * 128
 
 
-def overlaps_tiles(tile: Tile, program: Program) -> bool:
+def overlaps_tiles(tile: TritonTile, program: Program) -> bool:
     """Whether the next tile's loads can start during the epilogue.
 
     For that, Triton needs the main loop to be the only inner loop, and all of its loads to go
@@ -64,7 +76,7 @@ def overlaps_tiles(tile: Tile, program: Program) -> bool:
     return is_persistent(tile) and fits_tensor_memory_twice
 
 
-def is_specialized(tile: Tile, program: Program, arch: int) -> bool:
+def is_specialized(tile: TritonTile, program: Program, arch: int) -> bool:
     """Whether some warps only load and others only multiply.
 
     On Hopper, Triton cannot specialize warps if the host makes the tensor maps. On later GPUs it
@@ -73,7 +85,7 @@ def is_specialized(tile: Tile, program: Program, arch: int) -> bool:
     return arch >= 100 and overlaps_tiles(tile, program) and sums_per_thread(program, arch) == 128
 
 
-def part_width(tile: Tile, program: Program) -> int:
+def slice_width(tile: TritonTile, program: Program) -> int:
     """Returns the width of a *slice*, which is the columns of D that the epilogue takes at once."""
     cols = tile.n // len(program.weights)
     if is_persistent(tile) and not tile.swap_ab:
@@ -82,7 +94,7 @@ def part_width(tile: Tile, program: Program) -> int:
 
 
 def shared_bytes(
-    tile: Tile, program: Program, arch: int, copied_rows_of_w: int | None = None
+    tile: TritonTile, program: Program, arch: int, copied_rows_of_w: int | None = None
 ) -> int:
     """Returns the shared memory that Triton's pipeline takes.
 
@@ -103,7 +115,7 @@ def shared_bytes(
             has_copy = is_converted and not is_left
         else:
             stages = tile.stages - 1
-            has_copy = is_converted and is_scalar(program)
+            has_copy = is_converted and uses_scalar_fmas(program)
 
         stage_bytes = rows * tile.k * program.operands[slot].size
         bytes_as_loaded += stages_as_loaded * stage_bytes
@@ -119,7 +131,7 @@ def shared_bytes(
     return total
 
 
-def _is_converted(tile: Tile, program: Program, arch: int, slot: int) -> bool:
+def _is_converted(tile: TritonTile, program: Program, arch: int, slot: int) -> bool:
     """Whether a factor changes between being loaded and being multiplied."""
     size = factor_size(program, arch)
     changes_type = program.operands[slot].dtype != program.multiplied_as and size > 1
@@ -131,7 +143,7 @@ def _is_converted(tile: Tile, program: Program, arch: int, slot: int) -> bool:
     return changes_type or is_split or is_rounded or needs_transposing
 
 
-def exact_shared_bytes(tile: Tile, program: Program, arch: int) -> int:
+def exact_shared_bytes(tile: TritonTile, program: Program, arch: int) -> int:
     """Returns a tighter figure than `shared_bytes` for a gated op.
 
     `shared_bytes` leaves room for converted copies of both weights. Triton mostly converts the
@@ -143,7 +155,7 @@ def exact_shared_bytes(tile: Tile, program: Program, arch: int) -> int:
     return shared_bytes(tile, program, arch, copied_rows_of_w=tile.n // len(program.weights))
 
 
-def specialized_bytes(tile: Tile, program: Program, arch: int) -> int:
+def specialized_bytes(tile: TritonTile, program: Program, arch: int) -> int:
     """Returns the shared memory that a tile needs to keep its warps specialized, or 0 if they are
     not. That is every stage, and room for an epilogue besides."""
     if not is_specialized(tile, program, arch):

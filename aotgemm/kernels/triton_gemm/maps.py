@@ -3,15 +3,15 @@
 from dataclasses import replace
 
 from aotgemm.formats.launch import Arg
-from aotgemm.formats.tile import Tile
 from aotgemm.ir.operand import SCALE_BLOCK
 from aotgemm.ir.program import A, Program
+from aotgemm.kernels.triton_gemm.tile import TritonTile
 
 _SWIZZLE_BYTES = 128
 _MOST_BOX_ROWS = 256
 
 
-def mapped_slots(tile: Tile, program: Program) -> list[int]:
+def mapped_slots(tile: TritonTile, program: Program) -> list[int]:
     """Returns the slots that are read through TMA. Where TMA cannot reach A's rows, A is not."""
     if not tile.tma:
         return []
@@ -20,15 +20,20 @@ def mapped_slots(tile: Tile, program: Program) -> list[int]:
     return [A, *program.weights]
 
 
-def block_of(tile: Tile, program: Program, slot: int) -> tuple[int, ...]:
+def map_depth(tile: TritonTile, program: Program) -> int:
+    """Returns how much of K one load through a map takes. It is the same on every architecture."""
+    return min(tile.k, SCALE_BLOCK) if program.promotes else tile.k
+
+
+def block_of(tile: TritonTile, program: Program, slot: int) -> tuple[int, ...]:
     """Returns the shape of one load through a slot's map, with the contiguous axis last."""
     rows = tile.m * tile.cluster[0] if slot == A else tile.n // len(program.weights)
-    depth = min(tile.k, SCALE_BLOCK) if program.promotes else tile.k
+    depth = map_depth(tile, program)
     block = (depth, rows) if program.transposed(slot) else (rows, depth)
     return (1, *block) if program.is_batched(slot) else block
 
 
-def tensor_maps(tile: Tile, program: Program) -> tuple[Arg, ...]:
+def tensor_maps(tile: TritonTile, program: Program) -> tuple[Arg, ...]:
     """Returns the kernel's tensor map arguments, each with its box.
 
     A CTA copies its share of a cluster's block. That takes several boxes if a row of it is longer

@@ -10,21 +10,22 @@ tests/releases/test_released_names.py notices that.
 from collections.abc import Sequence
 from dataclasses import replace
 
-from aotgemm.formats.tile import Tile, TileRequest
-from aotgemm.ir.archs import ARCHS, has_fp8, has_tensor_memory
+from aotgemm.formats.tile import TileRequest
+from aotgemm.ir.archs import ARCHS, has_fp8, has_group_mma
 from aotgemm.ir.nodes import NodeKind
 from aotgemm.ir.program import A, Program, W
 from aotgemm.kernels.triton_gemm.geometry import promotes
 from aotgemm.kernels.triton_gemm.rules import default_k, fallback
+from aotgemm.kernels.triton_gemm.tile import TritonTile
 
 
-def earlier_tiles(request: TileRequest, program: Program, archs: Sequence[int]) -> list[Tile]:
+def earlier_tiles(request: TileRequest, program: Program, archs: Sequence[int]) -> list[TritonTile]:
     if not _release_1_accepted_tile(request) or not _release_1_accepted_op(program):
         return []
     newest = max(archs)
     most_sums = min(_accumulators_per_thread(program, newest), 64 if program.gated else 128)
     tile = request.tile(
-        "triton",
+        TritonTile,
         k=default_k(program, newest),
         stages=4,
         warps=8 if request.m * request.n > 128 * most_sums else 4,
@@ -37,14 +38,14 @@ def earlier_tiles(request: TileRequest, program: Program, archs: Sequence[int]) 
     return [tile]
 
 
-def earlier_fallback(program: Program) -> Tile:
+def earlier_fallback(program: Program) -> TritonTile:
     if not _release_1_accepted_op(program):
         return fallback(program)
     return replace(fallback(program), m=32 if _accumulators_per_thread(program, 80) < 128 else 64)
 
 
 def _release_1_accepted_tile(request: TileRequest) -> bool:
-    return request.m >= 16 and not request.swap_ab and not request.tma
+    return request.m >= 16 and not request.swap_ab and "tma" not in request.flags
 
 
 def _release_1_accepted_op(program: Program) -> bool:
@@ -60,10 +61,9 @@ def _release_1_accepted_op(program: Program) -> bool:
     return not any(later_features)
 
 
-def _fits(tile: Tile, program: Program, arch: int) -> bool:
+def _fits(tile: TritonTile, program: Program, arch: int) -> bool:
     stage_bytes = (tile.m * program.operands[A].size + tile.n * program.operands[W].size) * tile.k
-    has_group_mma = arch == 90 or has_tensor_memory(arch)
-    from_memory = has_group_mma and tile.m >= 64 and tile.warps % 4 == 0
+    from_memory = has_group_mma(arch) and tile.m >= 64 and tile.warps % 4 == 0
     stages_in_memory = tile.stages if from_memory else max(1, tile.stages - 1)
     return stages_in_memory * stage_bytes <= ARCHS[arch].shared_bytes
 

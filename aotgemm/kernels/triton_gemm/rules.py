@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from aotgemm.formats.tile import Tile, TileError, TileRequest
+from aotgemm.formats.tile import TileError, TileRequest
 from aotgemm.ir.archs import ARCHS, has_tma
 from aotgemm.ir.dtypes import HALVES
 from aotgemm.ir.operand import SCALE_BLOCK
@@ -14,6 +14,7 @@ from aotgemm.kernels.triton_gemm.geometry import (
     shared_bytes,
     sums_per_thread,
 )
+from aotgemm.kernels.triton_gemm.tile import TritonTile
 
 MAX_STAGES = 16
 MAX_SPLIT = 16
@@ -37,7 +38,7 @@ def tma_refusal(program: Program) -> str | None:
 
 
 def archs_of(request: TileRequest) -> tuple[int, ...]:
-    return tuple(arch for arch in ARCHS if has_tma(arch) or not request.tma)
+    return tuple(arch for arch in ARCHS if has_tma(arch) or "tma" not in request.flags)
 
 
 def narrowest(program: Program) -> int:
@@ -45,7 +46,7 @@ def narrowest(program: Program) -> int:
     return max(16, program.span) * len(program.weights)
 
 
-def check(tile: Tile, program: Program, arch: int) -> None:
+def check(tile: TritonTile, program: Program, arch: int) -> None:
     """Raises TileError if the tile cannot be built."""
     least_n = narrowest(program)
     least_k = max(16, 32 // factor_size(program, arch))
@@ -54,8 +55,6 @@ def check(tile: Tile, program: Program, arch: int) -> None:
             raise TileError(f"a Triton tile's {key} must be a power of two from {least} to 512")
     if tile.warps not in (1, 2, 4, 8, 16):
         raise TileError("warps must be 1, 2, 4, 8 or 16")
-    if tile.pingpong or tile.flex or tile.unaligned:
-        raise TileError("pingpong, flex and unaligned need 'backend: cute'")
     if tile.tma:
         _check_tma(tile, program, arch)
     if tile.cluster != (1, 1):
@@ -72,7 +71,7 @@ def check(tile: Tile, program: Program, arch: int) -> None:
         raise TileError(f"its accumulators do not fit the registers of {tile.warps} warps")
 
 
-def _check_tma(tile: Tile, program: Program, arch: int) -> None:
+def _check_tma(tile: TritonTile, program: Program, arch: int) -> None:
     if not has_tma(arch):
         raise TileError("tma needs sm_90 or later")
     if reason := tma_refusal(program):
@@ -81,7 +80,7 @@ def _check_tma(tile: Tile, program: Program, arch: int) -> None:
         raise TileError("a tma tile has 16 to 256 rows and columns, and 2 stages or more")
 
 
-def _check_cluster(tile: Tile, program: Program) -> None:
+def _check_cluster(tile: TritonTile, program: Program) -> None:
     """Triton chooses how to divide a tile between two CTAs. Only those it cuts along M pass."""
     plain = tile.split_k == 1 and not tile.swap_ab and tile.m >= 128
     if tile.cluster != (2, 1) or not tile.tma or not plain:
@@ -105,14 +104,14 @@ def default_k(program: Program, arch: int) -> int:
     return 128 // factor_size(program, arch)
 
 
-def complete(request: TileRequest, program: Program, archs: Sequence[int]) -> Tile:
+def complete(request: TileRequest, program: Program, archs: Sequence[int]) -> TritonTile:
     """Fills in what a listed tile leaves out.
 
     Callers look these tiles up by name, so the defaults must not change.
     """
     newest = max(archs)
     tile = request.tile(
-        "triton",
+        TritonTile,
         k=default_k(program, newest),
         stages=4,
         warps=default_warps(request.m, request.n, program, newest),
@@ -124,11 +123,11 @@ def complete(request: TileRequest, program: Program, archs: Sequence[int]) -> Ti
     return tile
 
 
-def _fits_all(tile: Tile, program: Program, archs: Sequence[int]) -> bool:
+def _fits_all(tile: TritonTile, program: Program, archs: Sequence[int]) -> bool:
     return all(shared_bytes(tile, program, arch) <= ARCHS[arch].shared_bytes for arch in archs)
 
 
-def fallback(program: Program) -> Tile:
+def fallback(program: Program) -> TritonTile:
     """Returns the tile that takes any strides and any alignment.
 
     It is the same for every architecture, so that it is one algo.
@@ -141,4 +140,4 @@ def fallback(program: Program) -> Tile:
         m = 16
         warps = 8
     k = 16 if program.multiplied_as == "fp32" else 32
-    return Tile("triton", m=m, n=n, k=k, stages=2, warps=warps, direct=True, fallback=True)
+    return TritonTile(m=m, n=n, k=k, stages=2, warps=warps, direct=True, fallback=True)

@@ -4,11 +4,13 @@ from dataclasses import replace
 from itertools import product
 from typing import NamedTuple
 
-from aotgemm.formats.tile import Tile, TileError
+from aotgemm.formats.tile import TileError
 from aotgemm.ir.archs import ARCHS, compiled_for, has_tensor_memory, has_tma, smallest_runner
 from aotgemm.ir.operand import SCALE_BLOCK
+from aotgemm.ir.packing import CHUNK_K, PANEL_ROWS
 from aotgemm.ir.program import Program
 from aotgemm.kernels.triton_gemm import geometry, rules
+from aotgemm.kernels.triton_gemm.tile import TritonTile
 
 
 class _Outline(NamedTuple):
@@ -54,7 +56,7 @@ _POINTER_OUTLINES = (
     _Outline(m=256, n=128, k_bytes=128, most_stages=3),
 )
 
-# These replace them for weights of 4 or 8 bits, which are converted in the registers of the left
+# These replace them for weights of 3 to 8 bits, which are converted in the registers of the left
 # operand. With swap_ab and up to 32 rows, a gated op has this n for each of its two weights.
 _NARROW_WEIGHT_OUTLINES = (
     _Outline(m=8, n=64, k_bytes=256, most_stages=4, splits=(1, 2, 4, 8, 16), swap_ab=True),
@@ -120,7 +122,7 @@ _TENSOR_MEMORY_OUTLINES = (
 )
 
 
-def space(program: Program, arch: int) -> list[Tile]:
+def space(program: Program, arch: int) -> list[TritonTile]:
     """Returns the Triton tiles of `tiles: all`."""
     # The code for `arch` may also run on a GPU that has less shared memory.
     limits = {ARCHS[arch].shared_bytes, ARCHS[smallest_runner(arch)].shared_bytes}
@@ -140,7 +142,7 @@ def space(program: Program, arch: int) -> list[Tile]:
     return sorted(set(tiles))
 
 
-def candidates(program: Program, arch: int) -> list[Tile]:
+def candidates(program: Program, arch: int) -> list[TritonTile]:
     """Returns the tiles that `tiles: auto` chooses from.
 
     Two kinds are left out, as only tuning can show that they are worth having. The CTAs of a
@@ -156,7 +158,7 @@ def candidates(program: Program, arch: int) -> list[Tile]:
 
 
 def _pointer_outlines(program: Program) -> tuple[_Outline, ...]:
-    if geometry.is_scalar(program):
+    if geometry.uses_scalar_fmas(program):
         return _SCALAR_OUTLINES
     return _NARROW_WEIGHT_OUTLINES if program.narrow_weights else _POINTER_OUTLINES
 
@@ -173,7 +175,7 @@ def _takes_tma(program: Program, arch: int) -> bool:
     return has_tma(arch) and not rules.tma_refusal(program)
 
 
-def _is_valid(tile: Tile, program: Program, arch: int) -> bool:
+def _is_valid(tile: TritonTile, program: Program, arch: int) -> bool:
     try:
         rules.check(tile, program, arch)
     except TileError:
@@ -181,7 +183,7 @@ def _is_valid(tile: Tile, program: Program, arch: int) -> bool:
     return True
 
 
-def _suits_direct(tile: Tile, program: Program, arch: int) -> bool:
+def _suits_direct(tile: TritonTile, program: Program, arch: int) -> bool:
     if tile.m != 64 or tile.split_k > 1 or tile.n > max(128, rules.narrowest(program)):
         return False
     # A direct epilogue has an address for each element of each matrix. With three matrices, those
@@ -193,7 +195,7 @@ def _suits_direct(tile: Tile, program: Program, arch: int) -> bool:
 
 def _fitted(
     outline: _Outline, program: Program, arch: int, shared_limit: int, tma: bool
-) -> list[Tile]:
+) -> list[TritonTile]:
     """Returns the outline's tile with each of its splits, or nothing if it does not suit.
 
     The tile has as many stages as fit in `shared_limit` bytes. If those would be fewer than three,
@@ -205,8 +207,7 @@ def _fitted(
         n *= len(program.weights)
     if program.span > 1 or has_few_rows:
         n = max(n, rules.narrowest(program))
-    base = Tile(
-        "triton",
+    base = TritonTile(
         m=outline.m,
         n=n,
         k=0,  # this and the next two are chosen below
@@ -235,26 +236,40 @@ def _depths(outline: _Outline, program: Program, arch: int, tma: bool) -> list[i
     size = geometry.factor_size(program, arch)
     most_bytes = outline.k_bytes
     # Beyond these two limits, a tile spills.
-    if size == 4 and not tma and not geometry.is_scalar(program):
+    if size == 4 and not tma and not geometry.uses_scalar_fmas(program):
         most_bytes = min(most_bytes, 128)
     if geometry.promotes(program, arch) and not tma and outline.m >= 64:
         most_bytes = min(most_bytes, SCALE_BLOCK * size)
     return [k_bytes // size for k_bytes in (512, 256, 128, 64) if k_bytes <= most_bytes]
 
 
-def _fits(tile: Tile, program: Program, arch: int, shared_limit: int) -> bool:
+def _scale_bytes(tile: TritonTile, program: Program) -> int:
+    """Returns what packed weights take beyond the one byte each that `shared_bytes` allows them.
+
+    That matters for 8-bit codes, whose scales pass through the stages too. `shared_bytes` leaves
+    this out, because the names of the tiles that a spec lists depend on it.
+    """
+    if not program.packing:
+        return 0
+    chunk_weights = PANEL_ROWS * CHUNK_K
+    extra_in_chunk = max(0, program.packing.chunk_bytes - chunk_weights)
+    return tile.stages * tile.n * tile.k * extra_in_chunk // chunk_weights
+
+
+def _fits(tile: TritonTile, program: Program, arch: int, shared_limit: int) -> bool:
+    ring_bytes = geometry.shared_bytes(tile, program, arch) + _scale_bytes(tile, program)
     return (
-        geometry.shared_bytes(tile, program, arch) <= shared_limit
+        ring_bytes <= shared_limit
         and geometry.specialized_bytes(tile, program, arch) <= shared_limit
     )
 
 
-def _fewest_warps(tile: Tile, program: Program, arch: int) -> int | None:
+def _fewest_warps(tile: TritonTile, program: Program, arch: int) -> int | None:
     """Returns the fewest warps whose registers hold the tile's sums, or None if 8 are too few."""
     per_thread = geometry.sums_per_thread(program, arch)
     if has_tensor_memory(arch) and geometry.is_persistent(tile) and not program.promotes:
         # The sums are in tensor memory, and only the epilogue's slice has to fit the registers.
-        slice_sums = tile.m * geometry.part_width(tile, program)
+        slice_sums = tile.m * geometry.slice_width(tile, program)
         return 8 if slice_sums <= 8 * 32 * per_thread else None
 
     if tile.swap_ab and program.packing and program.packing.zero_points == "none":
@@ -270,9 +285,9 @@ def _fewest_warps(tile: Tile, program: Program, arch: int) -> int | None:
     return None
 
 
-def _least_warps(tile: Tile, program: Program) -> int:
+def _least_warps(tile: TritonTile, program: Program) -> int:
     """Returns how many warps a tile gets even if fewer could hold its sums."""
-    if geometry.is_scalar(program):
+    if geometry.uses_scalar_fmas(program):
         sums = tile.m * tile.n
         if sums >= 64 * 128:
             return 8

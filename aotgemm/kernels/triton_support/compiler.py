@@ -10,7 +10,7 @@ from triton.compiler import ASTSource
 
 from aotgemm.errors import AotgemmError
 from aotgemm.formats.launch import ARG_LAYOUTS, Arg
-from aotgemm.ir.archs import has_fp8
+from aotgemm.ir.archs import has_dependent_launch, has_fp8
 from aotgemm.ir.dtypes import FP8, Dtype
 from aotgemm.kernels.job import Compiled
 from aotgemm.kernels.triton_support.ptx_version import with_lowest_version
@@ -56,7 +56,7 @@ class KernelCall:
     def all_constants(self) -> dict[str, Any]:
         """A kernel that has the parameter PDL is told whether its GPU has dependent launch."""
         if "PDL" in self.kernel.arg_names:
-            return self.constants | {"PDL": self.arch >= 90}
+            return self.constants | {"PDL": has_dependent_launch(self.arch)}
         return self.constants
 
     def source(self) -> ASTSource:

@@ -10,21 +10,25 @@ import triton
 import triton.language as tl
 
 from aotgemm.ir.packing import Packing
-from aotgemm.ir.weight_formats import base
+from aotgemm.ir.weight_formats import base, planes
+from aotgemm.kernels.triton_support import gguf_blocks
 
 IMPORTED_BY_NAME = "aotgemm.kernels.triton_support.weight_formats"  # see compile/cache.py
 
-PANEL_ROWS = tl.constexpr(base.PANEL_ROWS)
-CHUNK_K = tl.constexpr(base.CHUNK_K)
+PANEL_ROWS = tl.constexpr(planes.PANEL_ROWS)
+CHUNK_K = tl.constexpr(planes.CHUNK_K)
+_THREADS = tl.constexpr(planes.THREADS)
 
 
 class PackedFacts(NamedTuple):
     """A `WeightFormat` as a kernel's constant `PACKED`. Triton takes a tuple, but no other object.
 
-    Apart from the last two, the fields are the format's attributes of the same names.
+    Apart from the last four, the fields are the format's attributes of the same names.
     """
 
     bits: int
+    planes: tuple[planes.Plane, ...]
+    middle_code: int
     group: int
     zero_points: str
     mma_type: str
@@ -36,21 +40,32 @@ class PackedFacts(NamedTuple):
     chunk_bytes: int
     header_bytes: int
     bit_moves: base.BitMoves
-    # For each bit of a 4-bit code, a number whose nibble p is that bit's place for pair p.
+    # For each bit of a code, a number with a byte for each of a fragment's 8 weights. The byte says
+    # where that weight's bit is stored, as 32 times the plane plus the place in the word.
     bit_places: tuple[int, ...]
+    checkpoint_bits: int  # bit f is set if the format takes checkpoints of format f
+    gguf_types: tuple[gguf_blocks.GgufType, ...]  # the ones among those checkpoints
     functions: Any  # the format's `TritonFunctions`
 
 
 def packed_facts(packing: Packing) -> PackedFacts:
     weight_format = packing.format
-    attributes = {name: getattr(weight_format, name) for name in PackedFacts._fields[:-2]}
-    places_by_pair = [weight_format.stored_bits(pair) for pair in range(4)]
+    attributes = {name: getattr(weight_format, name) for name in PackedFacts._fields[:-4]}
+    by_weight = [
+        weight_format.stored_bits(pair, second) for pair in range(4) for second in (False, True)
+    ]
     bit_places = tuple(
-        sum(place << 4 * pair for pair, place in enumerate(places))
-        for places in zip(*places_by_pair, strict=True)
+        int.from_bytes([32 * bit.plane + bit.place for bit in stored], "little")
+        for stored in zip(*by_weight, strict=True)
     )
     module = importlib.import_module(f"{IMPORTED_BY_NAME}.{weight_format.name}")
-    return PackedFacts(**attributes, bit_places=bit_places, functions=module.FUNCTIONS)
+    return PackedFacts(
+        **attributes,
+        bit_places=bit_places,
+        checkpoint_bits=sum(1 << checkpoint for checkpoint in weight_format.checkpoints),
+        gguf_types=gguf_blocks.types_among(weight_format.checkpoints),
+        functions=module.FUNCTIONS,
+    )
 
 
 @triton.jit
@@ -71,20 +86,35 @@ def _row_pair(row):
 
 
 @triton.jit
-def fragment_offset(row, col, PACKED: tl.constexpr):
-    """Returns the offset in its panel of the fragment that has this weight."""
-    FRAGMENT_BYTES: tl.constexpr = PACKED.bits  # as it has 8 codes
-    PER_RUN: tl.constexpr = 16 // FRAGMENT_BYTES
+def fragment_offset(row, col, PLANE: tl.constexpr, PACKED: tl.constexpr):
+    """Returns the offset in its panel of the first word that has this weight's fragment.
+
+    PLANE is one of the format's `planes`.
+    """
+    PER_RUN: tl.constexpr = PLANE.run_bytes // PLANE.bits
     thread = _row_pair(row) * 4 + col % 8 // 2
     number = col % CHUNK_K // 16
-    in_chunk = (number // PER_RUN * 128 + thread) * 16 + number % PER_RUN * FRAGMENT_BYTES
-    return _chunk_offset(col, PACKED) + in_chunk
+    run = (number // PER_RUN * _THREADS + thread) * PLANE.run_bytes
+    if PLANE.fragments_in_word == 1:
+        in_plane = run + number % PER_RUN * PLANE.bits
+    else:
+        in_plane = run + number % PER_RUN // PLANE.fragments_in_word * 4
+    return _chunk_offset(col, PACKED) + (PLANE.start + in_plane)
 
 
 @triton.jit
-def bit_place(pair, second, BIT: tl.constexpr, PACKED: tl.constexpr):
-    """Returns the place in its word of one bit of a pair's first or second 4-bit code."""
-    return (PACKED.bit_places[BIT] >> 4 * pair & 15) + 16 * second
+def first_bit(col, PLANE: tl.constexpr):
+    """Returns where the bits of this column's fragment start in each half of its word."""
+    return col // 16 % PLANE.fragments_in_word * 4 * PLANE.bits
+
+
+@triton.jit
+def bit_place(weight, BIT: tl.constexpr, PACKED: tl.constexpr):
+    """Returns the plane, and the place in the word, of one bit of a code that is narrower than a
+    byte. `weight` counts the weights of a fragment, from 0 to 7."""
+    places = tl.full(weight.shape, PACKED.bit_places[BIT], tl.int64)
+    place = (places >> 8 * weight & 0xFF).to(tl.int32)
+    return place // 32, place % 32
 
 
 @triton.jit

@@ -25,7 +25,7 @@ N, K = 32, 256
 
 
 def every(count, *shape):
-    """Each number below `count` as often as the others, in a random order."""
+    """Returns a tensor that holds all numbers below `count` equally often, in a random order."""
     assert np.prod(shape) >= count
     return (torch.randperm(int(np.prod(shape))) % count).view(shape)
 
@@ -37,7 +37,8 @@ class Integers:
         size = N, K // group
         self.scales = (torch.rand(size) / 50 + 0.002).half().float()
         self.zeros = torch.full(size, 2 ** (bits - 1)) if symmetric else every(2**bits, *size)
-        steps, zeros = (each.repeat_interleave(group, 1) for each in (self.scales, self.zeros))
+        steps = self.scales.repeat_interleave(group, 1)
+        zeros = self.zeros.repeat_interleave(group, 1)
         weights = (every(2**bits, N, K) - zeros) * steps
         self.linear = torch.nn.Linear(K, N, bias=False)
         self.linear.weight.data = weights.clone()
@@ -45,37 +46,49 @@ class Integers:
 
 
 def gptq(bits, group, symmetric=False, version=1):
-    own, size = Integers(bits, group, symmetric), -1 if group == K else group
-    layer = TorchLinear(bits, size, symmetric, False, in_features=K, out_features=N, bias=False)
-    layer.pack_original(own.linear, own.scales, own.zeros.float(), torch.arange(K).int() // group)
+    integers = Integers(bits, group, symmetric)
+    group_size = -1 if group == K else group
+    layer = TorchLinear(
+        bits, group_size, symmetric, False, in_features=K, out_features=N, bias=False
+    )
+    layer.pack_original(
+        integers.linear, integers.scales, integers.zeros.float(), torch.arange(K).int() // group
+    )
     if version == 1:
         convert_gptq_v2_to_v1_format_module(
             layer, SimpleNamespace(bits=bits, pack_dtype=torch.int32)
         )
     tensors = {"codes": layer.qweight, "scales": layer.scales, "zeros": layer.qzeros}
-    return own.facts | tensors | {"g_idx": layer.g_idx}
+    return integers.facts | tensors | {"g_idx": layer.g_idx}
 
 
 def awq():
-    own = Integers(4, 128, symmetric=False)
-    layer = WQLinear_GEMM.from_linear(own.linear, 4, 128, scales=own.scales.T, zeros=own.zeros.T)
-    return own.facts | {"codes": layer.qweight, "scales": layer.scales, "zeros": layer.qzeros}
+    integers = Integers(4, 128, symmetric=False)
+    layer = WQLinear_GEMM.from_linear(
+        integers.linear, 4, 128, scales=integers.scales.T, zeros=integers.zeros.T
+    )
+    return integers.facts | {"codes": layer.qweight, "scales": layer.scales, "zeros": layer.qzeros}
 
 
 def compressed(bits, group, symmetric):
-    own = Integers(bits, group, symmetric)
+    integers = Integers(bits, group, symmetric)
     args = QuantizationArgs(num_bits=bits, strategy="group", group_size=group, symmetric=symmetric)
-    zeros = (own.zeros - 2 ** (bits - 1)).to(torch.int8)
-    state = {"weight": own.facts["weights"], "weight_scale": own.scales, "weight_zero_point": zeros}
+    zeros = (integers.zeros - 2 ** (bits - 1)).to(torch.int8)
+    state = {
+        "weight": integers.facts["weights"],
+        "weight_scale": integers.scales,
+        "weight_zero_point": zeros,
+    }
     saved = PackedQuantizationCompressor.compress(
         state, QuantizationScheme(targets=[], weights=args)
     )
     tensors = {"codes": saved["weight_packed"], "scales": saved["weight_scale"]}
-    return own.facts | tensors | ({} if symmetric else {"zeros": saved["weight_zero_point"]})
+    return integers.facts | tensors | ({} if symmetric else {"zeros": saved["weight_zero_point"]})
 
 
 def wide_weights():
-    """Their groups differ so much in size that some of NVFP4's scales are subnormal."""
+    """Returns weights whose groups differ so much in magnitude that some NVFP4 scales are
+    subnormal."""
     return torch.randn(N, K) * 2 ** -(torch.rand(N, K // 16) * 18).repeat_interleave(16, 1)
 
 
@@ -107,13 +120,15 @@ def modelopt_nvfp4():
 
 def gpt_oss_mxfp4():
     """transformers can only read this format, so the bytes are random."""
-    blocks, scales = every(256, 1, N, K // 32, 16).byte(), (110 + every(24, 1, N, K // 32)).byte()
+    blocks = every(256, 1, N, K // 32, 16).byte()
+    scales = (110 + every(24, 1, N, K // 32)).byte()
     weights = _convert_moe_packed_tensors(blocks, scales, dtype=torch.float32)[0].T
     return {"weights": weights, "codes": blocks[0], "scales": scales[0]}
 
 
 def torch_e4m3():
-    codes, scales = every(256, N, K).byte(), (torch.rand(2, 2) / 100).bfloat16().float()
+    codes = every(256, N, K).byte()
+    scales = (torch.rand(2, 2) / 100).bfloat16().float()
     codes[codes & 127 == 127] = 0  # NaN
     spread = scales.repeat_interleave(16, 0).repeat_interleave(128, 1)
     weights = codes.view(torch.float8_e4m3fn).float() * spread

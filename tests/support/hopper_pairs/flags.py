@@ -102,9 +102,6 @@ FLAGS = {
 # The attributes that need no flag of their own, by reason.
 NOT_FLAGS = {
     "the rules refuse it, or it never varies": {
-        "tile.backend",
-        "tile.fallback",
-        "tile.tma",
         "product.precision",
         "program.in_fp64",
     },

@@ -145,7 +145,7 @@ def config_of(recipe):
     program = _program(*(recipe[key] for key in _PROGRAM_CHOICES))
     if program is None or rules.refusal(program):
         return None
-    request = TileRequest(swizzle=None, **{key: recipe[key] for key in _TILE_CHOICES})
+    request = TileRequest.from_keys({"swizzle": None} | {key: recipe[key] for key in _TILE_CHOICES})
     try:
         tile = rules.complete(request, program, [90])
         rules.check(tile, program)

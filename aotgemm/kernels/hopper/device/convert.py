@@ -1,4 +1,4 @@
-"""Converts 4-bit and 8-bit weights in shared memory into wgmma's A fragments, in registers.
+"""Converts weights of 3 to 8 bits in shared memory into wgmma's A fragments, in registers.
 
 ir/weight_formats/base.py defines chunks, fragments and pairs. This module loads a thread's share of
 a chunk, and provides the instructions with which the weights' format decodes it.
@@ -8,7 +8,8 @@ from cutlass import Int32
 
 from aotgemm.ir.dtypes import Dtype
 from aotgemm.ir.program import W
-from aotgemm.ir.weight_formats.base import MAGIC, WeightFormat
+from aotgemm.ir.weight_formats.base import MAGIC, Field, WeightFormat
+from aotgemm.ir.weight_formats.planes import THREADS, first_bit_of, words_of
 from aotgemm.kernels.hopper.device import ptx
 from aotgemm.kernels.hopper.device.cta import Cta
 
@@ -25,6 +26,13 @@ class Pairs:
         unsigned = bits | bits << 16
         return Int32(unsigned - (1 << 32) if bits & 0x8000 else unsigned)
 
+    def in_register(self, bits: int) -> Int32:
+        """Each lane picks the first byte from one of two equal words, by a bit of its number. So
+        ptxas takes the result for a value that differs between threads."""
+        text = "{ .reg .b32 picks; mov.u32 picks, %laneid; lop3.b32 picks, picks, 4, 0x3210, 0xea; "
+        text += f"prmt.b32 $0, {bits}, {bits}, picks; }}"
+        return ptx.asm(text, out=[Int32], pure=True)
+
     def shifted(self, word: Int32, left: int) -> Int32:
         if not left:
             return word
@@ -34,6 +42,9 @@ class Pairs:
     def masked(self, word: Int32, mask: int, others: Int32) -> Int32:
         text = "lop3.b32 $0, $1, $2, $3, 0xea;"  # 0xea is the truth table of a & b | c
         return ptx.asm(text, word, self.constant(mask), others, out=[Int32], pure=True)
+
+    def xor(self, a: Int32, b: Int32) -> Int32:
+        return a ^ b
 
     def pick_bytes(self, first: Int32 | int, second: Int32 | int, picks: Int32 | int) -> Int32:
         registers: list[Int32] = []
@@ -94,14 +105,16 @@ class PackedChunk:
     def __init__(self, cta: Cta, address: Int32, weight_format: WeightFormat) -> None:
         self.format = weight_format
         self.pairs = Pairs(weight_format.mma_type)
-        self.code_address = address + cta.in_warpgroup * 16
+        self.plane_addresses = [
+            address + cta.in_warpgroup * plane.run_bytes for plane in weight_format.planes
+        ]
         # Four neighbouring threads have the same row pair.
         self.scale_address = (
             address
             + weight_format.code_bytes
             + (cta.in_warpgroup >> 2) * weight_format.row_pair_bytes
         )
-        self.code_words: list[Int32] = []
+        self.plane_words: list[list[Int32]] = [[] for _ in weight_format.planes]
         self.scale_words: list[Int32] = []
         self._scales_and_zeros: dict[int, tuple[list[Int32], list[Int32]]] = {}  # by group
 
@@ -110,9 +123,11 @@ class PackedChunk:
 
         A load takes up to 16 bytes, so most fragments find that theirs has already started.
         """
-        code_offset = number * self.format.bits  # a fragment has as many bytes as a code has bits
-        if code_offset % 16 == 0:
-            self.code_words += ptx.load_shared(self.code_address + code_offset * 128, 4, Int32)
+        for index, plane in enumerate(self.format.planes):
+            earlier_bytes = number * plane.bits  # of this thread's earlier fragments
+            if earlier_bytes % plane.run_bytes == 0:
+                run = self.plane_addresses[index] + (plane.start + earlier_bytes * THREADS)
+                self.plane_words[index] += ptx.load_shared(run, plane.run_bytes // 4, Int32)
         scale_bytes = self.format.row_pair_bytes
         loaded_bytes = len(self.scale_words) * 4
         if number * scale_bytes // 8 >= loaded_bytes:
@@ -128,10 +143,12 @@ class PackedChunk:
                 self.format.cute_zeros(self.pairs, self.scale_words, group),
             )
         scales, zeros = self._scales_and_zeros[group]
-        count = self.format.bits // 4
-        words = self.code_words[number * count : (number + 1) * count]
+        fields = [
+            Field(words[words_of(plane, number)], first_bit_of(plane, number))
+            for plane, words in zip(self.format.planes, self.plane_words, strict=True)
+        ]
         return [
-            self.format.cute_weights(self.pairs, words, pair, scales[pair % 2], zeros[pair % 2])
+            self.format.cute_weights(self.pairs, fields, pair, scales[pair % 2], zeros[pair % 2])
             for pair in range(4)
         ]
 

@@ -70,7 +70,7 @@ def sum_type(cta: Cta) -> type:
     return Int32 if cta.geometry.integers else Float32  # type: ignore[no-any-return]
 
 
-def staged(cta: Cta, slot: int) -> cute.Tensor:
+def ring_tensor(cta: Cta, slot: int) -> cute.Tensor:
     """All of the ring's slabs of one operand as a tensor, swizzled as TMA writes them."""
     geometry, tile, program = cta.geometry, cta.tile, cta.program
     operand, transposed = program.operands[slot], program.transposed(slot)
@@ -94,8 +94,12 @@ class PlainMultiplier:
         self.mma = tiled_mma(cta, self.sides)
         # `rows` and `cols` are the descriptors of wgmma's two operands, for all of the ring.
         thread_mma = self.mma.get_slice(cta.warpgroup * 128 if geometry.cooperating > 1 else 0)
-        self.rows = self.mma.make_fragment_A(thread_mma.partition_A(staged(cta, self.sides[0])))
-        self.cols = self.mma.make_fragment_B(thread_mma.partition_B(staged(cta, self.sides[1])))
+        self.rows = self.mma.make_fragment_A(
+            thread_mma.partition_A(ring_tensor(cta, self.sides[0]))
+        )
+        self.cols = self.mma.make_fragment_B(
+            thread_mma.partition_B(ring_tensor(cta, self.sides[1]))
+        )
         shape = self.mma.partition_shape_C((geometry.rows, geometry.cols))
         self.accumulators = cute.make_rmem_tensor(shape, sum_type(cta))
         self.target = self.accumulators  # what the wgmmas add into; see `limited_to`

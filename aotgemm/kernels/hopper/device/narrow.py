@@ -1,4 +1,4 @@
-"""Multiplies one stage of the ring when the weights have 4 or 8 bits.
+"""Multiplies one stage of the ring when the weights have 3 to 8 bits.
 
 Such weights are converted in registers, and the tensor cores take only their left operand from
 there. So the tile is swapped: the weights are the MMA's rows, and A's rows are its columns. An
@@ -18,6 +18,7 @@ import cutlass.cute as cute
 from cutlass import Float32, Int32
 from cutlass.cute.nvgpu import warpgroup
 
+from aotgemm.ir.nodes import NodeKind
 from aotgemm.ir.packing import CHUNK_K, PANEL_ROWS
 from aotgemm.ir.program import A
 from aotgemm.kernels.hopper.device import ptx
@@ -26,7 +27,7 @@ from aotgemm.kernels.hopper.device.convert import chunk_at
 from aotgemm.kernels.hopper.device.cta import Cta
 from aotgemm.kernels.hopper.device.elements import from_bits
 from aotgemm.kernels.hopper.device.flow import divide
-from aotgemm.kernels.hopper.device.multiply import WGMMAS_IN_SLAB, Release, staged, tiled_mma
+from aotgemm.kernels.hopper.device.multiply import WGMMAS_IN_SLAB, Release, ring_tensor, tiled_mma
 from aotgemm.kernels.hopper.device.scales import BlockScales
 from aotgemm.kernels.hopper.device.scheduler import Assignment
 from aotgemm.kernels.hopper.geometry import SLAB_BYTES
@@ -144,7 +145,9 @@ class Converted(ABC):
         value = self.accumulators[index, atom, 0]
         if not self.row_scales:
             return value
-        return primitive("mul", value, from_bits(self.row_scales[atom][index % 4 // 2], "fp32"))
+        return primitive(
+            NodeKind.MUL, value, from_bits(self.row_scales[atom][index % 4 // 2], "fp32")
+        )
 
 
 class ConvertedByWarpgroup(Converted):
@@ -156,7 +159,7 @@ class ConvertedByWarpgroup(Converted):
         self.first_mma = self.mma
         if self.promotes:
             self.first_mma = tiled_mma(cta, (A, A), warpgroup.OperandSource.RMEM, accumulate=False)
-        self.cols = self.mma.make_fragment_B(self.mma.get_slice(0).partition_B(staged(cta, A)))
+        self.cols = self.mma.make_fragment_B(self.mma.get_slice(0).partition_B(ring_tensor(cta, A)))
         shape = self.mma.partition_shape_A((64 * self.geometry.cooperating, 16))
         self.rows = self.mma.make_fragment_A(shape)
 

@@ -8,7 +8,7 @@ two schemes:
 
 - Ordinary weights: `_fetch_weights_at_once` requests a fixed number of stages. In a small tile, the
   PREFETCH warp then goes on at the pace of DRAM.
-- Weights of 4 or 8 bits: `_fetch_weights_paced` requests one stage after another, until the WATCH
+- Weights of 3 to 8 bits: `_fetch_weights_paced` requests one stage after another, until the WATCH
   warp reports that the previous kernel has ended.
 
 In both, the "start barrier" tells the warp that is fetching to stop.
@@ -143,7 +143,7 @@ def prefetch_while_waiting(scheduler: Scheduler, pipeline: Pipeline) -> None:
 def _fetch_weights_paced(scheduler: Scheduler, pipeline: Pipeline) -> Int32:
     """Requests up to a whole ring of weights, and returns how many stages it started to fill.
 
-    With weights of 4 or 8 bits, one round of the ring holds much of the CTA's weights, so fetching
+    With weights of 3 to 8 bits, one round of the ring holds much of the CTA's weights, so fetching
     early saves more. The requests go out at about the pace of DRAM, and stop when the previous
     kernel has ended, so A never queues behind many of them.
     """

@@ -3,7 +3,6 @@
 from typing import Any
 
 from aotgemm.formats.launch import Arg
-from aotgemm.formats.tile import Tile
 from aotgemm.ir.archs import ARCHS, has_fp8
 from aotgemm.ir.dtypes import Dtype
 from aotgemm.ir.nodes import NodeKind
@@ -16,6 +15,7 @@ from aotgemm.kernels.triton_gemm.device.facts import HeadFacts, NodeFacts, OpFac
 from aotgemm.kernels.triton_gemm.device.swizzling import swizzling
 from aotgemm.kernels.triton_gemm.launches import aligned_slots, split_regions
 from aotgemm.kernels.triton_gemm.maps import block_of, tensor_maps
+from aotgemm.kernels.triton_gemm.tile import TritonTile
 from aotgemm.kernels.triton_support.compiler import KernelCall
 from aotgemm.kernels.triton_support.operands import OperandFacts, as_named_tuple
 from aotgemm.kernels.triton_support.packed import packed_facts
@@ -27,7 +27,7 @@ _SPLIT_SUMS_PER_THREAD = 64  # how many of split-K's sums a thread loads at once
 
 def compile_job(job: Job) -> Compiled:
     tile, program = job.details
-    if geometry.is_scalar(program) and not tile.fallback:
+    if geometry.uses_scalar_fmas(program) and not tile.fallback:
         with swizzling(rows=_rows_per_thread(tile, program), chunks=min(8, tile.k // 4)):
             return kernel_call(job).compile()
 
@@ -40,7 +40,7 @@ def compile_job(job: Job) -> Compiled:
     return compiled
 
 
-def _rows_per_thread(tile: Tile, program: Program) -> int:
+def _rows_per_thread(tile: TritonTile, program: Program) -> int:
     """Returns how many consecutive rows Triton gives a thread when there are no tensor cores."""
     sums_per_thread = tile.m * tile.n // len(program.weights) // (32 * tile.warps)
     if sums_per_thread >= 16:
@@ -71,7 +71,7 @@ def kernel_call(job: Job, may_overlap: bool = True) -> KernelCall:
     )
 
 
-def _arguments(tile: Tile, program: Program) -> dict[str, Any]:
+def _arguments(tile: TritonTile, program: Program) -> dict[str, Any]:
     slots = range(len(program.operands))
     regions = split_regions(tile, program)
     return {
@@ -86,7 +86,7 @@ def _arguments(tile: Tile, program: Program) -> dict[str, Any]:
     }
 
 
-def _element_types(tile: Tile, program: Program) -> dict[Arg, Dtype]:
+def _element_types(tile: TritonTile, program: Program) -> dict[Arg, Dtype]:
     """Returns the type that each pointer and each tensor map leads to."""
     types: dict[Arg, Dtype] = {}
     for slot, operand in enumerate(program.operands):
@@ -103,13 +103,13 @@ def _element_types(tile: Tile, program: Program) -> dict[Arg, Dtype]:
     return types
 
 
-def _slots_with_aligned_start(tile: Tile, program: Program) -> tuple[int, ...]:
+def _slots_with_aligned_start(tile: TritonTile, program: Program) -> tuple[int, ...]:
     """The runtime takes packed weights only at aligned addresses, whatever the tile."""
     packed_slots = program.weights if program.packing else []
     return (*aligned_slots(tile, program), *packed_slots)
 
 
-def _aligned_pointers(tile: Tile, program: Program) -> list[Arg]:
+def _aligned_pointers(tile: TritonTile, program: Program) -> list[Arg]:
     """Returns the arguments that are multiples of 16. An array of addresses need not be one."""
     pointers = [
         Arg("pointer", slot)
@@ -119,8 +119,8 @@ def _aligned_pointers(tile: Tile, program: Program) -> list[Arg]:
     return [*pointers, *split_regions(tile, program)]
 
 
-def _tile_facts(tile: Tile, program: Program, arch: int, may_overlap: bool) -> TileFacts:
-    rows, cols = geometry.program_size(tile, program)
+def _tile_facts(tile: TritonTile, program: Program, arch: int, may_overlap: bool) -> TileFacts:
+    rows, cols = geometry.cluster_tile_size(tile, program)
     specializes = may_overlap and geometry.is_specialized(tile, program, arch)
     overlaps = may_overlap and geometry.overlaps_tiles(tile, program)
     if specializes and program.gated:
@@ -131,19 +131,20 @@ def _tile_facts(tile: Tile, program: Program, arch: int, may_overlap: bool) -> T
         m=rows,
         n=cols,
         k=tile.k,
+        dot_depth=geometry.dot_depth(tile, program, arch),
         split_k=tile.split_k,
         swap_ab=tile.swap_ab,
         persistent=geometry.is_persistent(tile),
         overlaps_tiles=overlaps,
         specializes_warps=specializes,
         masks_all_k=tile.fallback or tile.tma or has_few_rows,
-        slices=cols // geometry.part_width(tile, program),
+        slices=cols // geometry.slice_width(tile, program),
         prefetches=tile.tma and not (program.grouped or program.transposed(W)),
         splits_at_once=max(1, min(tile.split_k, splits_that_fit)),
     )
 
 
-def _op_facts(tile: Tile, program: Program, arch: int) -> OpFacts:
+def _op_facts(tile: TritonTile, program: Program, arch: int) -> OpFacts:
     block_scales = [
         factor.scales if factor.scales in program.block_scales else 0 for factor in program.factors
     ]
@@ -167,7 +168,7 @@ def _op_facts(tile: Tile, program: Program, arch: int) -> OpFacts:
     )
 
 
-def _operand_facts(tile: Tile, program: Program) -> tuple[OperandFacts, ...]:
+def _operand_facts(tile: TritonTile, program: Program) -> tuple[OperandFacts, ...]:
     aligned = aligned_slots(tile, program)
     with_aligned_start = _slots_with_aligned_start(tile, program)
     map_numbers = {arg.value: number for number, arg in enumerate(tensor_maps(tile, program), 1)}

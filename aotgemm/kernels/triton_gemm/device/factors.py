@@ -148,7 +148,10 @@ def read_factor(
     """
     FACTS: tl.constexpr = OP.operands[SLOT]
     if FACTS.map_number:
-        return _read_through_map(factor, k_start, LEFT, FACTS)
+        x = _read_through_map(factor, k_start, LEFT, FACTS)
+        # A map that loaded less would make the main loop skip some of K, with no other sign.
+        tl.static_assert(x.shape[1 if LEFT else 0] == DEPTH, "the map's block is not DEPTH deep")
+        return x
     elif SLOT != A_SLOT and len(OP.packed):
         return unpack.weights(factor, k_start, k, DEPTH, LEFT, MASKED, OP.packed[0])
     elif _is_read_in_words(FACTS, OP):

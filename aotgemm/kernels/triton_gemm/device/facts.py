@@ -66,6 +66,7 @@ class TileFacts(NamedTuple):
     m: int  # the rows of D, for a whole cluster
     n: int  # the columns of D, so in a gated op the rows of one of the two weights
     k: int
+    dot_depth: int  # how much of that K one `tl.dot` takes
     split_k: int
     swap_ab: bool  # the weights are the left operand of the tensor cores
     persistent: bool

@@ -27,12 +27,6 @@ class _LoopInputs(NamedTuple):
     k: Any
 
 
-@triton.constexpr_function
-def _dot_depth(OP, TILE):
-    """Returns how much of K one `tl.dot` takes. Promoted sums end with each block of scales."""
-    return min(TILE.k, SCALE_BLOCK.value) if OP.promotes else TILE.k
-
-
 @triton.jit
 def _block_scales(operands, SLOT: tl.constexpr, rows, k_start, k):
     """Returns the scales of the block at `k_start`. A SLOT of 0 means that there are none."""
@@ -60,7 +54,7 @@ def _accumulate(sums, a, w, scale, OP: tl.constexpr, TILE: tl.constexpr):
 def _add_k_tile(
     product, up, inputs, k_tile, OP: tl.constexpr, TILE: tl.constexpr, MASKED: tl.constexpr
 ):
-    DEPTH: tl.constexpr = _dot_depth(OP, TILE)
+    DEPTH: tl.constexpr = TILE.dot_depth
     operands = inputs.operands
     k = inputs.k
     for step in tl.static_range(TILE.k // DEPTH):
@@ -82,7 +76,7 @@ def _open_inputs(
     maps, operands, batch_in_maps, position, n, k, OP: tl.constexpr, TILE: tl.constexpr
 ):
     UP_SLOT: tl.constexpr = OP.up if OP.up else W_SLOT
-    DEPTH: tl.constexpr = _dot_depth(OP, TILE)
+    DEPTH: tl.constexpr = TILE.dot_depth
     SWAP: tl.constexpr = TILE.swap_ab
     first_row = position.first_row
     end = position.end

@@ -15,6 +15,7 @@ from aotgemm.kernels.triton_support.packed import (
     CHUNK_K,
     PANEL_ROWS,
     as_pointer,
+    first_bit,
     fragment_offset,
     panel_of,
     scale_offset,
@@ -28,36 +29,74 @@ from aotgemm.kernels.triton_support.weight_formats.base import (
 
 
 @triton.jit
+def _plane_addresses(panels, strips, K: tl.constexpr, PLANE: tl.constexpr, PACKED: tl.constexpr):
+    """Returns the addresses of the first K tile's words in one plane, as [runs, strips, words], and
+    the first column of each run."""
+    RUN_K: tl.constexpr = min(K, 16 * PLANE.run_bytes // PLANE.bits)  # the K that a run covers
+    run_cols = (RUN_K * tl.arange(0, K // RUN_K))[:, None, None]
+    offsets = fragment_offset(strips[None, :, None], run_cols, PLANE, PACKED)
+    starts = as_pointer(panels[None, :, None] + offsets, tl.int32)
+    WORDS: tl.constexpr = max(1, RUN_K * PLANE.bits // 64)  # in each of a strip's 32 threads
+    RUN_WORDS: tl.constexpr = PLANE.run_bytes // 4
+    words = tl.arange(0, 32 * WORDS)[None, None, :]
+    if WORDS < RUN_WORDS:  # the K tile has only a part of each run
+        words = words // WORDS * RUN_WORDS + words % WORDS
+    if strips.shape[0] == 1 and K == RUN_K:
+        # There is only one start. Triton turns it into a scalar but keeps the hint's three axes,
+        # and then fails an assertion. So here the hint goes on the words' addresses.
+        codes = tl.multiple_of(starts + words, (4, 4, PLANE.run_bytes))
+    else:
+        codes = tl.multiple_of(starts, (16, 16, 16)) + words
+    return codes, run_cols
+
+
+@triton.jit
 def addresses(operand, first, n, N: tl.constexpr, K: tl.constexpr, PACKED: tl.constexpr):
     """Returns the `factor` that `weights` takes, for a tile of N by K from row `first` on.
 
-    It has the addresses of the first K tile's words of codes, as [runs, strips, words], and of its
-    words of scales, as [strips, row pairs, groups]. Then come the first columns of the runs and of
-    the groups. A tile that reaches past the matrix repeats the matrix's last strip.
+    It has the result of `_plane_addresses` for each plane. Then come the addresses of the first K
+    tile's words of scales, as [strips, row pairs, groups], and the first column of each group. A
+    tile that reaches past the matrix repeats the matrix's last strip.
     """
-    RUN_K: tl.constexpr = min(K, 256 // PACKED.bits)  # the K that a thread's run of 16 bytes covers
     GROUP: tl.constexpr = min(K, PACKED.group)
     strips = tl.minimum(first + 16 * tl.arange(0, N // 16), tl.cdiv(n, 16) * 16 - 16)
     # Rounding the panels' stride changes nothing, but tells Triton that it is a multiple of 16.
     panels = panel_of(operand[0], operand[1] // 16 * 16, strips)
-    run_cols = (RUN_K * tl.arange(0, K // RUN_K))[:, None, None]
-    starts = as_pointer(
-        panels[None, :, None] + fragment_offset(strips[None, :, None], run_cols, PACKED), tl.int32
-    )
-    WORDS: tl.constexpr = RUN_K * PACKED.bits // 64  # in each of a strip's 32 threads
-    words = tl.arange(0, 32 * WORDS)[None, None, :]
-    if WORDS < 4:  # the K tile has only a part of each run
-        words = words // WORDS * 4 + words % WORDS
+    planes = [_plane_addresses(panels, strips, K, PLANE, PACKED) for PLANE in PACKED.planes]
     group_cols = (GROUP * tl.arange(0, K // GROUP))[None, None, :]
     rows = strips[:, None, None] + tl.arange(0, 8)[None, :, None]
     scales = panels[:, None, None] + scale_offset(rows, group_cols, PACKED) // 4 * 4
-    if N == 16 and K == RUN_K:
-        # There is only one start. Triton turns it into a scalar but keeps the hint's three axes,
-        # and then fails an assertion. So here the hint goes on the words' addresses.
-        codes = tl.multiple_of(starts + words, (4, 4, 16))
-    else:
-        codes = tl.multiple_of(starts, (16, 16, 16)) + words
-    return codes, as_pointer(scales, tl.int32), run_cols, group_cols
+    return planes, as_pointer(scales, tl.int32), group_cols
+
+
+@triton.jit
+def _load_plane(
+    plane,
+    start,
+    stored_cols,
+    K: tl.constexpr,
+    GROUPS: tl.constexpr,
+    INDEX: tl.constexpr,
+    PACKED: tl.constexpr,
+):
+    """Loads a K tile's words in one plane, and returns them with the eight axes."""
+    PLANE: tl.constexpr = PACKED.planes[INDEX]
+    code_addresses, run_cols = plane
+    STRIPS: tl.constexpr = code_addresses.shape[1]
+    WORDS: tl.constexpr = code_addresses.shape[2] // 32
+    row_0 = tl.full((), 0, tl.int32)
+    FIRST_TILE: tl.constexpr = PACKED.header_bytes + PLANE.start
+    distance = (fragment_offset(row_0, start, PLANE, PACKED) - FIRST_TILE) // 4  # in words
+    # Rounding it changes nothing, but tells Triton that it can load WORDS words at once.
+    words = tl.load(code_addresses + distance // WORDS * WORDS, run_cols < stored_cols, 0)
+    words = words.reshape(words.shape[0], STRIPS, 8, 4, WORDS).permute(1, 2, 0, 4, 3)
+    if PLANE.fragments_in_word > 1:
+        # Each fragment gets a copy of the word that it shares, shifted down to its own bits.
+        SHARING: tl.constexpr = min(K // 16, PLANE.fragments_in_word)
+        cols = 16 * tl.arange(0, SHARING) + (start if PLANE.fragments_in_word > SHARING else 0)
+        shifts = first_bit(cols, PLANE)[None, None, None, :, None]
+        words = words.reshape(STRIPS, 8, K // 16 // SHARING, 1, 4) >> shifts
+    return words.reshape(STRIPS, 1, 8, GROUPS, K // 16 // GROUPS, max(1, PLANE.bits // 4), 4, 1)
 
 
 @triton.jit
@@ -71,24 +110,22 @@ def weights(
     PACKED: tl.constexpr,
 ):
     """Returns the decoded K tile from column `start` on: [rows, K] if `LEFT`, or else [K, rows]."""
-    code_addresses, scale_addresses, run_cols, group_cols = factor
-    STRIPS: tl.constexpr = code_addresses.shape[1]
+    plane_addresses, scale_addresses, group_cols = factor
+    STRIPS: tl.constexpr = scale_addresses.shape[0]
     GROUPS: tl.constexpr = group_cols.shape[2]
-    WORDS: tl.constexpr = code_addresses.shape[2] // 32
     # The last chunk is padded, so only a tile that is deeper than a chunk can reach past the end.
     stored_cols = tl.cdiv(k, CHUNK_K) * CHUNK_K - start if MASKED and K > CHUNK_K else K
 
-    # These two are the distances in words from the first K tile.
+    planes = [_load_plane(plane_addresses[0], start, stored_cols, K, GROUPS, 0, PACKED)]
+    if len(PACKED.planes) == 2:
+        planes += [_load_plane(plane_addresses[1], start, stored_cols, K, GROUPS, 1, PACKED)]
+
+    # This is the distance in words from the first K tile.
     row_0 = tl.full((), 0, tl.int32)
-    to_codes = (fragment_offset(row_0, start, PACKED) - PACKED.header_bytes) // 4
     to_scales = (scale_offset(row_0, start, PACKED) - PACKED.header_bytes - PACKED.code_bytes) // 4
-
-    words = tl.load(code_addresses + to_codes // WORDS * WORDS, run_cols < stored_cols, 0)
-    words = words.reshape(words.shape[0], STRIPS, 8, 4, WORDS).permute(1, 2, 0, 4, 3)
-    words = words.reshape(STRIPS, 1, 8, GROUPS, K // 16 // GROUPS, PACKED.bits // 4, 4, 1)
-
     scale_words = with_all_axes(tl.load(scale_addresses + to_scales, group_cols < stored_cols, 0))
-    # Only the parity of a group's number matters. A tile of two or more starts at an even one.
+    # Two groups can share a word of scales, so a decoder needs to know which groups are odd. A tile
+    # of two or more groups always starts at an even one.
     groups = group_cols // PACKED.group + (start // PACKED.group if 2 * PACKED.group > K else 0)
     scales = PACKED.functions.decode_scales(scale_words, groups, PACKED)
     zeros = 0
@@ -96,7 +133,7 @@ def weights(
         zero_words = tl.load(scale_addresses + to_scales + 1, group_cols < stored_cols, 0)
         zeros = half_of_row(with_all_axes(zero_words))
 
-    values = PACKED.functions.decode_codes(words, zeros, PACKED)
+    values = PACKED.functions.decode_codes(planes, zeros, PACKED)
     if PACKED.zero_points == "float":
         values = pairs.fma(values, scales, zeros, PACKED.mma_type)
     else:

@@ -24,6 +24,7 @@ import triton.language as tl
 
 from aotgemm.kernels.triton_support import checkpoints, pairs
 from aotgemm.kernels.triton_support.packed import CHUNK_K, as_pointer
+from aotgemm.kernels.triton_support.weight_formats import offset_rounding
 
 ROW_AXIS = tl.constexpr(1)
 SIDE_AXIS = tl.constexpr(5)
@@ -55,13 +56,23 @@ def half_of_row(words):
 
 
 @triton.jit
-def nibbles(words, others):
-    """Returns each pair's 4-bit codes in the low bits of its halves, with `others` or-ed in.
+def _moved(planes, others, MOVE: tl.constexpr):
+    words = planes[MOVE.plane]
+    shifted = words << MOVE.left if MOVE.left >= 0 else words >> -MOVE.left
+    return pairs.masked(shifted, MOVE.mask, others)
 
-    This is for a format with the default `bit_moves`.
-    """
+
+@triton.jit
+def moved_bits(planes, others, PACKED: tl.constexpr):
+    """Applies the format's `bit_moves` to get each pair's codes, and ors in `others`."""
     pair = pair_number()
-    return pairs.masked(words >> 4 * pair, 0xF, others)
+    values = 0
+    for number in tl.static_range(4):
+        bits = others
+        for move in tl.static_range(len(PACKED.bit_moves[number])):
+            bits = _moved(planes, bits, PACKED.bit_moves[number][move])
+        values = tl.where(pair == number, bits, values)
+    return values
 
 
 @triton.jit
@@ -91,16 +102,20 @@ def write_16_bit_scales(address, source, at, chunk, written, PACKED: tl.constexp
     TYPE: tl.constexpr = pairs.half_type(PACKED.scale_type)
     cols = chunk.left + tl.arange(0, CHUNK_K)
     ordered = checkpoints.in_order(source, at.expert, chunk.first_col + cols, cols < chunk.k)
-    scale, zero, offset = checkpoints.read_scale(source, at, PACKED.zero_points == "float")
-    middle = checkpoints.middle_code(source)
+    scale, zero, offset = checkpoints.read_scale(source, at, PACKED)
+    middle = checkpoints.middle_code(source, PACKED)
     if PACKED.zero_points == "none":
         scale = tl.where(zero == middle, scale, float("nan"))
     else:
         if PACKED.zero_points == "float":
             # The stored offset is the weight of the middle code. The layout's description says why.
             zero = offset + (middle - zero) * scale
-        elif PACKED.bits == 8:  # these codes are stored as signed bytes
-            zero -= middle
+            if checkpoints.is_gguf_with_offsets(source, PACKED):
+                scale, zero = offset_rounding.best_scale_and_offset(
+                    source, at, chunk, scale, zero, TYPE, PACKED
+                )
+        else:  # the zero point moves along with the codes, whose middle becomes the format's
+            zero += PACKED.middle_code - middle
         tl.store(as_pointer(address + 4, TYPE), tl.where(at.mask, zero, 0.0).to(TYPE), written)
     scale = tl.where(at.mask, scale * tl.where(ordered, 1.0, float("nan")), 0.0)
     tl.store(as_pointer(address, TYPE), scale.to(TYPE), written)
@@ -113,8 +128,9 @@ class TritonFunctions(NamedTuple):
     `checkpoints.Place`, which say where in the checkpoint the weights come from.
     """
 
-    # (words, zeros, PACKED) returns pairs of `mma_type`: the codes' unscaled values, less any
-    # integer zero points. `words` are the fragments, and `zeros` has a zero point in both halves.
+    # (planes, zeros, PACKED) returns pairs of `mma_type`: the codes' unscaled values, less any
+    # integer zero points. `planes` has the fragments' words in each plane, shifted so that each
+    # fragment's bits are the lowest of both halves. `zeros` has a zero point in both halves.
     decode_codes: Any
     # (words, groups, PACKED) returns pairs with a row's scale in both halves. `words` are the ones
     # that have the scales, and `groups` are the groups' numbers, modulo 2.

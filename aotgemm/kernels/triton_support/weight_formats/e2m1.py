@@ -8,22 +8,9 @@ from aotgemm.kernels.triton_support.weight_formats import base
 
 
 @triton.jit
-def _moved(words, others, MOVE: tl.constexpr):
-    shifted = words << MOVE.left if MOVE.left >= 0 else words >> -MOVE.left
-    return pairs.masked(shifted, MOVE.mask, others)
-
-
-@triton.jit
-def decode_codes(words, zeros, PACKED: tl.constexpr):
+def decode_codes(planes, zeros, PACKED: tl.constexpr):
     """The result is too small by a factor: 2^126 in bf16, and 2^14 in fp16."""
-    pair = base.pair_number()
-    values = 0
-    for number in tl.static_range(4):
-        bits = 0
-        for move in tl.static_range(len(PACKED.bit_moves[number])):
-            bits = _moved(words, bits, PACKED.bit_moves[number][move])
-        values = tl.where(pair == number, bits, values)
-    return values
+    return base.moved_bits(planes, 0, PACKED)
 
 
 @triton.jit

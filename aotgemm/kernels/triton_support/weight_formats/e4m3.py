@@ -14,8 +14,8 @@ def stored_code(code, source, at, PACKED: tl.constexpr):
 
 
 @triton.jit
-def decode_codes(words, zeros, PACKED: tl.constexpr):
-    return pairs.from_bytes(base.bytes_of_pair(words), "e4m3", PACKED.mma_type)
+def decode_codes(planes, zeros, PACKED: tl.constexpr):
+    return pairs.from_bytes(base.bytes_of_pair(planes[0]), "e4m3", PACKED.mma_type)
 
 
 FUNCTIONS = base.TritonFunctions(decode_codes, stored_code=stored_code)

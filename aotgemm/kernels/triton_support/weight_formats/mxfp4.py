@@ -48,13 +48,13 @@ def _code_for_fp16(code, scale_byte):
 @triton.jit
 def stored_code(code, source, at, PACKED: tl.constexpr):
     if PACKED.scale_bytes == 2:
-        code = _code_for_fp16(code, checkpoints.read_scale_byte(source, at, 32))
+        code = _code_for_fp16(code, checkpoints.read_scale_byte(source, at, PACKED))
     return code
 
 
 @triton.jit
 def write_scales(address, source, at, chunk, written, PACKED: tl.constexpr):
-    byte = checkpoints.read_scale_byte(source, at, 32)
+    byte = checkpoints.read_scale_byte(source, at, PACKED)
     if PACKED.scale_bytes == 1:
         tl.store(address, byte.to(tl.int8), written)
     else:
@@ -63,8 +63,8 @@ def write_scales(address, source, at, chunk, written, PACKED: tl.constexpr):
 
 
 @triton.jit
-def decode_codes(words, zeros, PACKED: tl.constexpr):
-    too_small = e2m1.decode_codes(words, zeros, PACKED)
+def decode_codes(planes, zeros, PACKED: tl.constexpr):
+    too_small = e2m1.decode_codes(planes, zeros, PACKED)
     return pairs.multiply(too_small, pairs.twice(_code_factor(PACKED.mma_type)), PACKED.mma_type)
 
 

@@ -24,14 +24,14 @@ def _top_bits(dtype):
 @triton.jit
 def stored_code(code, source, at, PACKED: tl.constexpr):
     """A stored scale has no sign and cannot be 0, so the codes have to express both."""
-    scale = checkpoints.read_e4m3_scale(source, at)
+    scale = checkpoints.read_e4m3_scale(source, at, PACKED)
     return tl.where(scale == 0, 0, tl.where(scale < 0, code ^ 8, code))
 
 
 @triton.jit
 def write_scales(address, source, at, chunk, written, PACKED: tl.constexpr):
     """An e5m3 is an fp32's exponent, with another bias, and its top three bits of mantissa."""
-    magnitude = tl.abs(checkpoints.read_e4m3_scale(source, at))
+    magnitude = tl.abs(checkpoints.read_e4m3_scale(source, at, PACKED))
     byte = (magnitude.to(tl.int32, bitcast=True) >> 20) - ((127 - _E5M3_BIAS) << 3)
     is_nan = magnitude != magnitude
     tl.store(address, tl.where(is_nan, 0xFF, tl.maximum(byte, 0)).to(tl.int8), written)

@@ -1,0 +1,88 @@
+"""Makes and times contestants that are calls on PyTorch's tensors, as `aotgemm bench` would."""
+
+from itertools import cycle
+from types import SimpleNamespace
+
+import torch
+
+import aotgemm
+from aotgemm.check.gpu import gpu, support_kernel
+from aotgemm.measure.timing import GRAPH_US, L2_MULTIPLE, race
+
+BF16 = torch.bfloat16
+# N and K of Llama-3-8B's matrices: q, k and v joined; the attention's output; gate and up joined;
+# and down.
+LLAMA_SHAPES = ((6144, 4096), (4096, 4096), (28672, 4096), (4096, 14336))
+E2M1_VALUES = [0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6]  # by code
+
+
+def on_our_stream():
+    """Returns a context in which PyTorch uses the stream that aotgemm's timing code uses."""
+    return torch.cuda.stream(torch.cuda.ExternalStream(gpu().stream))
+
+
+class FourBitWeights:
+    """A random matrix of weights, whose `kind` is "int4" or "mxfp4".
+
+    codes   32-bit words of shape [N, K / 8], with eight codes in each
+    scales  one for every 128 weights in int4, and for every 32 in MXFP4
+    values  the weights that those stand for, in bf16
+    """
+
+    def __init__(self, kind, n, k):
+        self.kind = kind
+        self.n = n
+        self.k = k
+        self.codes = torch.randint(0, 256, (n, k // 2), dtype=torch.uint8).view(torch.int32)
+        nibbles = (self.codes[:, :, None] >> torch.arange(0, 32, 4) & 15).flatten(1)
+        if kind == "int4":
+            self.scales = ((torch.rand(n, k // 128) + 0.5) * k**-0.5 / 4).to(BF16)
+            self.values = (nibbles - 8).to(BF16) * self.scales.repeat_interleave(128, 1)
+        else:
+            self.scales = torch.randint(118, 122, (n, k // 32), dtype=torch.uint8)
+            factors = self.scales.view(torch.float8_e8m0fnu).to(BF16).repeat_interleave(32, 1)
+            self.values = torch.tensor(E2M1_VALUES, dtype=BF16)[nibbles] * factors
+
+    def packed(self, library):
+        """Returns the weights in the layout that the library's ops read."""
+        size = getattr(library, f"packed_bytes_{self.kind}")(self.n, self.k)
+        stored_as = "compressed_tensors" if self.kind == "int4" else "mxfp4"
+        checkpoint = aotgemm.Checkpoint(stored_as, self.n, self.k, self.codes, self.scales)
+        packed = torch.empty(size, dtype=torch.uint8)
+        getattr(library, f"pack_{self.kind}")(packed, checkpoint)
+        return packed
+
+
+class TensorCopies:
+    """So many copies of some tensors that a launch never finds its copy in L2."""
+
+    def __init__(self, *tensors):
+        bytes_of_a_copy = sum(tensor.nbytes for tensor in tensors)
+        count = -(-L2_MULTIPLE * gpu().l2_bytes // bytes_of_a_copy)  # rounded up
+        self._copies = cycle([[tensor.clone() for tensor in tensors] for _ in range(count)])
+
+    def next(self):
+        """Returns a list with the next copy of each tensor."""
+        return next(self._copies)
+
+
+def time_calls(calls, estimate_us=None, apart=False, rounds=9, launches=None):
+    """Takes functions by name, and returns the microseconds that each takes, by name.
+
+    Each is captured `launches` times in a graph. If that is not given, it follows from
+    `estimate_us`, the rough time of one call. With `apart`, an empty kernel comes before each call,
+    and counts in its time.
+    """
+    launches = launches or max(4, min(96, int(GRAPH_US / estimate_us)))
+    separator = support_kernel("separator")
+    graphs = {}
+    for name, call in calls.items():
+        graph = torch.cuda.CUDAGraph()
+        graph.capture_begin(capture_error_mode="relaxed")
+        for _ in range(launches):
+            if apart:
+                gpu().launch(separator, (1, 1), 32)
+            call()
+        graph.capture_end()
+        graphs[name] = SimpleNamespace(launch=graph.replay)
+    return race(graphs, rounds, launches)

@@ -1,0 +1,3 @@
+module residual
+
+go 1.19
