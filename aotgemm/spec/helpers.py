@@ -14,6 +14,7 @@ from aotgemm.spec.section import BadKeyError, Section
 
 Float = Annotated[Dtype, choice("dtype", FLOATS, ALIASES)]
 Quantized = Annotated[Dtype, choice("type to quantize to", LARGEST, ALIASES)]
+Normalized = Annotated[Dtype, choice("type of the result", (*FLOATS, *LARGEST), ALIASES)]
 Score = Annotated[Literal["softmax", "sigmoid"], choice("score", ("softmax", "sigmoid"))]
 Cached = Annotated[Dtype, choice("type of a cache", (*FLOATS, *FP8), ALIASES)]
 Index = Annotated[Dtype, choice("index type", ("int32", "int64"))]
@@ -58,7 +59,8 @@ class ConvertEntry(_Entry):
 
 class NormEntry(_TypedEntry):
     helper: Annotated[str, choice("helper", ["rms_norm"])]
-    to: Quantized = "e4m3"
+    to: Normalized | None = None
+    """The type of `y`. By default it is `dtype`, or e4m3 if there is a `scaling`."""
     scaling: Annotated[Scaling, choice("scaling", ("none", "tensor", "row", "block"))] = "none"
     """Any value but `none` quantizes the result, to the type that `to` names."""
     plus_one: bool = False
@@ -66,8 +68,10 @@ class NormEntry(_TypedEntry):
 
     @model_validator(mode="after")
     def _check_quantizing(self) -> "NormEntry":
-        if "to" in self.model_fields_set and self.scaling == "none":
-            raise BadKeyError("to", "'to' needs a scaling of tensor, row or block")
+        if self.to in LARGEST and self.scaling == "none":
+            raise BadKeyError("to", f"'to' needs a scaling of tensor, row or block for {self.to}")
+        if self.to in FLOATS and self.scaling != "none":
+            raise BadKeyError("to", f"with a scaling, 'to' is one of {', '.join(LARGEST)}")
         return self
 
 

@@ -69,6 +69,7 @@ def test_steps_that_make_no_sense(tmp_path, steps, batching, message):
         ("{helper: route, experts: 10, top_k: 2, n_group: 4}", "n_group has to divide"),
         ("{helper: route, experts: 8, top_k: 2, topk_group: 2}", "at most n_group"),
         ("{helper: rms_norm, to: e4m3}", "'to' needs a scaling"),
+        ("{helper: rms_norm, to: bf16, scaling: row}", "with a scaling, 'to' is one of int8"),
         ("{helper: rms_norm, dtype: int8}", "unknown dtype 'int8'"),
     ],
 )

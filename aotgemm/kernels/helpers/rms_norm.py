@@ -56,15 +56,16 @@ _TILES = (
 )
 
 
-def define(dtype: Dtype, to: Dtype, scaling: Scaling, plus_one: bool) -> Helper:
+def define(dtype: Dtype, to: Dtype | None, scaling: Scaling, plus_one: bool) -> Helper:
     quantizes = scaling != "none"
+    y_type: Dtype = to or ("e4m3" if quantizes else dtype)
     operands = [
         Operand("x", "activation", dtype),
         Operand("residual", "activation", dtype, optional=True),
         Operand("weight", "per_col", dtype, own_axes=(Axis(), Axis("k"))),
         Operand("eps", "scalar", "fp32"),
         Operand("hidden", "activation", dtype, output=True, optional=True),
-        Operand("y", "activation", to if quantizes else dtype, output=True),
+        Operand("y", "activation", y_type, output=True),
     ]
     if quantizes:
         operands.append(scale_operand("y_scale", scaling))
