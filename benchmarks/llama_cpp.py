@@ -13,60 +13,19 @@ import subprocess
 import sys
 import tempfile
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
-import gguf
-import ml_dtypes
-import numpy as np
+from random_gguf import LLAMA_3_8B, write_model
 from ratios import summarise
 
-LAYERS = 8
-HIDDEN = 4096
-KV_WIDTH = 1024
-INNER = 14336
-VOCABULARY = 32000
-MATRICES = {
-    "attn_q": (HIDDEN, HIDDEN),
-    "attn_k": (KV_WIDTH, HIDDEN),
-    "attn_v": (KV_WIDTH, HIDDEN),
-    "attn_output": (HIDDEN, HIDDEN),
-    "ffn_down": (HIDDEN, INNER),
-    "ffn_gate": (INNER, HIDDEN),
-    "ffn_up": (INNER, HIDDEN),
-}
-TYPES = {"F16": np.float16, "BF16": ml_dtypes.bfloat16}
+MODEL = replace(LLAMA_3_8B, layers=8, vocabulary=32000)
+TYPES = ("F16", "BF16")
 
 TOKENS = "32,128,333,512"  # the prompts' lengths, as llama-bench takes them
 ROUNDS = 3
 REPEATS = 20  # of each prompt in one round
-
-
-def write_model(path, kind):
-    writer = gguf.GGUFWriter(path, "llama")
-    writer.add_block_count(LAYERS)
-    writer.add_context_length(8192)
-    writer.add_embedding_length(HIDDEN)
-    writer.add_feed_forward_length(INNER)
-    writer.add_head_count(32)
-    writer.add_head_count_kv(8)
-    writer.add_layer_norm_rms_eps(1e-5)
-    writer.add_vocab_size(VOCABULARY)
-    writer.add_tokenizer_model("none")
-    # Every matrix repeats one run of random numbers, which is quicker than drawing them all.
-    noise = (np.random.default_rng(0).standard_normal(1_000_003) / 128).astype(TYPES[kind])
-    noise = np.resize(noise.view(np.int16), VOCABULARY * HIDDEN)
-    matrices = {f"blk.{i}.{name}": size for i in range(LAYERS) for name, size in MATRICES.items()}
-    for name, size in (matrices | {"token_embd": (VOCABULARY, HIDDEN)}).items():
-        values = noise[: np.prod(size)].reshape(size)
-        writer.add_tensor(f"{name}.weight", values, raw_dtype=gguf.GGMLQuantizationType[kind])
-    norms = [f"blk.{i}.{name}" for i in range(LAYERS) for name in ("attn_norm", "ffn_norm")]
-    for name in (*norms, "output_norm"):
-        writer.add_tensor(f"{name}.weight", np.ones(HIDDEN, np.float32))
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
 
 
 def environment_with(program, folder):
@@ -93,7 +52,7 @@ def main(program, real_folder, our_folder):
         runs = {real_folder: [], our_folder: []}
         with tempfile.TemporaryDirectory() as scratch:
             model = Path(scratch, "model.gguf")
-            write_model(model, kind)
+            write_model(model, replace(MODEL, file_type=kind))
             order = [real_folder, our_folder]
             for _ in range(ROUNDS):
                 for folder in order:
