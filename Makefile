@@ -5,7 +5,9 @@ INSTALLED := .venv/installed
 # The plain C and C++. That leaves out a generated table, and templates/types*.h, whose text is
 # pasted into every library's public header.
 C_FILES := $(filter-out templates/runtime/correction_weights.h, $(wildcard \
-	templates/*.c templates/*/*.[ch] tests/c/*.[ch] benchmarks/*.c examples/*/*.[ch] examples/*/*.cpp))
+	templates/*.c templates/*/*.[ch] tests/c/*.[ch] benchmarks/*.c examples/*/*.[ch] examples/*/*.cpp \
+	integrations/*/source/*.h integrations/*/source/*.cpp tests/llama_cpp/*/*.h tests/llama_cpp/*/*.cpp \
+	tests/gpu/llama_cpp/*.h tests/gpu/llama_cpp/*.cpp))
 CLANG_FORMAT := $(BIN)/clang-format --style=file:templates/.clang-format
 
 .PHONY: all test test-slow lint format-c refit gpu-libraries clean

@@ -1,0 +1,117 @@
+"""Builds aotgemm's library for llama.cpp, and adds it to a checkout of llama.cpp.
+
+docs/llama-cpp.md is the manual. This script needs aotgemm to be installed, and no GPU.
+"""
+
+import re
+import sys
+import tempfile
+from pathlib import Path
+
+import click
+import hooks
+
+import aotgemm
+from aotgemm.errors import AotgemmError, InputError
+from aotgemm.ir.archs import spell_arch
+from aotgemm.system.outputs import write_together
+
+HERE = Path(__file__).resolve().parent
+
+# source/aotgemm.cmake and source/library.h name these two files of the build.
+LIBRARY_FILES = ("include/llama_gemm.h", "lib/libllama_gemm.a")
+
+
+def find_cuda_backend(checkout: Path) -> Path:
+    """Returns ggml-cuda's folder, in llama.cpp itself or in llama-cpp-python's copy of it."""
+    for llama_cpp in (checkout, checkout / "vendor" / "llama.cpp"):
+        folder = llama_cpp / "ggml" / "src" / "ggml-cuda"
+        if (folder / "ggml-cuda.cu").is_file():
+            return folder
+    raise InputError(
+        f"{checkout} is not the source of llama.cpp or of llama-cpp-python: it has no "
+        "ggml/src/ggml-cuda/ggml-cuda.cu, and no vendor/llama.cpp with that file"
+    )
+
+
+def build_library(spec: Path, archs: list[str], jobs: int | None) -> dict[str, bytes]:
+    """Returns the contents of the header and of the static library, by their names."""
+    with tempfile.TemporaryDirectory() as folder:
+        if archs:
+            text = spec.read_text(encoding="utf-8")
+            spec = Path(folder) / spec.name
+            archs_line = f"archs: [{', '.join(archs)}]"
+            spec.write_text(re.sub(r"(?m)^archs:.*$", archs_line, text), encoding="utf-8")
+        build = aotgemm.build(spec, Path(folder) / "build", jobs=jobs)
+        return {Path(name).name: (build / name).read_bytes() for name in LIBRARY_FILES}
+
+
+def install(checkout: Path, spec: Path, archs: list[str], jobs: int | None) -> Path:
+    """Returns the folder that it added. It changes nothing until every file is ready."""
+    backend = find_cuda_backend(checkout)
+    source = backend / "ggml-cuda.cu"
+    cmake_lists = backend / "CMakeLists.txt"
+    # The hooks are tried first, so that a checkout which they do not fit is refused at once.
+    contents = {
+        source: hooks.hooked_source(source).encode(),
+        cmake_lists: hooks.hooked_cmake_lists(cmake_lists).encode(),
+    }
+
+    our_folder = backend / "aotgemm"
+    for path in (HERE / "source").iterdir():
+        contents[our_folder / path.name] = path.read_bytes()
+    click.echo("The hooks fit. Building the library takes some minutes the first time.")
+    for name, content in build_library(spec, archs, jobs).items():
+        contents[our_folder / name] = content
+
+    # A file that is already right keeps its date, so that llama.cpp's build does not redo it.
+    changed = {
+        path: content
+        for path, content in contents.items()
+        if not path.exists() or path.read_bytes() != content
+    }
+    write_together(changed)
+    # CMake compiles every source in our folder, so none from an earlier installation may stay.
+    for path in our_folder.glob("*.cpp"):
+        if path not in contents:
+            path.unlink()
+    return our_folder
+
+
+def parse_archs(
+    context: click.Context, option: click.Parameter, names: tuple[str, ...]
+) -> list[str]:
+    try:
+        return sorted({spell_arch(name) for name in names})
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+@click.command(context_settings={"help_option_names": ["-h", "--help"]})
+@click.argument("checkout", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.option(
+    "--arch",
+    "archs",
+    multiple=True,
+    callback=parse_archs,
+    help="A GPU to build for. May be repeated.  [default: sm_90]",
+)
+@click.option(
+    "--spec",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    default=HERE / "spec.yaml",
+    help="An edited copy of spec.yaml to build instead.",
+)
+@click.option("-j", "--jobs", type=click.IntRange(1, 256), help="Compilers to run at once.")
+def main(checkout: Path, archs: list[str], spec: Path, jobs: int | None) -> None:
+    """Add aotgemm to CHECKOUT, which is the source of llama.cpp or of llama-cpp-python."""
+    try:
+        our_folder = install(checkout, spec, archs, jobs)
+    except (AotgemmError, OSError) as error:
+        click.echo(f"error: {error}", err=True)
+        sys.exit(getattr(error, "exit_status", 1))
+    click.echo(f"Added {our_folder}. Next, build with -DGGML_CUDA=ON -DGGML_AOTGEMM=ON")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,87 @@
+#include "repack.h"
+
+#include <algorithm>
+
+namespace ggml_aotgemm {
+namespace {
+
+// A stack of experts can take gigabytes, so it goes through the scratch buffer in parts. Parts of
+// this size need few launches.
+constexpr size_t PART_BYTES = 64 << 20;
+
+size_t bytes_of_one_matrix(const ggml_tensor *weights) {
+    return ggml_row_size(weights->type, weights->ne[0]) * weights->ne[1];
+}
+
+size_t scratch_bytes_for(const std::vector<const ggml_tensor *> &matrices) {
+    size_t bytes = 0;
+    for (const ggml_tensor *weights : matrices) {
+        const size_t part_bytes = std::min(ggml_nbytes(weights), PART_BYTES);
+        bytes = std::max({bytes, part_bytes, bytes_of_one_matrix(weights)});
+    }
+    return bytes;
+}
+
+// ggml copies only whole tensors, so this describes a range of a buffer as a tensor of bytes.
+ggml_tensor byte_range(ggml_backend_buffer_t buffer, void *start, size_t bytes) {
+    ggml_tensor range = {};
+    range.type = GGML_TYPE_I8;
+    range.buffer = buffer;
+    range.data = start;
+    range.ne[0] = bytes;
+    range.nb[0] = 1;
+    for (int axis = 1; axis < GGML_MAX_DIMS; axis++) {
+        range.ne[axis] = 1;
+        range.nb[axis] = bytes;
+    }
+    return range;
+}
+
+} // namespace
+
+size_t repacked_bytes(const ggml_tensor *weights, const Format &format) {
+    return packed_bytes(format, weights->ne[1], weights->ne[0]) * weights->ne[2];
+}
+
+Repacker::Repacker(ggml_backend_t backend, void *stream,
+                   const std::vector<const ggml_tensor *> &matrices)
+    : backend(backend), stream(stream),
+      scratch(ggml_backend_alloc_buffer(backend, scratch_bytes_for(matrices))) {}
+
+Repacker::~Repacker() {
+    ggml_backend_synchronize(backend);
+}
+
+bool Repacker::is_ready() const {
+    return scratch != nullptr;
+}
+
+void Repacker::repack(const ggml_tensor *weights, const Format &format) {
+    const int64_t k = weights->ne[0];
+    const int64_t n = weights->ne[1];
+    const size_t expert_bytes_before = bytes_of_one_matrix(weights);
+    const size_t expert_bytes_after = packed_bytes(format, n, k);
+    const int64_t experts_at_once =
+        ggml_backend_buffer_get_size(scratch.get()) / expert_bytes_before;
+
+    // Packing never makes an expert smaller, so each one moves towards the tensor's end. If we
+    // start with the last experts, none is overwritten before it has been copied.
+    GGML_ASSERT(expert_bytes_after >= expert_bytes_before);
+    for (int64_t end = weights->ne[2]; end > 0; end -= experts_at_once) {
+        const int64_t count = std::min(end, experts_at_once);
+        const int64_t first = end - count;
+        copy_to_scratch(weights, first * expert_bytes_before, count * expert_bytes_before);
+        void *destination = static_cast<char *>(weights->data) + first * expert_bytes_after;
+        pack(stream, format, ggml_backend_buffer_get_base(scratch.get()), n, k, count, destination);
+    }
+}
+
+void Repacker::copy_to_scratch(const ggml_tensor *weights, size_t offset, size_t bytes) {
+    ggml_tensor from =
+        byte_range(weights->buffer, static_cast<char *>(weights->data) + offset, bytes);
+    ggml_tensor to = byte_range(scratch.get(), ggml_backend_buffer_get_base(scratch.get()), bytes);
+    // The copy goes into the backend's stream, so it runs in order with the packing.
+    ggml_backend_tensor_copy_async(backend, backend, &from, &to);
+}
+
+} // namespace ggml_aotgemm

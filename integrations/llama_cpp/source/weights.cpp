@@ -1,0 +1,145 @@
+#include "weights.h"
+
+#include "devices.h"
+#include "eligibility.h"
+#include "ggml-impl.h"
+#include "graph.h"
+#include "registry.h"
+#include "repack.h"
+
+#include <map>
+#include <mutex>
+
+namespace ggml_aotgemm {
+namespace {
+
+// A *candidate* is a quantized tensor among a model's weights on this GPU.
+struct Candidate {
+    std::vector<const ggml_tensor *> readers;
+    std::string why_left; // It is empty as long as we mean to take the matrix.
+};
+
+using Candidates = std::map<const ggml_tensor *, Candidate>;
+
+bool is_new_candidate(const ggml_tensor *tensor, ggml_backend_buffer_type_t memory) {
+    return ggml_is_quantized(tensor->type) && is_in_weights_buffer(tensor)
+           && ggml_backend_buffer_get_type(tensor->buffer) == memory && !is_decided(tensor);
+}
+
+Candidates candidates_read_by(const std::vector<const ggml_tensor *> &nodes,
+                              ggml_backend_buffer_type_t memory) {
+    Candidates candidates;
+    for (const ggml_tensor *node : nodes) {
+        for (const ggml_tensor *input : node->src) {
+            if (input && is_new_candidate(owner_of(input), memory)) {
+                candidates[owner_of(input)].readers.push_back(node);
+            }
+        }
+    }
+    return candidates;
+}
+
+bool reads_new_candidates(const ggml_cgraph *split, ggml_backend_buffer_type_t memory) {
+    const std::vector<const ggml_tensor *> nodes(split->nodes, split->nodes + split->n_nodes);
+    return !candidates_read_by(nodes, memory).empty();
+}
+
+std::string why_left(const Graph &graph, const ggml_tensor *weights, const Candidate &candidate) {
+    if (const char *reason = device_of(ggml_backend_buffer_get_type(weights->buffer)).why_off) {
+        return reason;
+    }
+    if (std::string reason = why_not_repackable(weights); !reason.empty()) {
+        return reason;
+    }
+    for (const ggml_tensor *reader : candidate.readers) {
+        if (std::string reason = why_not_servable(reader, weights); !reason.empty()) {
+            return reason;
+        }
+    }
+    // A node on another backend reads a copy, so it is counted by the graph but is not in our list.
+    // If a matrix is split among GPUs, the graph has no count for the parts at all.
+    if (graph.reader_count(weights) != static_cast<int>(candidate.readers.size())) {
+        return "they are copied to, or split among, other devices";
+    }
+    if (weights->flags
+        & (GGML_TENSOR_FLAG_INPUT | GGML_TENSOR_FLAG_OUTPUT | GGML_TENSOR_FLAG_PARAM)) {
+        return "the program reads or writes them";
+    }
+    return "";
+}
+
+// Repacks the candidates that have no reason to be left, or gives them one.
+void repack_candidates(ggml_backend_t backend, void *stream, Candidates &candidates) {
+    std::vector<const ggml_tensor *> matrices;
+    for (const auto &[weights, candidate] : candidates) {
+        if (candidate.why_left.empty()) {
+            matrices.push_back(weights);
+        }
+    }
+    if (matrices.empty()) {
+        return;
+    }
+
+    // Allocating also makes the GPU's context current on this thread, which loading kernels needs.
+    Repacker repacker(backend, stream, matrices);
+    for (const ggml_tensor *weights : matrices) {
+        const Format *format = find_format(weights->type);
+        std::string &why_left = candidates[weights].why_left;
+        why_left =
+            repacker.is_ready() ? load_kernels(*format) : "there is no memory to repack them";
+        if (why_left.empty()) {
+            // Recording comes first, so that no other thread can read a half-packed matrix back.
+            record_decision(weights, format);
+            repacker.repack(weights, *format);
+        }
+    }
+}
+
+void report(ggml_backend_t backend, const Candidates &candidates) {
+    size_t taken = 0;
+    std::map<std::string, int> left_by_reason;
+    for (const auto &[weights, candidate] : candidates) {
+        if (candidate.why_left.empty()) {
+            taken++;
+        } else {
+            left_by_reason[candidate.why_left]++;
+        }
+    }
+    std::string left;
+    for (const auto &[reason, count] : left_by_reason) {
+        left += "; left " + std::to_string(count) + " (" + reason + ")";
+    }
+    GGML_LOG_INFO("aotgemm: took %zu of %zu quantized matrices on %s%s\n", taken, candidates.size(),
+                  ggml_backend_name(backend), left.c_str());
+}
+
+} // namespace
+
+void take_new_weights(ggml_backend_t backend, void *stream, const ggml_cgraph *split) {
+    // If two contexts of one model start at once, the second waits here until the first has packed.
+    static std::mutex mutex;
+    const std::lock_guard<std::mutex> lock(mutex);
+
+    const ggml_backend_buffer_type_t memory = ggml_backend_get_default_buffer_type(backend);
+    if (!reads_new_candidates(split, memory)) {
+        return;
+    }
+
+    // A matrix's other readers may be in any split, so we decide for the whole graph at once.
+    const Graph graph(split);
+    Candidates candidates = candidates_read_by(graph.all_tensors(), memory);
+    for (auto &[weights, candidate] : candidates) {
+        candidate.why_left = why_left(graph, weights, candidate);
+    }
+    repack_candidates(backend, stream, candidates);
+    for (const auto &[weights, candidate] : candidates) {
+        if (!candidate.why_left.empty()) {
+            record_decision(weights, nullptr);
+        }
+    }
+    if (!candidates.empty()) {
+        report(backend, candidates);
+    }
+}
+
+} // namespace ggml_aotgemm
