@@ -14,12 +14,12 @@ import hooks
 import aotgemm
 from aotgemm.errors import AotgemmError, InputError
 from aotgemm.ir.archs import spell_arch
+from aotgemm.spec.resolve import read_spec
 from aotgemm.system.outputs import write_together
 
 HERE = Path(__file__).resolve().parent
-
-# source/aotgemm.cmake and source/library.h name these two files of the build.
-LIBRARY_FILES = ("include/llama_gemm.h", "lib/libllama_gemm.a")
+DEFAULT_SPEC = HERE / "spec.yaml"
+LIBRARY_NAME = "llama_gemm"
 
 
 def find_cuda_backend(checkout: Path) -> Path:
@@ -34,16 +34,26 @@ def find_cuda_backend(checkout: Path) -> Path:
     )
 
 
+def spec_for_archs(archs: list[str], folder: Path) -> Path:
+    """Writes a copy of spec.yaml that has these architectures."""
+    text = DEFAULT_SPEC.read_text(encoding="utf-8")
+    copy = folder / DEFAULT_SPEC.name
+    archs_line = f"archs: [{', '.join(archs)}]"
+    copy.write_text(re.sub(r"(?m)^archs:.*$", archs_line, text), encoding="utf-8")
+    return copy
+
+
 def build_library(spec: Path, archs: list[str], jobs: int | None) -> dict[str, bytes]:
     """Returns the contents of the header and of the static library, by their names."""
+    if read_spec(spec).name != LIBRARY_NAME:
+        raise InputError(f"{spec}: the spec's name has to be {LIBRARY_NAME}, which the C++ uses")
+    click.echo("The hooks fit. Building the library takes some minutes the first time.")
     with tempfile.TemporaryDirectory() as folder:
         if archs:
-            text = spec.read_text(encoding="utf-8")
-            spec = Path(folder) / spec.name
-            archs_line = f"archs: [{', '.join(archs)}]"
-            spec.write_text(re.sub(r"(?m)^archs:.*$", archs_line, text), encoding="utf-8")
+            spec = spec_for_archs(archs, Path(folder))
         build = aotgemm.build(spec, Path(folder) / "build", jobs=jobs)
-        return {Path(name).name: (build / name).read_bytes() for name in LIBRARY_FILES}
+        files = (build / "include" / f"{LIBRARY_NAME}.h", build / "lib" / f"lib{LIBRARY_NAME}.a")
+        return {path.name: path.read_bytes() for path in files}
 
 
 def install(checkout: Path, spec: Path, archs: list[str], jobs: int | None) -> Path:
@@ -60,7 +70,6 @@ def install(checkout: Path, spec: Path, archs: list[str], jobs: int | None) -> P
     our_folder = backend / "aotgemm"
     for path in (HERE / "source").iterdir():
         contents[our_folder / path.name] = path.read_bytes()
-    click.echo("The hooks fit. Building the library takes some minutes the first time.")
     for name, content in build_library(spec, archs, jobs).items():
         contents[our_folder / name] = content
 
@@ -99,12 +108,16 @@ def parse_archs(
 @click.option(
     "--spec",
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    default=HERE / "spec.yaml",
+    default=DEFAULT_SPEC,
     help="An edited copy of spec.yaml to build instead.",
 )
 @click.option("-j", "--jobs", type=click.IntRange(1, 256), help="Compilers to run at once.")
 def main(checkout: Path, archs: list[str], spec: Path, jobs: int | None) -> None:
     """Add aotgemm to CHECKOUT, which is the source of llama.cpp or of llama-cpp-python."""
+    if archs and spec != DEFAULT_SPEC:
+        raise click.UsageError(
+            "with --spec, list the architectures in that spec, and not with --arch"
+        )
     try:
         our_folder = install(checkout, spec, archs, jobs)
     except (AotgemmError, OSError) as error:

@@ -2,9 +2,11 @@
 
 import json
 import re
+import runpy
 import shutil
 
 import pytest
+import yaml
 from installing import BACKEND, INTEGRATION, copy_llama_cpp, install
 from support import contents, run
 from tools import require_tools
@@ -125,6 +127,24 @@ def test_an_unknown_arch_is_refused(checkout):
     assert_refused(checkout, "--arch", "sm_12", message="Invalid value for '--arch'")
 
 
+def test_an_arch_beside_a_spec_is_refused(checkout, small_spec):
+    assert_refused(checkout, "--arch", "sm_80", "--spec", small_spec, message="not with --arch")
+
+
+def test_archs_go_into_a_copy_of_the_spec(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(INTEGRATION)
+    installer = runpy.run_path(str(INTEGRATION / "install.py"))
+    copy = installer["spec_for_archs"](["sm_80", "sm_89"], tmp_path)
+    original = yaml.safe_load((INTEGRATION / "spec.yaml").read_text())
+    assert yaml.safe_load(copy.read_text()) == original | {"archs": ["sm_80", "sm_89"]}
+
+
+def test_a_spec_with_another_name_is_refused(checkout, small_spec, tmp_path):
+    spec = tmp_path / "renamed.yaml"
+    spec.write_text(small_spec.read_text().replace("name: llama_gemm", "name: other"))
+    assert_refused(checkout, "--spec", spec, message="name has to be llama_gemm")
+
+
 def test_a_wrong_spec_changes_nothing(checkout, small_spec, tmp_path):
     spec = tmp_path / "wrong.yaml"
     spec.write_text(small_spec.read_text().replace("w: int4", "w: int17"))
@@ -150,18 +170,12 @@ def test_it_installs_into_llama_cpp_python(pinned, installed):
 
 
 @pytest.mark.slow
-def test_it_installs_into_an_edited_llama_cpp_for_another_arch(
-    checkout, installed, small_spec, tmp_path
-):
-    # Each installation takes seconds, so this one has three things to check. The option turns the
-    # spec back into the one whose kernels are in the cache.
-    spec = shutil.copy(small_spec, tmp_path / "ampere.yaml")
-    replace_once(spec, "archs: [sm_90]", "archs: [sm_80]")
+def test_it_installs_into_an_edited_llama_cpp(checkout, installed, small_spec):
     definition = definition_of(checkout, FUNCTION_NAMES[0])
     edit = "static void added_by_the_user() {\n}\n\n"
     replace_once(checkout / SOURCE, definition, edit + definition)
 
-    status, output = install(checkout, "--spec", spec, "--arch", "sm_90")
+    status, output = install(checkout, "--spec", small_spec)
     assert status == 0, output
     assert "-DGGML_CUDA=ON -DGGML_AOTGEMM=ON" in output
     replace_once(checkout / SOURCE, edit, "")

@@ -18,7 +18,7 @@ NOT_HOPPER = "this GPU is not Hopper, and GGML_AOTGEMM is not 1"
         ("tied_embedding", OTHER_OPS),
         ("view_of_weights", OTHER_OPS),
         ("copy_of_weights", OTHER_OPS),
-        ("reader_on_cpu", "they are copied to, or split among, other devices"),
+        ("reader_on_cpu", "they are copied to another device"),
         ("weights_as_output", "the program reads or writes them"),
         ("missing_type", "there are no kernels for q2_K"),
         ("batched_weights", "they are batches of matrices"),
@@ -54,6 +54,13 @@ def test_without_memory_for_repacking_the_weights_are_left(harness):
     run.assert_right(GGML_ROUNDINGS)
     assert run.steps == ["MUL_MAT"]
     assert run.log == [took(0, 1, "there is no memory to repack them")]
+
+
+def test_with_little_memory_only_the_largest_matrices_are_left(harness):
+    # The MLP's three matrices have 73,728 bytes each, and the other five at most half of that.
+    run = harness(graph="llama", free_bytes=50_000)
+    run.assert_right(GGML_ROUNDINGS)
+    assert run.log == [took(5, 8, "there is no memory to repack them")]
 
 
 @pytest.mark.parametrize(

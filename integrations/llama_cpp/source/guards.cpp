@@ -30,6 +30,8 @@ void before_writing(const ggml_tensor *tensor, bool writes_every_byte) {
         refuse_access(tensor, "change a part of them");
     }
     forget_tensor(tensor);
+    // This zeroes the bytes after the blocks again, which ggml-cuda's kernels read as padding.
+    plain_buffer.init_tensor(tensor->buffer, const_cast<ggml_tensor *>(tensor));
 }
 
 void before_writing_range(const ggml_tensor *tensor, size_t offset, size_t size) {

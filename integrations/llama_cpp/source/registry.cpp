@@ -40,7 +40,8 @@ bool is_decided(const ggml_tensor *weights) {
 
 const Format *repacked_format_of(const ggml_tensor *tensor) {
     const ggml_tensor *owner = owner_of(tensor);
-    if (!ggml_is_quantized(owner->type)) {
+    // An empty tensor has the address of the next one.
+    if (!ggml_is_quantized(owner->type) || ggml_is_empty(owner)) {
         return nullptr;
     }
     const std::lock_guard<std::mutex> lock(registry().mutex);

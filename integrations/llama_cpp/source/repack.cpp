@@ -1,6 +1,7 @@
 #include "repack.h"
 
 #include <algorithm>
+#include <set>
 
 namespace ggml_aotgemm {
 namespace {
@@ -13,13 +14,20 @@ size_t bytes_of_one_matrix(const ggml_tensor *weights) {
     return ggml_row_size(weights->type, weights->ne[0]) * weights->ne[1];
 }
 
-size_t scratch_bytes_for(const std::vector<const ggml_tensor *> &matrices) {
-    size_t bytes = 0;
+ggml_backend_buffer_t allocate_scratch(ggml_backend_t backend,
+                                       const std::vector<const ggml_tensor *> &matrices) {
+    std::set<size_t, std::greater<size_t>> useful_sizes;
     for (const ggml_tensor *weights : matrices) {
         const size_t part_bytes = std::min(ggml_nbytes(weights), PART_BYTES);
-        bytes = std::max({bytes, part_bytes, bytes_of_one_matrix(weights)});
+        useful_sizes.insert(std::max(part_bytes, bytes_of_one_matrix(weights)));
     }
-    return bytes;
+    // A GPU that is nearly full may have no room for the head's matrix, but enough for all others.
+    for (const size_t bytes : useful_sizes) {
+        if (const ggml_backend_buffer_t buffer = ggml_backend_alloc_buffer(backend, bytes)) {
+            return buffer;
+        }
+    }
+    return nullptr;
 }
 
 // ggml copies only whole tensors, so this describes a range of a buffer as a tensor of bytes.
@@ -45,15 +53,14 @@ size_t repacked_bytes(const ggml_tensor *weights, const Format &format) {
 
 Repacker::Repacker(ggml_backend_t backend, void *stream,
                    const std::vector<const ggml_tensor *> &matrices)
-    : backend(backend), stream(stream),
-      scratch(ggml_backend_alloc_buffer(backend, scratch_bytes_for(matrices))) {}
+    : backend(backend), stream(stream), scratch(allocate_scratch(backend, matrices)) {}
 
 Repacker::~Repacker() {
     ggml_backend_synchronize(backend);
 }
 
-bool Repacker::is_ready() const {
-    return scratch != nullptr;
+bool Repacker::has_room_for(const ggml_tensor *weights) const {
+    return scratch && bytes_of_one_matrix(weights) <= ggml_backend_buffer_get_size(scratch.get());
 }
 
 void Repacker::repack(const ggml_tensor *weights, const Format &format) {

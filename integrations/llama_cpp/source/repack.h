@@ -23,8 +23,8 @@ public:
     // Waits until all matrices are packed, and then frees the scratch buffer.
     ~Repacker();
 
-    // It is false if the GPU had no memory for the scratch buffer.
-    bool is_ready() const;
+    // It is false if the GPU had too little memory for a scratch buffer that holds this matrix.
+    bool has_room_for(const ggml_tensor *weights) const;
 
     void repack(const ggml_tensor *weights, const Format &format);
 

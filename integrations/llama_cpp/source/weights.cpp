@@ -22,7 +22,7 @@ struct Candidate {
 using Candidates = std::map<const ggml_tensor *, Candidate>;
 
 bool is_new_candidate(const ggml_tensor *tensor, ggml_backend_buffer_type_t memory) {
-    return ggml_is_quantized(tensor->type) && is_in_weights_buffer(tensor)
+    return ggml_is_quantized(tensor->type) && !ggml_is_empty(tensor) && is_in_weights_buffer(tensor)
            && ggml_backend_buffer_get_type(tensor->buffer) == memory && !is_decided(tensor);
 }
 
@@ -57,9 +57,8 @@ std::string why_left(const Graph &graph, const ggml_tensor *weights, const Candi
         }
     }
     // A node on another backend reads a copy, so it is counted by the graph but is not in our list.
-    // If a matrix is split among GPUs, the graph has no count for the parts at all.
     if (graph.reader_count(weights) != static_cast<int>(candidate.readers.size())) {
-        return "they are copied to, or split among, other devices";
+        return "they are copied to another device";
     }
     if (weights->flags
         & (GGML_TENSOR_FLAG_INPUT | GGML_TENSOR_FLAG_OUTPUT | GGML_TENSOR_FLAG_PARAM)) {
@@ -85,14 +84,20 @@ void repack_candidates(ggml_backend_t backend, void *stream, Candidates &candida
     for (const ggml_tensor *weights : matrices) {
         const Format *format = find_format(weights->type);
         std::string &why_left = candidates[weights].why_left;
-        why_left =
-            repacker.is_ready() ? load_kernels(*format) : "there is no memory to repack them";
+        why_left = repacker.has_room_for(weights) ? load_kernels(*format)
+                                                  : "there is no memory to repack them";
         if (why_left.empty()) {
             // Recording comes first, so that no other thread can read a half-packed matrix back.
             record_decision(weights, format);
             repacker.repack(weights, *format);
         }
     }
+}
+
+// With tensor parallelism, each GPU gets many small graphs that hold nodes only. We could not know
+// a matrix's other readers there, so we take none, and say so only once.
+bool is_part_of_tensor_parallel_graph(const Graph &graph, const Candidates &candidates) {
+    return candidates.empty() || graph.reader_count(candidates.begin()->first) == 0;
 }
 
 void report(ggml_backend_t backend, const Candidates &candidates) {
@@ -137,7 +142,12 @@ void take_new_weights(ggml_backend_t backend, void *stream, const ggml_cgraph *s
             record_decision(weights, nullptr);
         }
     }
-    if (!candidates.empty()) {
+    if (is_part_of_tensor_parallel_graph(graph, candidates)) {
+        static std::once_flag once;
+        std::call_once(once, [] {
+            GGML_LOG_INFO("aotgemm: took no matrices, as they are split among GPUs\n");
+        });
+    } else {
         report(backend, candidates);
     }
 }
