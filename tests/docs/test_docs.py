@@ -15,7 +15,12 @@ from aotgemm.init.spec import initial_spec
 from aotgemm.plan.variants import plan
 from aotgemm.spec.resolve import read_spec
 
-PAGES = [ROOT / "README.md", ROOT / "examples" / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [
+    ROOT / "README.md",
+    ROOT / "examples" / "README.md",
+    ROOT / "integrations" / "llama_cpp" / "README.md",
+    *sorted((ROOT / "docs").glob("*.md")),
+]
 
 
 def blocks(language, pages=PAGES):

@@ -200,12 +200,14 @@ def test_other_models_after_freeing_the_first(smollm2, random_model):
     assert_took_all(ours.log, *jobs)
 
 
-@pytest.mark.parametrize("model", ["smollm2", "qwen3moe"])
-def test_branches_on_concurrent_streams(smollm2, random_model, model):
-    """With GGML_CUDA_GRAPH_OPT=1, llama.cpp may reorder q, k and v, and give each a stream."""
-    job = smollm2() if model == "smollm2" else random_model(model)
-    log = run_and_judge(job, routed=model != "smollm2", GGML_CUDA_GRAPH_OPT="1")
-    print(f"llama.cpp forked its streams {log.count(' streams at ')} times")
+def test_branches_on_concurrent_streams(smollm2):
+    """With GGML_CUDA_GRAPH_OPT=1, llama.cpp may reorder q, k and v, and give each a stream.
+
+    The model is not qwen3moe, because with that variable the pinned llama.cpp decodes it wrongly
+    even without us.
+    """
+    job = smollm2()
+    log = run_and_judge(job, routed=False, GGML_CUDA_GRAPH_OPT="1")
     assert_took_all(log, job)
 
 
