@@ -54,33 +54,40 @@ _AT_EACH_NODE = """
 if (aotgemm.compute(i, cuda_ctx->stream())) {
     continue;
 }
-const ggml_aotgemm::Fence aotgemm_fence = aotgemm.fence_after(i);
+// This lasts until the end of the loop's body, so that no fusion below reaches a node of ours.
+const ggml_aotgemm::ScopedNodeLimit aotgemm_limit = aotgemm.hide_our_nodes_after(i);
 """
 
 FUNCTIONS = (
     Function(
         name="ggml_backend_cuda_buffer_free_buffer",
         digest="bcf12327fe444afc",
+        # The hook goes before the buffer's memory is freed.
         hooks=(Hook(3, "ggml_aotgemm::on_free_buffer(buffer);"),),
     ),
     Function(
         name="ggml_backend_cuda_buffer_type",
         digest="340c36d04b5530a2",
+        # The hook goes after the loop that sets up each GPU's buffer type.
         hooks=(Hook(21, _NEW_BUFFER_TYPE),),
     ),
     Function(
         name="ggml_cuda_graph_evaluate_and_capture",
         digest="c32e18b4847b987b",
+        # The first goes before the loop that computes the nodes. The second goes inside that loop,
+        # before the call of ggml_cuda_try_fuse.
         hooks=(Hook(106, _BEFORE_THE_NODES), Hook(157, _AT_EACH_NODE)),
     ),
     Function(
         name="ggml_backend_cuda_graph_compute",
         digest="7b9b9ce7183507f8",
+        # The hook goes right after the device is set, and so before any capture begins.
         hooks=(Hook(6, "ggml_aotgemm::before_compute(backend, cuda_ctx->stream(), cgraph);"),),
     ),
     Function(
         name="ggml_backend_cuda_init",
         digest="8cc669b2f24503d0",
+        # The hook goes before the new backend is returned.
         hooks=(Hook(20, "ggml_aotgemm::on_new_backend(cuda_backend);"),),
     ),
 )
@@ -102,7 +109,8 @@ def hooked_source(path: Path) -> str:
         if definition is None:
             raise _do_not_fit(path, f"it has no function {function.name}")
         if digest_of(definition[0]) != function.digest:
-            raise _do_not_fit(path, f"its function {function.name} is not the one that they expect")
+            reason = f"its function {function.name} is not the one that they expect"
+            raise _do_not_fit(path, f"{reason} (its digest is {digest_of(definition[0])})")
         hooked = _with_hooks(definition[0], function.hooks)
         text = text[: definition.start()] + hooked + text[definition.end() :]
     return _as_block(_INCLUDE, indent="") + text

@@ -47,7 +47,7 @@ def build_library(spec: Path, archs: list[str], jobs: int | None) -> dict[str, b
     """Returns the contents of the header and of the static library, by their names."""
     if read_spec(spec).name != LIBRARY_NAME:
         raise InputError(f"{spec}: the spec's name has to be {LIBRARY_NAME}, which the C++ uses")
-    click.echo("The hooks fit. Building the library takes some minutes the first time.")
+    click.echo("Building the library, which takes some minutes the first time.")
     with tempfile.TemporaryDirectory() as folder:
         if archs:
             spec = spec_for_archs(archs, Path(folder))

@@ -1,6 +1,11 @@
 # The library that install.py adds to llama.cpp. source/library.cpp finds its ops through the table of
 # functions, by their steps and types. So you can change the tiles, the shapes and the names of the
 # dtypes here without changing any C++.
+#
+# aotgemm's docs/spec.md explains the keys. A dtype gives the types of the activations (a), of the
+# weights (w) and of the result (d). Each dtype gets an op for each epilogue beside it, and an epilogue
+# lists the steps that follow the product. The keys at the top level describe the first such set of
+# ops, and each entry of `groups` describes another.
 name: llama_gemm
 archs: [sm_90]
 
@@ -12,20 +17,20 @@ dtypes: &common_dtypes
   - &q6_k {name: q6_k, a: bf16, w: int6, d: fp32, group_size: 16}
   - &q8_0 {name: q8_0, a: bf16, w: int8, d: fp32, group_size: 32}
 
-# Even a null residual needs shared memory, which leaves less for the main loop's stages. So the
-# common dtypes have this op without a residual, as well as the one with a residual below.
+# An op that can add a residual is a little slower even when it is given none. So the common dtypes
+# get `linear`, which cannot, as well as `linear_add`. The other dtypes use `linear_add` for both.
 epilogues:
   linear: [&bias {step: bias, dtype: fp32, optional: true}]
 tile_budget: {sm_90: 18, default: 4}
-# The shapes in this file are Llama-3-8B's, Qwen3-30B-A3B's and gpt-oss-20b's. `tiles: auto` gives as
-# much weight to the sizes of other models as to these.
+# The shapes in this file are Llama-3-8B's, Qwen3-30B-A3B's and gpt-oss-20b's. They only guide
+# the choice of tiles, which also considers other models' sizes. Every other shape works too.
 shapes:
   - {n: 4096, k: 4096}
   - {n: 1024, k: 4096}
   - {n: 4096, k: 2048}
   - {n: 512, k: 2048}
   - {n: 128256, k: 4096, m: [1, 4, 16, 32, 64]}
-  # Some vocabularies are odd, such as Granite's. The rows of their logits are not aligned.
+  # Granite's vocabulary has an odd number of tokens, so the rows of its logits are not aligned.
   - &odd_vocabulary {n: 49155, k: 2048, m: [1, 16, 512]}
 
 groups:
@@ -51,7 +56,7 @@ groups:
       - {n: 4096, k: 14336}
       - *odd_vocabulary
 
-  # An MLP's gate and up matrices. The result is bf16, because it is the A of the down matrix.
+  # An MLP's gate and up matrices. The result is bf16, because the down matrix reads it as its activations.
   # Dtypes that differ only in `d` read the same packed weights.
   - dtypes: &gated_dtypes
       - {<<: *q4_k, name: q4_k_to_bf16, d: bf16}
@@ -80,11 +85,11 @@ groups:
     epilogues:
       experts_gated: [gather, *bias, *gate]
     tile_budget: {sm_90: 7, default: 3}
-    shapes: &experts_in_shapes
+    shapes: &experts_gate_up_shapes
       - {n: 768, k: 2048, batch: 128, m: &qwen_rows [8, 32, 128, 512, 2048, 4096, 16384]}
       - &gpt_oss {n: 2880, k: 2880, batch: 32, m: [4, 16, 64, 512, 2048, 8192]}
 
-  # The experts' down matrices. The op above has sorted their A, and gathering would slow them.
+  # The experts' down matrices. Their activations are already sorted by expert, so they need no `gather`.
   - dtypes: &all_dtypes [*q4_k, *q5_k, *q6_k, *q8_0, *q3_k, *iq4, *q4_0, *q5_0, *mxfp4]
     batching: grouped
     epilogues:
@@ -100,7 +105,7 @@ groups:
     epilogues:
       experts: [gather, *bias]
     tile_budget: {sm_90: 5, default: 2}
-    shapes: *experts_in_shapes
+    shapes: *experts_gate_up_shapes
 
 helpers:
   norm: {helper: rms_norm, dtype: fp32, to: bf16}

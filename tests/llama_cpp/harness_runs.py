@@ -67,7 +67,7 @@ class Run:
 
         A call of the library is in lower case, and has the op's name without its dtype. After that
         come the optional operands that it got, as in `linear_add+bias+residual`. A step in upper
-        case lists the nodes that ggml computed before it met a fence.
+        case lists the nodes that ggml computed before it came to one of ours.
         """
         return [re.sub(r"_(q4_k|mxfp4)(_to_bf16)?", "", step) for step in self.lines["step"]]
 

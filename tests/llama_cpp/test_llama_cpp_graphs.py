@@ -1,7 +1,7 @@
 """On the fake GPU, graphs give the reference's results, with the calls that we mean them to make.
 
 harness/ builds the graphs. Its ggml takes every node that it can see, so each test here would also
-fail without the fence.
+fail without ScopedNodeLimit.
 """
 
 import pytest

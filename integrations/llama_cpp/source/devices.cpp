@@ -37,7 +37,7 @@ std::optional<bool> read_switch() {
 
 } // namespace
 
-void add_device(ggml_backend_buffer_type_t memory, bool is_hopper) {
+void add_device(ggml_backend_buffer_type_t buffer_type, bool is_hopper) {
     const std::optional<bool> is_on = read_switch();
     Device device = {is_hopper, nullptr};
     if (is_on.has_value() && !is_on.value()) {
@@ -46,12 +46,12 @@ void add_device(ggml_backend_buffer_type_t memory, bool is_hopper) {
         device.why_off = "this GPU is not Hopper, and GGML_AOTGEMM is not 1";
     }
     const std::lock_guard<std::mutex> lock(devices_mutex);
-    devices[memory] = device;
+    devices[buffer_type] = device;
 }
 
-Device device_of(ggml_backend_buffer_type_t memory) {
+Device device_of(ggml_backend_buffer_type_t buffer_type) {
     const std::lock_guard<std::mutex> lock(devices_mutex);
-    return devices.at(memory);
+    return devices.at(buffer_type);
 }
 
 } // namespace ggml_aotgemm

@@ -11,8 +11,8 @@ struct Device {
 };
 
 // Reads the environment variable GGML_AOTGEMM, and decides for this GPU.
-void add_device(ggml_backend_buffer_type_t memory, bool is_hopper);
+void add_device(ggml_backend_buffer_type_t buffer_type, bool is_hopper);
 
-Device device_of(ggml_backend_buffer_type_t memory);
+Device device_of(ggml_backend_buffer_type_t buffer_type);
 
 } // namespace ggml_aotgemm

@@ -10,8 +10,9 @@ namespace {
 // The library's helpers for experts take no more choices for each token than this.
 constexpr int64_t MAX_TOP_K = 1024;
 
-// Packing pads K to a multiple of 128, which can double a tensor with short rows. That does not
-// matter in a small tensor. A large one, such as a quantized KV cache with one head, is left alone.
+// Packing pads K to a multiple of 128, which can double a tensor with short rows. We leave a tensor
+// alone if it would grow by more than half and by more than 1 MiB. Allocation asks this of every
+// quantized tensor, so it also keeps a quantized KV cache with short rows from doubling.
 bool padding_wastes_memory(const ggml_tensor *weights, const Format &format) {
     const size_t extra_bytes = repacked_bytes(weights, format) - ggml_nbytes(weights);
     return extra_bytes > (1 << 20) && extra_bytes > ggml_nbytes(weights) / 2;

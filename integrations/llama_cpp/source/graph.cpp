@@ -65,6 +65,10 @@ bool is_computed(const ggml_tensor *node) {
            && (node->flags & GGML_TENSOR_FLAG_COMPUTE);
 }
 
+bool writes_in_place(const ggml_tensor *node) {
+    return node->view_src && !ggml_op_is_empty(node->op);
+}
+
 int Graph::size() const {
     return split->n_nodes;
 }
@@ -100,12 +104,10 @@ int Graph::reader_count(const ggml_tensor *tensor) const {
     return is_in_graph ? split->use_counts[slot] : 0;
 }
 
-bool Graph::is_needed_only_by(const ggml_tensor *tensor, int readers) const {
-    // The program reads a graph's results, which are marked as outputs or have no reader at all.
-    const bool is_result = (tensor->flags & GGML_TENSOR_FLAG_OUTPUT) || readers == 0;
-    // A node that works in place is a view, and its result can be read through that view's owner.
-    const bool works_in_place = tensor->view_src && !ggml_op_is_empty(tensor->op);
-    return !is_result && !works_in_place && reader_count(tensor) == readers;
+bool Graph::is_intermediate_with_reader_count(const ggml_tensor *tensor, int count) const {
+    // The program reads a graph's outputs, which are marked as such or have no reader at all.
+    const bool is_output = (tensor->flags & GGML_TENSOR_FLAG_OUTPUT) || reader_count(tensor) == 0;
+    return !is_output && !writes_in_place(tensor) && reader_count(tensor) == count;
 }
 
 } // namespace ggml_aotgemm

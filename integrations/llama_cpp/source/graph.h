@@ -35,6 +35,9 @@ std::optional<int64_t> row_stride_of(const ggml_tensor *tensor);
 // no elements, or for a node on a branch that this evaluation does not take.
 bool is_computed(const ggml_tensor *node);
 
+// Says whether a node stores its result into another tensor, which is then the node's owner.
+bool writes_in_place(const ggml_tensor *node);
+
 // A backend is often given only a *split* of a model's graph, such as the layers on one GPU. Every
 // split still has the whole graph's set of tensors and their counts of readers.
 class Graph {
@@ -52,9 +55,9 @@ public:
     // Counts the readers of a tensor in the whole graph. A view of the tensor counts as a reader.
     int reader_count(const ggml_tensor *tensor) const;
 
-    // Says whether a tensor could go unwritten, if `readers` of its readers did not need it in
-    // memory.
-    bool is_needed_only_by(const ggml_tensor *tensor, int readers) const;
+    // An *intermediate* is a tensor that only other nodes read. It is not an output of the graph,
+    // and is not computed in place. If all of its readers are ours, it need not be written at all.
+    bool is_intermediate_with_reader_count(const ggml_tensor *tensor, int count) const;
 
 private:
     const ggml_cgraph *split;

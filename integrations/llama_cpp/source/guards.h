@@ -10,7 +10,8 @@
 
 namespace ggml_aotgemm {
 
-// Every buffer and backend needs its guards, since a copy goes through those of its destination.
+// Even a buffer with no weights needs guards, because ggml copies through the destination's
+// functions.
 void add_guards(ggml_backend_buffer_t buffer);
 void add_guards(ggml_backend_t backend);
 

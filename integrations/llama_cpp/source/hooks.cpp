@@ -14,14 +14,14 @@
 namespace ggml_aotgemm {
 namespace {
 
-// Hopper's kernels need no workspace. Those for other GPUs use one to split K, which decode needs.
+// Hopper's kernels need no workspace. Those for other GPUs are slow in decode without one.
 constexpr size_t WORKSPACE_BYTES_OFF_HOPPER = 32 << 20;
 
 // These are ggml-cuda's own functions, which are the same for all of its buffer types.
 ggml_backend_buffer_type_i plain_buffer_type;
 
-ggml_backend_buffer_t alloc_guarded_buffer(ggml_backend_buffer_type_t memory, size_t size) {
-    const ggml_backend_buffer_t buffer = plain_buffer_type.alloc_buffer(memory, size);
+ggml_backend_buffer_t alloc_guarded_buffer(ggml_backend_buffer_type_t buffer_type, size_t size) {
+    const ggml_backend_buffer_t buffer = plain_buffer_type.alloc_buffer(buffer_type, size);
     if (buffer) {
         add_guards(buffer);
     }
@@ -29,9 +29,9 @@ ggml_backend_buffer_t alloc_guarded_buffer(ggml_backend_buffer_type_t memory, si
 }
 
 // No graph exists yet when a model is loaded, so every matrix that we might take gets the room.
-size_t alloc_size_with_room_to_repack(ggml_backend_buffer_type_t memory,
+size_t alloc_size_with_room_to_repack(ggml_backend_buffer_type_t buffer_type,
                                       const ggml_tensor *tensor) {
-    const size_t plain_size = plain_buffer_type.get_alloc_size(memory, tensor);
+    const size_t plain_size = plain_buffer_type.get_alloc_size(buffer_type, tensor);
     if (!ggml_is_quantized(tensor->type) || !why_not_repackable(tensor).empty()) {
         return plain_size;
     }
@@ -40,12 +40,12 @@ size_t alloc_size_with_room_to_repack(ggml_backend_buffer_type_t memory,
 
 } // namespace
 
-void on_new_buffer_type(ggml_backend_buffer_type_t memory, bool is_hopper) {
-    add_device(memory, is_hopper);
-    plain_buffer_type = memory->iface;
-    memory->iface.alloc_buffer = alloc_guarded_buffer;
-    if (!device_of(memory).why_off) {
-        memory->iface.get_alloc_size = alloc_size_with_room_to_repack;
+void on_new_buffer_type(ggml_backend_buffer_type_t buffer_type, bool is_hopper) {
+    add_device(buffer_type, is_hopper);
+    plain_buffer_type = buffer_type->iface;
+    buffer_type->iface.alloc_buffer = alloc_guarded_buffer;
+    if (!device_of(buffer_type).why_off) {
+        buffer_type->iface.get_alloc_size = alloc_size_with_room_to_repack;
     }
 }
 
@@ -72,16 +72,17 @@ void before_compute(ggml_backend_t backend, void *stream, const ggml_cgraph *spl
     take_new_weights(backend, stream, split);
 }
 
-Fence::Fence(ggml_cgraph *split, int node_count) : split(split), true_node_count(split->n_nodes) {
+ScopedNodeLimit::ScopedNodeLimit(ggml_cgraph *split, int node_count)
+    : split(split), true_node_count(split->n_nodes) {
     split->n_nodes = node_count;
 }
 
-Fence::~Fence() {
+ScopedNodeLimit::~ScopedNodeLimit() {
     split->n_nodes = true_node_count;
 }
 
-Evaluation::Evaluation(ggml_backend_buffer_type_t memory, ggml_cgraph *split) : split(split) {
-    make_plan(split, device_of(memory).is_hopper ? 0 : WORKSPACE_BYTES_OFF_HOPPER, plan);
+Evaluation::Evaluation(ggml_backend_buffer_type_t buffer_type, ggml_cgraph *split) : split(split) {
+    make_plan(split, device_of(buffer_type).is_hopper ? 0 : WORKSPACE_BYTES_OFF_HOPPER, plan);
     scratch_size = plan.scratch.lay_out();
 }
 
@@ -100,12 +101,12 @@ bool Evaluation::compute(int index, void *stream) {
     return plan.nodes[index].is_ours;
 }
 
-Fence Evaluation::fence_after(int index) {
+ScopedNodeLimit Evaluation::hide_our_nodes_after(int index) {
     next_of_ours = std::max(next_of_ours, index);
     while (next_of_ours < split->n_nodes && !plan.nodes[next_of_ours].is_ours) {
         next_of_ours++;
     }
-    return Fence(split, next_of_ours);
+    return ScopedNodeLimit(split, next_of_ours);
 }
 
 } // namespace ggml_aotgemm

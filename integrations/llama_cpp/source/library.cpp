@@ -1,3 +1,6 @@
+// aotgemm's manual explains the names of the fields: docs/run-time.md for the table,
+// docs/quantized-weights.md for packing, and docs/layers.md and docs/run-time-helpers.md for the
+// helpers.
 #include "library.h"
 
 #include <algorithm>
@@ -39,12 +42,9 @@ private:
     aotgemm_params params = {};
 };
 
-aotgemm_input contiguous_input(const void *data, int64_t cols) {
-    return {data, /* row_stride */ cols, /* col_stride */ 1, /* batch_stride */ 0};
-}
-
-aotgemm_output contiguous_output(void *data, int64_t cols) {
-    return {data, /* row_stride */ cols, /* col_stride */ 1, /* batch_stride */ 0};
+// Packed weights have only one stride. It counts the bytes from one expert to the next.
+aotgemm_input packed_input(const void *data, int64_t expert_bytes) {
+    return {data, /* row_stride */ 0, /* col_stride */ 0, /* batch_stride */ expert_bytes};
 }
 
 // In a GEMM of experts, each expert's vector follows the one before.
@@ -86,7 +86,7 @@ aotgemm_checkpoint describe_weights(int32_t checkpoint_format, const void *block
 }
 
 // The library chooses an op by the weights' format, whatever their size is. So we ask once for each
-// format, with a matrix of this size. Every type's block divides its K.
+// format, with a matrix of this size. SAMPLE_K is a multiple of every type's block size.
 constexpr int64_t SAMPLE_N = 64;
 constexpr int64_t SAMPLE_K = 256;
 
@@ -111,8 +111,8 @@ const aotgemm_function *find_op(int32_t checkpoint_format, const char *batching,
 }
 
 std::vector<const aotgemm_function *> ops_of(const Format &format) {
-    return {format.linear,  format.linear_with_residual,   format.gated,
-            format.experts, format.experts_of_sorted_rows, format.gated_experts};
+    return {format.linear,  format.linear_add,     format.gated,
+            format.experts, format.experts_sorted, format.experts_gated};
 }
 
 std::optional<Format> look_up_format(int32_t checkpoint_format) {
@@ -125,19 +125,21 @@ std::optional<Format> look_up_format(int32_t checkpoint_format) {
 
     Format format = {};
     format.checkpoint_format = checkpoint_format;
+    // Where the spec has no op `linear`, this finds `linear_add`, whose residual is optional.
     format.linear = find_op(checkpoint_format, "none", "bias", "fp32");
-    format.linear_with_residual = find_op(checkpoint_format, "none", "bias, residual", "fp32");
+    format.linear_add = find_op(checkpoint_format, "none", "bias, residual", "fp32");
     format.gated = find_op(checkpoint_format, "none", gated_steps, "bf16");
     format.experts = find_op(checkpoint_format, "grouped", "gather, bias", "fp32");
-    format.experts_of_sorted_rows = find_op(checkpoint_format, "grouped", "bias", "fp32");
-    format.gated_experts = find_op(checkpoint_format, "grouped", "gather, " + gated_steps, "bf16");
+    format.experts_sorted = find_op(checkpoint_format, "grouped", "bias", "fp32");
+    format.experts_gated = find_op(checkpoint_format, "grouped", "gather, " + gated_steps, "bf16");
 
     const std::vector<const aotgemm_function *> ops = ops_of(format);
     if (std::find(ops.begin(), ops.end(), nullptr) != ops.end()) {
         return std::nullopt;
     }
-    // A matrix is packed once, for all six ops. In a spec that has been cut down, one of them could
-    // belong to a wider dtype that also holds this type, and would misread the packed weights.
+    // A matrix is packed once, for all six ops. But several dtypes can hold one GGUF type. If an
+    // edited spec had no gated op for q4_k, find_op would return that of q5_k, which packs the same
+    // weights differently.
     for (const aotgemm_function *op : ops) {
         if (std::string(op->w_type) != format.linear->w_type
             || op->packer->packed_bytes(SAMPLE_N, SAMPLE_K)
@@ -171,26 +173,34 @@ const aotgemm_function *op_for(const Format &format, const Gemm &gemm) {
         if (gemm.up) {
             return format.gated;
         }
-        return gemm.residual ? format.linear_with_residual : format.linear;
+        return gemm.residual ? format.linear_add : format.linear;
     }
     if (gemm.up) {
-        return format.gated_experts;
+        return format.experts_gated;
     }
-    return gemm.a_index ? format.experts : format.experts_of_sorted_rows;
+    return gemm.a_index ? format.experts : format.experts_sorted;
 }
 
 void convert(const aotgemm_function *helper, void *stream, int64_t rows, int64_t cols,
              aotgemm_input x, aotgemm_output out) {
     Call call(helper);
     call.set("m", rows);
-    call.set("n", cols);
-    call.set("k", cols);
+    call.set("n", cols); // the columns of out
+    call.set("k", cols); // the columns of x
     call.set("x", x);
     call.set("out", out);
     call.enqueue(stream);
 }
 
 } // namespace
+
+aotgemm_input contiguous_input(const void *data, int64_t cols) {
+    return {data, /* row_stride */ cols, /* col_stride */ 1, /* batch_stride */ 0};
+}
+
+aotgemm_output contiguous_output(void *data, int64_t cols) {
+    return {data, /* row_stride */ cols, /* col_stride */ 1, /* batch_stride */ 0};
+}
 
 const Format *find_format(ggml_type type) {
     static const std::map<ggml_type, Format> formats = look_up_formats();
@@ -222,7 +232,6 @@ void pack(void *stream, const Format &format, const void *blocks, int64_t n, int
 }
 
 void multiply(void *stream, const Format &format, const Gemm &gemm) {
-    // Packed weights have only one stride. It counts the bytes from one expert to the next.
     const int64_t expert_bytes = packed_bytes(format, gemm.n, gemm.k);
 
     aotgemm_problem problem = {};
@@ -234,7 +243,7 @@ void multiply(void *stream, const Format &format, const Gemm &gemm) {
     problem.k = gemm.k;
     problem.batch = gemm.experts;
     problem.a = contiguous_input(gemm.a, gemm.k);
-    problem.w = {gemm.weights, 0, 0, expert_bytes};
+    problem.w = packed_input(gemm.weights, expert_bytes);
     problem.d = contiguous_output(gemm.d, gemm.n);
     problem.workspace = gemm.workspace;
     problem.workspace_bytes = gemm.workspace_bytes;
@@ -247,11 +256,11 @@ void multiply(void *stream, const Format &format, const Gemm &gemm) {
         call.set("residual", contiguous_input(gemm.residual, gemm.n));
     }
     if (gemm.up) {
-        call.set("up", aotgemm_input{gemm.up, 0, 0, expert_bytes});
-        call.set("slope", gemm.gate.slope);
-        call.set("cubic", gemm.gate.cubic);
-        call.set("limit", gemm.gate.limit);
-        call.set("shift", gemm.gate.shift);
+        call.set("up", packed_input(gemm.up, expert_bytes));
+        call.set("slope", gemm.glu.slope);
+        call.set("cubic", gemm.glu.cubic);
+        call.set("limit", gemm.glu.limit);
+        call.set("shift", gemm.glu.shift);
     }
     if (gemm.up_bias) {
         call.set("up_bias", vector_input(gemm.up_bias, gemm.n));
@@ -313,6 +322,19 @@ void combine(void *stream, const Combination &combination) {
     call.set("residual", contiguous_input(combination.residual, combination.cols));
     call.set("out", contiguous_output(combination.out, combination.cols));
     call.enqueue(stream);
+}
+
+void unsort_rows(void *stream, int64_t rows, int64_t cols, const void *sorted_rows,
+                 const void *row_of_choice, void *out) {
+    // A sum of one row with a weight of 1 is that row.
+    Combination combination;
+    combination.tokens = rows;
+    combination.top_k = 1;
+    combination.cols = cols;
+    combination.sorted_rows = sorted_rows;
+    combination.row_of_choice = row_of_choice;
+    combination.out = out;
+    combine(stream, combination);
 }
 
 } // namespace ggml_aotgemm

@@ -1,7 +1,7 @@
-// Finds the runs of nodes that the library can compute together.
+// Finds *fusions*, which are sequences of nodes that the library can compute together.
 //
-// The nodes of a run follow each other in the graph, apart from views. Only the last of them is
-// read outside the run, so the others never have to be written to memory.
+// The nodes of a fusion follow each other in the graph, apart from views. Only the last of them is
+// read outside the fusion, so the others never have to be written to memory.
 #pragma once
 
 #include "graph.h"
@@ -15,25 +15,24 @@ struct Product {
     const ggml_tensor *bias = nullptr;
 };
 
-// One GEMM, and what is fused with it. In llama.cpp's models, these are the runs that occur:
+// One GEMM, and what is fused with it. It has one of these forms, in which brackets mark what is
+// optional. Two products have either two biases or none.
 //
-//     MUL_MAT, bias, residual
-//     MUL_MAT, bias, MUL_MAT, bias, GLU                    an MLP's gate and up
-//     MUL_MAT_ID, bias, MUL_MAT_ID, bias, GLU              the experts' gate and up
-//     MUL_MAT_ID, bias, weighted sum of experts, residual  the experts' down
-//
-// Everything after the first product is optional.
-struct GemmRun {
-    Product product; // In a gated run, it is the gate's product.
+//     MUL_MAT [bias] [residual]
+//     MUL_MAT [bias] MUL_MAT [bias] GLU              an MLP's gate and up matrices
+//     MUL_MAT_ID [bias] MUL_MAT_ID [bias] GLU        the experts' gate and up matrices
+//     MUL_MAT_ID [bias] [weighted sum [residual]]    the experts' down matrices
+struct GemmFusion {
+    Product product; // In a gated fusion, it is the gate's product.
     std::optional<Product> up;
-    Gate gate = {};
+    GluParams glu = {};
     const ggml_tensor *routing_weights = nullptr;
     const ggml_tensor *residual = nullptr;
     int last_index = 0;
 };
 
 // RMS_NORM, and the MUL that applies its weight.
-struct NormRun {
+struct NormFusion {
     const ggml_tensor *x;
     const ggml_tensor *weight;
     float eps;
@@ -42,8 +41,8 @@ struct NormRun {
 
 bool is_product_of_repacked_weights(const ggml_tensor *node);
 
-// Each returns the longest run that starts at this node, or nothing if none does.
-std::optional<GemmRun> match_gemm(const Graph &graph, int index);
-std::optional<NormRun> match_norm(const Graph &graph, int index);
+// Each returns the longest fusion that starts at this node, or nothing if none does.
+std::optional<GemmFusion> match_gemm(const Graph &graph, int index);
+std::optional<NormFusion> match_norm(const Graph &graph, int index);
 
 } // namespace ggml_aotgemm

@@ -9,17 +9,17 @@
 namespace ggml_aotgemm {
 namespace {
 
-// The blocks that hold a SortedChoices.
+// The temporaries that hold a SortedChoices.
 struct Routing {
-    Block *offsets;
-    Block *token_of_row;
-    Block *choice_of_row;
-    Block *row_of_choice;
+    Temporary *offsets;
+    Temporary *token_of_row;
+    Temporary *choice_of_row;
+    Temporary *row_of_choice;
 };
 
 // The bf16 copy of an activation. Its rows are contiguous.
 struct Copy {
-    Block *block;
+    Temporary *temporary;
     // It is true if the experts' gated GEMM wrote the rows, which are then in that GEMM's order.
     bool is_sorted_by_expert;
 };
@@ -40,7 +40,7 @@ void convert_tensor(void *stream, const ggml_tensor *x, void *out) {
     const int64_t cols = x->ne[0];
     if (const std::optional<int64_t> stride = row_stride_of(x)) {
         convert_to_bf16(stream, ggml_nrows(x), cols, input_of(x, x->data, *stride),
-                        {out, cols, 1, 0});
+                        contiguous_output(out, cols));
         return;
     }
     // Each call takes all the rows along the longer of the axes 1 and 2.
@@ -54,7 +54,8 @@ void convert_tensor(void *stream, const ggml_tensor *x, void *out) {
             const aotgemm_input from = input_of(x, static_cast<const char *>(x->data) + x_offset,
                                                 x->nb[long_axis] / sizeof(float));
             const aotgemm_output to = {static_cast<char *>(out) + out_offset * BF16_BYTES,
-                                       out_strides[long_axis], 1, 0};
+                                       /* row_stride */ out_strides[long_axis], /* col_stride */ 1,
+                                       /* batch_stride */ 0};
             convert_to_bf16(stream, x->ne[long_axis], cols, from, to);
         }
     }
@@ -97,11 +98,11 @@ public:
             if (!is_computed(node) || plan.nodes[current].is_ours) {
                 continue;
             }
-            if (const std::optional<GemmRun> gemm = match_gemm(graph, current)) {
+            if (const std::optional<GemmFusion> gemm = match_gemm(graph, current)) {
                 plan_gemm(*gemm);
-            } else if (const std::optional<NormRun> norm = match_norm(graph, current)) {
+            } else if (const std::optional<NormFusion> norm = match_norm(graph, current)) {
                 plan_norm(*norm);
-            } else if (node->view_src) {
+            } else if (writes_in_place(node)) {
                 forget_values_in(node->view_src);
             }
         }
@@ -115,8 +116,10 @@ private:
                 continue;
             }
             check_inputs(node);
-            // A program's callback sees the last node of a split, and may read that node's inputs,
-            // as llama-imatrix does. So that node counts as a reader that needs ggml's tensor.
+            // A program can ask to see nodes through the callback cb_eval, and ggml then ends a
+            // split at each of them. llama-imatrix reads such a node's activations from ggml's
+            // tensor. So we leave the last node out of the list, and its activations do get
+            // written.
             const bool is_last = index == graph.size() - 1;
             if (is_product_of_repacked_weights(node) && !is_last) {
                 our_readers[activations_of(node)].push_back(node);
@@ -125,7 +128,7 @@ private:
     }
 
     bool is_read_only_by_us(const ggml_tensor *tensor) {
-        return graph.is_needed_only_by(tensor, our_readers[tensor].size());
+        return graph.is_intermediate_with_reader_count(tensor, our_readers[tensor].size());
     }
 
     // A node that works in place changes `owner`, so what we derived from that is out of date.
@@ -149,19 +152,19 @@ private:
         plan.nodes[current].launches.push_back(std::move(launch));
     }
 
-    Block *add_block(size_t bytes) {
-        return plan.scratch.add_block(bytes, current);
+    Temporary *add_temporary(size_t bytes) {
+        return plan.scratch.add_temporary(bytes, current);
     }
 
     // Returns the bf16 copy of a product's activations, and plans to make it if there is none yet.
     Copy copy_for(const ggml_tensor *product) {
         const ggml_tensor *x = without_reshapes(activations_of(product));
         if (!copies.count(x)) {
-            Block *block = add_block(ggml_nelements(x) * BF16_BYTES);
-            add_launch([=](void *stream) { convert_tensor(stream, x, block->data); });
-            copies[x] = {block, /* is_sorted_by_expert */ false};
+            Temporary *temporary = add_temporary(ggml_nelements(x) * BF16_BYTES);
+            add_launch([=](void *stream) { convert_tensor(stream, x, temporary->data); });
+            copies[x] = {temporary, /* is_sorted_by_expert */ false};
         }
-        copies[x].block->last_node = current;
+        copies[x].temporary->last_node = current;
         return copies[x];
     }
 
@@ -171,9 +174,9 @@ private:
         const int64_t experts = weights_of(product)->ne[2];
         if (!routings.count({ids, experts})) {
             const size_t list_bytes = ggml_nelements(ids) * sizeof(int32_t);
-            const Routing routing = {add_block((experts + 1) * sizeof(int32_t)),
-                                     add_block(list_bytes), add_block(list_bytes),
-                                     add_block(list_bytes)};
+            const Routing routing = {add_temporary((experts + 1) * sizeof(int32_t)),
+                                     add_temporary(list_bytes), add_temporary(list_bytes),
+                                     add_temporary(list_bytes)};
             add_launch([=](void *stream) {
                 const SortedChoices lists = {routing.offsets->data, routing.token_of_row->data,
                                              routing.choice_of_row->data,
@@ -184,49 +187,51 @@ private:
             routings[{ids, experts}] = routing;
         }
         const Routing routing = routings[{ids, experts}];
-        for (Block *block : {routing.offsets, routing.token_of_row, routing.choice_of_row,
-                             routing.row_of_choice}) {
-            block->last_node = current;
+        for (Temporary *temporary : {routing.offsets, routing.token_of_row, routing.choice_of_row,
+                                     routing.row_of_choice}) {
+            temporary->last_node = current;
         }
         return routing;
     }
 
-    // If anything else reads the result, such as a router, llama.cpp's own norm is just as good.
-    void plan_norm(const NormRun &run) {
-        const ggml_tensor *result = graph.node(run.last_index);
+    // Our norm writes only bf16. So we leave a norm to llama.cpp if any reader needs its result in
+    // fp32, as a router does.
+    void plan_norm(const NormFusion &fusion) {
+        const ggml_tensor *result = graph.node(fusion.last_index);
         if (!is_read_only_by_us(result)) {
             return;
         }
-        claim_nodes_up_to(run.last_index);
-        Block *block = add_block(ggml_nelements(result) * BF16_BYTES);
+        claim_nodes_up_to(fusion.last_index);
+        Temporary *temporary = add_temporary(ggml_nelements(result) * BF16_BYTES);
         add_launch([=](void *stream) {
-            const aotgemm_input x = input_of(run.x, run.x->data, *row_stride_of(run.x));
-            normalize_to_bf16(stream, ggml_nrows(result), result->ne[0], x, run.weight->data,
-                              run.eps, block->data);
+            const aotgemm_input x = input_of(fusion.x, fusion.x->data, *row_stride_of(fusion.x));
+            normalize_to_bf16(stream, ggml_nrows(result), result->ne[0], x, fusion.weight->data,
+                              fusion.eps, temporary->data);
         });
-        copies[result] = {block, /* is_sorted_by_expert */ false};
+        copies[result] = {temporary, /* is_sorted_by_expert */ false};
     }
 
-    void plan_gemm(const GemmRun &run) {
-        claim_nodes_up_to(run.last_index);
-        const ggml_tensor *product = run.product.node;
-        if (run.up) {
-            Block *d = add_block(ggml_nelements(product) * BF16_BYTES);
-            add_gemm_launch(run, d);
-            keep_gated_result(run, d);
+    void plan_gemm(const GemmFusion &fusion) {
+        claim_nodes_up_to(fusion.last_index);
+        const ggml_tensor *product = fusion.product.node;
+        if (fusion.up) {
+            Temporary *d = add_temporary(ggml_nelements(product) * BF16_BYTES);
+            add_gemm_launch(fusion, d);
+            keep_gated_result(fusion, d);
         } else if (expert_ids_of(product)) {
-            Block *d = add_block(ggml_nelements(product) * sizeof(float));
-            add_gemm_launch(run, d);
-            add_combine_launch(run, d);
+            Temporary *d = add_temporary(ggml_nelements(product) * sizeof(float));
+            add_gemm_launch(fusion, d);
+            add_combine_launch(fusion, d);
         } else {
-            add_gemm_launch(run, nullptr);
+            add_gemm_launch(fusion, nullptr);
         }
     }
 
-    // The GEMM writes to the block `d`, or to the run's own result if `d` is null.
-    void add_gemm_launch(const GemmRun &run, Block *d) {
-        const ggml_tensor *product = run.product.node;
+    // The GEMM writes to the temporary `d`, or to the fusion's own result if `d` is null.
+    void add_gemm_launch(const GemmFusion &fusion, Temporary *d) {
+        const ggml_tensor *product = fusion.product.node;
         const ggml_tensor *weights = weights_of(product);
+        const ggml_tensor *result = graph.node(fusion.last_index);
         const Copy a = copy_for(product);
 
         Gemm gemm;
@@ -234,19 +239,18 @@ private:
         gemm.n = weights->ne[1];
         gemm.k = weights->ne[0];
         gemm.weights = weights->data;
-        gemm.bias = data_or_null(run.product.bias);
-        if (run.up) {
-            gemm.up = weights_of(run.up->node)->data;
-            gemm.up_bias = data_or_null(run.up->bias);
-            gemm.gate = run.gate;
+        gemm.bias = data_or_null(fusion.product.bias);
+        if (fusion.up) {
+            gemm.up = weights_of(fusion.up->node)->data;
+            gemm.up_bias = data_or_null(fusion.up->bias);
+            gemm.glu = fusion.glu;
         }
-        if (!d) {
-            gemm.d = graph.node(run.last_index)->data;
-            gemm.residual = data_or_null(run.residual);
+        if (!expert_ids_of(product)) {
+            gemm.residual = data_or_null(fusion.residual);
         }
 
-        Block *offsets = nullptr;
-        Block *a_index = nullptr;
+        Temporary *offsets = nullptr;
+        Temporary *a_index = nullptr;
         if (expert_ids_of(product)) {
             const Routing routing = routing_for(product);
             offsets = routing.offsets;
@@ -258,12 +262,13 @@ private:
             }
         }
         gemm.workspace_bytes = workspace_bytes;
-        Block *workspace = workspace_bytes > 0 ? add_block(workspace_bytes) : nullptr;
+        Temporary *workspace = workspace_bytes > 0 ? add_temporary(workspace_bytes) : nullptr;
 
         const Format *format = repacked_format_of(weights);
+        // The temporaries get their addresses only after the whole plan has been made.
         add_launch([=](void *stream) mutable {
-            gemm.a = a.block->data;
-            gemm.d = d ? d->data : gemm.d;
+            gemm.a = a.temporary->data;
+            gemm.d = d ? d->data : result->data;
             gemm.offsets = offsets ? offsets->data : nullptr;
             gemm.a_index = a_index ? a_index->data : nullptr;
             gemm.workspace = workspace ? workspace->data : nullptr;
@@ -272,52 +277,58 @@ private:
     }
 
     // Says whether the result of gated experts is read only by the down matrix of the same experts.
-    // Two readers might be a gate and an up matrix, and the op for those cannot read sorted rows.
-    bool can_stay_sorted(const GemmRun &run) {
-        const ggml_tensor *result = graph.node(run.last_index);
+    // We require a single reader, since two could fuse into another gated GEMM, which cannot read
+    // sorted rows.
+    bool can_stay_sorted(const GemmFusion &fusion) {
+        const ggml_tensor *result = graph.node(fusion.last_index);
         const std::vector<const ggml_tensor *> &readers = our_readers[result];
         return readers.size() == 1 && is_read_only_by_us(result)
-               && have_same_routing(readers[0], run.product.node);
+               && have_same_routing(readers[0], fusion.product.node);
     }
 
     // A gated GEMM writes bf16, which is what the down matrix reads. Other readers need fp32.
-    void keep_gated_result(const GemmRun &run, Block *d) {
-        const ggml_tensor *result = graph.node(run.last_index);
+    void keep_gated_result(const GemmFusion &fusion, Temporary *d) {
+        const ggml_tensor *result = graph.node(fusion.last_index);
         const int64_t rows = ggml_nrows(result);
         const int64_t cols = result->ne[0];
-        if (!expert_ids_of(run.product.node)) {
+        if (!expert_ids_of(fusion.product.node)) {
             copies[result] = {d, /* is_sorted_by_expert */ false};
             if (!is_read_only_by_us(result)) {
                 add_launch([=](void *stream) {
-                    convert_to_fp32(stream, rows, cols, {d->data, cols, 1, 0},
-                                    {result->data, cols, 1, 0});
+                    convert_to_fp32(stream, rows, cols, contiguous_input(d->data, cols),
+                                    contiguous_output(result->data, cols));
                 });
             }
-        } else if (can_stay_sorted(run)) {
+        } else if (can_stay_sorted(fusion)) {
             copies[result] = {d, /* is_sorted_by_expert */ true};
         } else {
-            Block *wide = add_block(rows * cols * sizeof(float));
+            Temporary *wide = add_temporary(rows * cols * sizeof(float));
             add_launch([=](void *stream) {
-                convert_to_fp32(stream, rows, cols, {d->data, cols, 1, 0},
-                                {wide->data, cols, 1, 0});
+                convert_to_fp32(stream, rows, cols, contiguous_input(d->data, cols),
+                                contiguous_output(wide->data, cols));
             });
-            add_combine_launch(run, wide);
+            add_combine_launch(fusion, wide);
         }
     }
 
-    // Brings the experts' fp32 rows out of their sorted order, and into the run's result.
-    void add_combine_launch(const GemmRun &run, Block *sorted_rows) {
-        const ggml_tensor *result = graph.node(run.last_index);
-        const Routing routing = routing_for(run.product.node);
+    // Brings the experts' fp32 rows out of their sorted order, and into the fusion's result.
+    void add_combine_launch(const GemmFusion &fusion, Temporary *sorted_rows) {
+        const ggml_tensor *result = graph.node(fusion.last_index);
+        const Routing routing = routing_for(fusion.product.node);
 
+        if (!fusion.routing_weights) {
+            add_launch([=](void *stream) {
+                unsort_rows(stream, ggml_nrows(result), result->ne[0], sorted_rows->data,
+                            routing.row_of_choice->data, result->data);
+            });
+            return;
+        }
         Combination combination;
         combination.tokens = ggml_nrows(result);
-        // Without a weighted sum, the result has a row for each choice. Then we pass each choice as
-        // a token of its own, so that its row is only moved.
-        combination.top_k = run.routing_weights ? run.routing_weights->ne[1] : 1;
+        combination.top_k = fusion.routing_weights->ne[1];
         combination.cols = result->ne[0];
-        combination.routing_weights = data_or_null(run.routing_weights);
-        combination.residual = data_or_null(run.residual);
+        combination.routing_weights = fusion.routing_weights->data;
+        combination.residual = data_or_null(fusion.residual);
         combination.out = result->data;
         add_launch([=](void *stream) mutable {
             combination.sorted_rows = sorted_rows->data;

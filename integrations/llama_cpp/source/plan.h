@@ -15,12 +15,13 @@ struct ggml_cgraph;
 
 namespace ggml_aotgemm {
 
-// Enqueues one call of the library. It reads the addresses of its blocks only when it runs.
+// Enqueues one call of the library. It reads the addresses of its temporaries only when it runs.
 using Launch = std::function<void(void *stream)>;
 
 struct PlannedNode {
     bool is_ours = false;
-    // The first node of a run has all of the run's launches, and the other nodes have none.
+    // patterns.h groups our nodes into fusions. The first node of a fusion has all of the fusion's
+    // launches, and the other nodes have none.
     std::vector<Launch> launches;
 };
 

@@ -40,7 +40,7 @@ bool is_decided(const ggml_tensor *weights) {
 
 const Format *repacked_format_of(const ggml_tensor *tensor) {
     const ggml_tensor *owner = owner_of(tensor);
-    // An empty tensor has the address of the next one.
+    // An empty tensor takes no memory, so it can have the same address as a repacked matrix.
     if (!ggml_is_quantized(owner->type) || ggml_is_empty(owner)) {
         return nullptr;
     }

@@ -6,7 +6,7 @@
 namespace ggml_aotgemm {
 namespace {
 
-// A stack of experts can take gigabytes, so it goes through the scratch buffer in parts. Parts of
+// A stack of experts can take gigabytes, so it goes through the staging buffer in parts. Parts of
 // this size need few launches.
 constexpr size_t PART_BYTES = 64 << 20;
 
@@ -14,7 +14,7 @@ size_t bytes_of_one_matrix(const ggml_tensor *weights) {
     return ggml_row_size(weights->type, weights->ne[0]) * weights->ne[1];
 }
 
-ggml_backend_buffer_t allocate_scratch(ggml_backend_t backend,
+ggml_backend_buffer_t allocate_staging(ggml_backend_t backend,
                                        const std::vector<const ggml_tensor *> &matrices) {
     std::set<size_t, std::greater<size_t>> useful_sizes;
     for (const ggml_tensor *weights : matrices) {
@@ -53,14 +53,14 @@ size_t repacked_bytes(const ggml_tensor *weights, const Format &format) {
 
 Repacker::Repacker(ggml_backend_t backend, void *stream,
                    const std::vector<const ggml_tensor *> &matrices)
-    : backend(backend), stream(stream), scratch(allocate_scratch(backend, matrices)) {}
+    : backend(backend), stream(stream), staging(allocate_staging(backend, matrices)) {}
 
 Repacker::~Repacker() {
     ggml_backend_synchronize(backend);
 }
 
 bool Repacker::has_room_for(const ggml_tensor *weights) const {
-    return scratch && bytes_of_one_matrix(weights) <= ggml_backend_buffer_get_size(scratch.get());
+    return staging && bytes_of_one_matrix(weights) <= ggml_backend_buffer_get_size(staging.get());
 }
 
 void Repacker::repack(const ggml_tensor *weights, const Format &format) {
@@ -69,7 +69,7 @@ void Repacker::repack(const ggml_tensor *weights, const Format &format) {
     const size_t expert_bytes_before = bytes_of_one_matrix(weights);
     const size_t expert_bytes_after = packed_bytes(format, n, k);
     const int64_t experts_at_once =
-        ggml_backend_buffer_get_size(scratch.get()) / expert_bytes_before;
+        ggml_backend_buffer_get_size(staging.get()) / expert_bytes_before;
 
     // Packing never makes an expert smaller, so each one moves towards the tensor's end. If we
     // start with the last experts, none is overwritten before it has been copied.
@@ -77,16 +77,16 @@ void Repacker::repack(const ggml_tensor *weights, const Format &format) {
     for (int64_t end = weights->ne[2]; end > 0; end -= experts_at_once) {
         const int64_t count = std::min(end, experts_at_once);
         const int64_t first = end - count;
-        copy_to_scratch(weights, first * expert_bytes_before, count * expert_bytes_before);
+        copy_to_staging(weights, first * expert_bytes_before, count * expert_bytes_before);
         void *destination = static_cast<char *>(weights->data) + first * expert_bytes_after;
-        pack(stream, format, ggml_backend_buffer_get_base(scratch.get()), n, k, count, destination);
+        pack(stream, format, ggml_backend_buffer_get_base(staging.get()), n, k, count, destination);
     }
 }
 
-void Repacker::copy_to_scratch(const ggml_tensor *weights, size_t offset, size_t bytes) {
+void Repacker::copy_to_staging(const ggml_tensor *weights, size_t offset, size_t bytes) {
     ggml_tensor from =
         byte_range(weights->buffer, static_cast<char *>(weights->data) + offset, bytes);
-    ggml_tensor to = byte_range(scratch.get(), ggml_backend_buffer_get_base(scratch.get()), bytes);
+    ggml_tensor to = byte_range(staging.get(), ggml_backend_buffer_get_base(staging.get()), bytes);
     // The copy goes into the backend's stream, so it runs in order with the packing.
     ggml_backend_tensor_copy_async(backend, backend, &from, &to);
 }

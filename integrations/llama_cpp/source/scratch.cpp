@@ -16,34 +16,36 @@ size_t aligned(size_t value) {
 
 } // namespace
 
-Block *Scratch::add_block(size_t bytes, int node) {
-    blocks.push_back({aligned(bytes), /* first_node */ node, /* last_node */ node});
-    return &blocks.back();
+Temporary *Scratch::add_temporary(size_t bytes, int node) {
+    temporaries.push_back({aligned(bytes), /* first_node */ node, /* last_node */ node});
+    return &temporaries.back();
 }
 
 size_t Scratch::lay_out() {
     size_t end = 0;
-    std::list<const Block *> in_use; // sorted by offset
-    for (Block &block : blocks) {
-        in_use.remove_if([&](const Block *other) { return other->last_node < block.first_node; });
+    std::list<const Temporary *> in_use; // sorted by offset
+    for (Temporary &temporary : temporaries) {
+        in_use.remove_if(
+            [&](const Temporary *other) { return other->last_node < temporary.first_node; });
 
-        // The block goes into the first gap that is large enough.
+        // The temporary goes into the first gap that is large enough.
         auto after_gap = in_use.begin();
-        while (after_gap != in_use.end() && block.offset + block.bytes > (*after_gap)->offset) {
-            block.offset = (*after_gap)->offset + (*after_gap)->bytes;
+        while (after_gap != in_use.end()
+               && temporary.offset + temporary.bytes > (*after_gap)->offset) {
+            temporary.offset = (*after_gap)->offset + (*after_gap)->bytes;
             ++after_gap;
         }
-        in_use.insert(after_gap, &block);
-        end = std::max(end, block.offset + block.bytes);
+        in_use.insert(after_gap, &temporary);
+        end = std::max(end, temporary.offset + temporary.bytes);
     }
     // ggml's pool aligns memory less strictly, so we may have to skip some of it.
-    return blocks.empty() ? 0 : end + ALIGNMENT;
+    return temporaries.empty() ? 0 : end + ALIGNMENT;
 }
 
 void Scratch::place_at(void *memory) {
     const uintptr_t start = aligned(reinterpret_cast<uintptr_t>(memory));
-    for (Block &block : blocks) {
-        block.data = reinterpret_cast<void *>(start + block.offset);
+    for (Temporary &temporary : temporaries) {
+        temporary.data = reinterpret_cast<void *>(start + temporary.offset);
     }
 }
 

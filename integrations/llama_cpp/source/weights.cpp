@@ -7,6 +7,7 @@
 #include "registry.h"
 #include "repack.h"
 
+#include <algorithm>
 #include <map>
 #include <mutex>
 
@@ -16,22 +17,22 @@ namespace {
 // A *candidate* is a quantized tensor among a model's weights on this GPU.
 struct Candidate {
     std::vector<const ggml_tensor *> readers;
-    std::string why_left; // It is empty as long as we mean to take the matrix.
+    std::string reason_to_leave; // It is empty as long as we mean to take the matrix.
 };
 
 using Candidates = std::map<const ggml_tensor *, Candidate>;
 
-bool is_new_candidate(const ggml_tensor *tensor, ggml_backend_buffer_type_t memory) {
+bool is_new_candidate(const ggml_tensor *tensor, ggml_backend_buffer_type_t buffer_type) {
     return ggml_is_quantized(tensor->type) && !ggml_is_empty(tensor) && is_in_weights_buffer(tensor)
-           && ggml_backend_buffer_get_type(tensor->buffer) == memory && !is_decided(tensor);
+           && ggml_backend_buffer_get_type(tensor->buffer) == buffer_type && !is_decided(tensor);
 }
 
 Candidates candidates_read_by(const std::vector<const ggml_tensor *> &nodes,
-                              ggml_backend_buffer_type_t memory) {
+                              ggml_backend_buffer_type_t buffer_type) {
     Candidates candidates;
     for (const ggml_tensor *node : nodes) {
         for (const ggml_tensor *input : node->src) {
-            if (input && is_new_candidate(owner_of(input), memory)) {
+            if (input && is_new_candidate(owner_of(input), buffer_type)) {
                 candidates[owner_of(input)].readers.push_back(node);
             }
         }
@@ -39,12 +40,13 @@ Candidates candidates_read_by(const std::vector<const ggml_tensor *> &nodes,
     return candidates;
 }
 
-bool reads_new_candidates(const ggml_cgraph *split, ggml_backend_buffer_type_t memory) {
+bool reads_new_candidates(const ggml_cgraph *split, ggml_backend_buffer_type_t buffer_type) {
     const std::vector<const ggml_tensor *> nodes(split->nodes, split->nodes + split->n_nodes);
-    return !candidates_read_by(nodes, memory).empty();
+    return !candidates_read_by(nodes, buffer_type).empty();
 }
 
-std::string why_left(const Graph &graph, const ggml_tensor *weights, const Candidate &candidate) {
+std::string find_reason_to_leave(const Graph &graph, const ggml_tensor *weights,
+                                 const Candidate &candidate) {
     if (const char *reason = device_of(ggml_backend_buffer_get_type(weights->buffer)).why_off) {
         return reason;
     }
@@ -71,7 +73,7 @@ std::string why_left(const Graph &graph, const ggml_tensor *weights, const Candi
 void repack_candidates(ggml_backend_t backend, void *stream, Candidates &candidates) {
     std::vector<const ggml_tensor *> matrices;
     for (const auto &[weights, candidate] : candidates) {
-        if (candidate.why_left.empty()) {
+        if (candidate.reason_to_leave.empty()) {
             matrices.push_back(weights);
         }
     }
@@ -79,14 +81,15 @@ void repack_candidates(ggml_backend_t backend, void *stream, Candidates &candida
         return;
     }
 
-    // Allocating also makes the GPU's context current on this thread, which loading kernels needs.
+    // The Repacker has to come before load_kernels. It allocates a buffer, and that makes the GPU's
+    // context current on this thread.
     Repacker repacker(backend, stream, matrices);
     for (const ggml_tensor *weights : matrices) {
         const Format *format = find_format(weights->type);
-        std::string &why_left = candidates[weights].why_left;
-        why_left = repacker.has_room_for(weights) ? load_kernels(*format)
-                                                  : "there is no memory to repack them";
-        if (why_left.empty()) {
+        std::string &reason = candidates[weights].reason_to_leave;
+        reason = repacker.has_room_for(weights) ? load_kernels(*format)
+                                                : "there is no memory to repack them";
+        if (reason.empty()) {
             // Recording comes first, so that no other thread can read a half-packed matrix back.
             record_decision(weights, format);
             repacker.repack(weights, *format);
@@ -94,20 +97,30 @@ void repack_candidates(ggml_backend_t backend, void *stream, Candidates &candida
     }
 }
 
-// With tensor parallelism, each GPU gets many small graphs that hold nodes only. We could not know
-// a matrix's other readers there, so we take none, and say so only once.
-bool is_part_of_tensor_parallel_graph(const Graph &graph, const Candidates &candidates) {
-    return candidates.empty() || graph.reader_count(candidates.begin()->first) == 0;
+// With tensor parallelism, llama.cpp builds many small graphs for each GPU, and leaves the weights
+// out of their counts of readers. We cannot tell there whether a matrix has other readers.
+bool counts_readers_of_weights(const Graph &graph, const Candidates &candidates) {
+    return std::any_of(candidates.begin(), candidates.end(),
+                       [&](const auto &entry) { return graph.reader_count(entry.first) > 0; });
+}
+
+void leave_for_tensor_parallelism(const Candidates &candidates) {
+    for (const auto &[weights, candidate] : candidates) {
+        record_decision(weights, nullptr);
+    }
+    static std::once_flag once;
+    std::call_once(
+        once, [] { GGML_LOG_INFO("aotgemm: took no matrices, as they are split among GPUs\n"); });
 }
 
 void report(ggml_backend_t backend, const Candidates &candidates) {
     size_t taken = 0;
     std::map<std::string, int> left_by_reason;
     for (const auto &[weights, candidate] : candidates) {
-        if (candidate.why_left.empty()) {
+        if (candidate.reason_to_leave.empty()) {
             taken++;
         } else {
-            left_by_reason[candidate.why_left]++;
+            left_by_reason[candidate.reason_to_leave]++;
         }
     }
     std::string left;
@@ -125,31 +138,28 @@ void take_new_weights(ggml_backend_t backend, void *stream, const ggml_cgraph *s
     static std::mutex mutex;
     const std::lock_guard<std::mutex> lock(mutex);
 
-    const ggml_backend_buffer_type_t memory = ggml_backend_get_default_buffer_type(backend);
-    if (!reads_new_candidates(split, memory)) {
+    const ggml_backend_buffer_type_t buffer_type = ggml_backend_get_default_buffer_type(backend);
+    if (!reads_new_candidates(split, buffer_type)) {
         return;
     }
 
     // A matrix's other readers may be in any split, so we decide for the whole graph at once.
     const Graph graph(split);
-    Candidates candidates = candidates_read_by(graph.all_tensors(), memory);
+    Candidates candidates = candidates_read_by(graph.all_tensors(), buffer_type);
+    if (!counts_readers_of_weights(graph, candidates)) {
+        leave_for_tensor_parallelism(candidates);
+        return;
+    }
     for (auto &[weights, candidate] : candidates) {
-        candidate.why_left = why_left(graph, weights, candidate);
+        candidate.reason_to_leave = find_reason_to_leave(graph, weights, candidate);
     }
     repack_candidates(backend, stream, candidates);
     for (const auto &[weights, candidate] : candidates) {
-        if (!candidate.why_left.empty()) {
+        if (!candidate.reason_to_leave.empty()) {
             record_decision(weights, nullptr);
         }
     }
-    if (is_part_of_tensor_parallel_graph(graph, candidates)) {
-        static std::once_flag once;
-        std::call_once(once, [] {
-            GGML_LOG_INFO("aotgemm: took no matrices, as they are split among GPUs\n");
-        });
-    } else {
-        report(backend, candidates);
-    }
+    report(backend, candidates);
 }
 
 } // namespace ggml_aotgemm

@@ -20,7 +20,8 @@ bool is_skipped(const ggml_tensor *node) {
 }
 
 // ggml-cuda fuses a node with some of those that follow it in the split. This takes all of them, so
-// only the fence keeps it from our nodes. Returns the index of the last node that it took.
+// only our limit on the nodes keeps it from our nodes. Returns the index of the last node that it
+// took.
 int compute_rest_of_split(ggml_cgraph *split, int first) {
     ggml_cgraph rest = ggml_graph_view(split, first, split->n_nodes);
     std::string ops;
@@ -58,7 +59,7 @@ ggml_status graph_compute(ggml_backend_t backend, ggml_cgraph *split) {
         if (is_skipped(split->nodes[index]) || aotgemm.compute(index, stream)) {
             continue;
         }
-        const ggml_aotgemm::Fence fence = aotgemm.fence_after(index);
+        const ggml_aotgemm::ScopedNodeLimit limit = aotgemm.hide_our_nodes_after(index);
         index = compute_rest_of_split(split, index);
     }
     return GGML_STATUS_SUCCESS;
