@@ -47,7 +47,7 @@ QUANTIZED = [BY_NAME[name] for name in ("block", "int4", "row", "block8")]
 DTYPES = [BF16, *QUANTIZED]
 HELPERS = {
     "rms": {"helper": "rms_norm", "dtype": "fp16"},
-    "rms_to_bf16": {"helper": "rms_norm", "dtype": "fp32", "to": "bf16"},
+    "rms_narrowed": {"helper": "rms_norm", "dtype": "fp32", "to": "fp16"},
     "rms_row": {"helper": "rms_norm", "scaling": "row", "to": "int8", "plus_one": True},
     "rms_block": {"helper": "rms_norm", "scaling": "block"},
     "rms_static": {"helper": "rms_norm", "scaling": "tensor", "dtype": "fp32"},
