@@ -21,7 +21,7 @@ from aotgemm.formats.records import (
 from aotgemm.ir.helper import Helper
 from aotgemm.ir.names import IDENTIFIER
 from aotgemm.ir.operand import Operand, Shape
-from aotgemm.ir.packing import FORMATS, Packing
+from aotgemm.ir.packing import Packing, formats_by_a_type
 from aotgemm.ir.program import FIRST_FIELD, MAX_OPERANDS, Program
 
 _COST_DIVISORS = ("m", "n", "k", "split_k", "cluster_m", "cluster_n", "products", "resident")
@@ -96,10 +96,8 @@ def _operand_problems(operands: tuple[Operand, ...], min_count: int) -> Iterator
 
 
 def _is_known_packing(packing: Packing) -> bool:
-    if packing.codes not in FORMATS:
-        return False
-    known = FORMATS[packing.codes]
-    return packing.group_size in known.group_sizes and packing.scale_type in known.a_types
+    known = formats_by_a_type(packing.codes).get(packing.scale_type)
+    return known is not None and packing.group_size in known.group_sizes
 
 
 def helper_problems(helper: Helper) -> Iterator[str]:

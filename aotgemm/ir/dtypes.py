@@ -75,10 +75,10 @@ def bytes_of(dtype: Dtype, count: int = 1) -> int:
 def promoted(a: Dtype, w: Dtype) -> Dtype:
     """Returns the common type of A and W: the later of the two in int8, fp16, bf16 and fp32.
 
-    FP8 counts as fp16, and weights that are always packed take A's type.
+    FP8 counts as fp16, and weights that are always packed count as A's type.
     """
     if w in ONLY_PACKED:
-        return a
+        w = a
     order: tuple[Dtype, ...] = ("int8", "fp16", "bf16", "fp32")
     widened: list[Dtype] = ["fp16" if dtype in FP8 else dtype for dtype in (a, w)]
     return max(widened, key=order.index)

@@ -136,7 +136,9 @@ class Program:
 
     @property
     def fp8(self) -> bool:
-        return self.operands[A].dtype in FP8 and self.operands[W].dtype in FP8
+        """Whether FP8 is multiplied by FP8, which packed weights may first be decoded to."""
+        w = self.packing.format.mma_type if self.packing else self.operands[W].dtype
+        return self.operands[A].dtype in FP8 and w in FP8
 
     @property
     def packing(self) -> Packing | None:
@@ -144,7 +146,7 @@ class Program:
 
     @property
     def narrow_weights(self) -> bool:
-        """Whether the weights are converted in registers, into `multiplied_as`.
+        """Whether the weights are converted in registers, into A's type.
 
         Packed weights always are, whatever A's type. So are plain 8-bit weights with a 16-bit A.
         """
@@ -158,7 +160,7 @@ class Program:
 
         For FP8 by FP8 this is fp16, which applies only where the tensor cores do not take FP8.
         """
-        if self.packing:
+        if self.packing and not self.fp8:
             return self.packing.format.mma_type
         dtype = promoted(self.operands[A].dtype, self.operands[W].dtype)
         return "fp16" if dtype == "int8" and self.product.acc != "int32" else dtype
@@ -170,8 +172,12 @@ class Program:
 
     @property
     def promotes(self) -> bool:
-        """Whether the tensor cores' sums move to fp32 registers after each SCALE_BLOCK of K."""
-        return bool(self.block_scales) or (self.fp8 and not self.product.fast_accum)
+        """Whether the tensor cores' sums move to fp32 registers after each SCALE_BLOCK of K.
+
+        With packed weights, FP8 sums stay in the tensor cores, as they do with `fast_accum`.
+        """
+        keeps_fp8_sums = self.product.fast_accum or self.packing is not None
+        return bool(self.block_scales) or (self.fp8 and not keeps_fp8_sums)
 
     @property
     def exact(self) -> bool:

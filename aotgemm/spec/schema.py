@@ -34,7 +34,7 @@ from aotgemm.ir.dtypes import (
 )
 from aotgemm.ir.layer_steps import LAYER_STEPS
 from aotgemm.ir.names import check_name
-from aotgemm.ir.packing import FORMATS, WHOLE_ROW, Packing, ZeroPoints
+from aotgemm.ir.packing import FORMATS, WHOLE_ROW, Packing, ZeroPoints, formats_by_a_type
 from aotgemm.ir.program import Batching, Layout, Product, Scaling
 from aotgemm.ir.steps import STEPS
 from aotgemm.spec.forms import Joined, Listed, any_of, choice, short_form
@@ -173,17 +173,28 @@ class DtypeEntry(Section):
             return self
         if not weight_format:
             raise BadKeyError("group_size", f"group_size needs a w of {', '.join(FORMATS)}")
+        by_a_type = formats_by_a_type(self.w)
+        weight_format = by_a_type.get(self.a, weight_format)
+        weights = f"{self.w} with an a of {self.a}" if self.a in FP8 else self.w
+        if self.a not in by_a_type:
+            a_types = " or ".join(by_a_type)
+            raise BadKeyError("a", f"packed {self.w} weights need an a of {a_types}")
         if packing.group_size not in weight_format.group_sizes:
             sizes = ", ".join(str(size or "row") for size in weight_format.group_sizes)
-            raise BadKeyError("group_size", f"group_size for {self.w} can be {sizes}")
-        if self.a not in weight_format.a_types:
-            a_types = " or ".join(weight_format.a_types)
-            raise BadKeyError("a", f"packed {self.w} weights need an a of {a_types}")
+            raise BadKeyError("group_size", f"group_size for {weights} can be {sizes}")
+        if self.zero_points != "false" and not weight_format.takes_zero_points:
+            raise BadKeyError("zero_points", f"{weights} takes no zero points")
         if self.product.w_scaling != "none" or self.product.a_scaling == "block":
-            message = "packed weights hold their own scales, and a can have tensor or row scaling"
+            message = (
+                "packed weights hold their own scales, and a can have tensor or row scaling, "
+                "as in 'scaling: {a: row}'"
+            )
             raise BadKeyError("scaling", message)
         if self.product.acc != "fp32":
             raise BadKeyError("acc", "acc for packed weights can be fp32")
+        if self.fast_accum and self.a in FP8:
+            message = "leave fast_accum out: with packed weights, fp8 is always summed that way"
+            raise BadKeyError("fast_accum", message)
         return self
 
     @model_validator(mode="after")

@@ -73,13 +73,16 @@ static void aot_hopper_add_conversion(const aot_estimate *estimate, aot_main_loo
     float iterations = aot_iterations(estimate);
     float slabs = aot_slabs(estimate);
 
+    /* The rates are for slabs of 64 weights in a row. In FP8, a slab has twice as many. */
+    float slab_k = AOT_SLAB_BYTES / work->input_size;
+
     /* These four are times for one slab. */
     float multiply = work->m * work->n * aot_rates.multiply * aot_rates.convert_multiply;
-    float convert = work->n * work->conversion_instructions * aot_rates.convert;
+    float convert = work->n * work->conversion_instructions * aot_rates.convert * (slab_k / 64);
     if (work->hopper.promotions)
         convert += work->m * work->n / 128.0f * aot_rates.convert_promote;
     float issue =
-        convert + multiply * aot_rates.convert_cores + aot_rates.convert_turn * 64 / work->k;
+        convert + multiply * aot_rates.convert_cores + aot_rates.convert_turn * slab_k / work->k;
     float one_warpgroup =
         (convert * aot_rates.convert_alone + multiply * aot_rates.convert_alone_cores)
         / aot_hopper_warpgroups(work);

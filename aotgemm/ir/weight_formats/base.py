@@ -16,7 +16,8 @@ anything. In a partly filled group the padding's weight need not be 0, so a kern
 The codes are in the order in which a warpgroup of 128 threads holds wgmma's A operand. For each 16
 of K, a thread holds a *fragment* of 8 weights, as four *pairs* of neighbours. Pair p of lane l in
 warp w is in row 16 w + l / 4 + 8 (p % 2), at column 2 (l % 4) + 8 (p / 2) and the next. So a thread
-has weights of only two rows, its *row pair*.
+has weights of only two rows, its *row pair*. With e4m3 activations it holds other columns of those
+rows, which `fp8.py` gives.
 
 A chunk's codes are stored as one or two *planes*, of 8, 4, 2 or 1 bits for each weight. So codes of
 5 bits take a plane of 4 bits and then a plane of 1. The planes only provide the room: a format's
@@ -89,11 +90,14 @@ class PairInstructions(Protocol):
     """What a CuTe kernel gives a format to decode with, so that the format imports no compiler.
 
     These work on pairs, which are two 16-bit values in one word. The arithmetic is in the format's
-    `mma_type`. kernels/hopper/device/convert.py implements them.
+    `scale_type`. kernels/hopper/device/convert.py implements them.
     """
 
     def constant(self, bits: int) -> Word:
         """Returns a word with these 16 bits in each half."""
+
+    def word(self, bits: int) -> Word:
+        """Returns a word with these 32 bits."""
 
     def in_register(self, bits: int) -> Word:
         """Returns a word with these 32 bits, which stays in a register through the main loop. A
@@ -107,6 +111,23 @@ class PairInstructions(Protocol):
         """Returns `word & mask | others`, where the 16-bit mask applies to each half."""
 
     def xor(self, a: Word, b: Word) -> Word: ...
+
+    def masked_xor(self, word: Word, mask: int, other: Word) -> Word:
+        """Returns `word & mask ^ other`, with a mask of 32 bits. It can be the last instruction of
+        a decoder, as it stays before the wgmma fence."""
+
+    def high_half(self, word: Word) -> Word:
+        """Returns `word >> 16`. This and the next two run on the multiplier. prmt and the logical
+        instructions all share another unit, which limits a decoder that looks its codes up."""
+
+    def byte(self, word: Word, number: int) -> Word:
+        """Returns one of the word's bytes, as an unsigned number."""
+
+    def multiply_add(self, word: Word, factor: int, addend: int) -> Word:
+        """Returns `word * factor + addend`, in integers."""
+
+    def to_e4m3(self, first: Word, second: Word) -> Word:
+        """Rounds two pairs of fp16 to the nearest e4m3 values. The first gives the low bytes."""
 
     def pick_bytes(self, first: Word | int, second: Word | int, picks: Word | int) -> Word:
         """PTX's prmt. Each of the four low nibbles of `picks` selects one of the two words' eight
@@ -157,15 +178,16 @@ class WeightFormat(ABC):
     format's packing, and its decoding in the Triton family, are in the file with the same name in
     kernels/triton_support/weight_formats.
 
-    The code that all formats share handles codes of 3, 4, 5, 6 or 8 bits, and a 16-bit `mma_type`.
-    It is in `PackedChunk` for Hopper, and in `unpack` and the packer's `_write_codes` for Triton.
+    The code that all formats share handles codes of 3, 4, 5, 6 or 8 bits with a 16-bit `mma_type`,
+    and codes of 4 bits with e4m3. It is in `PackedChunk` for Hopper, and in `unpack` and the
+    packer's `_write_codes` for Triton.
     """
 
     group_size: int
     zero_points: ZeroPoints
     a_type: Dtype
 
-    name: ClassVar[Dtype]  # a spec's `w`, and the name of the format's two files
+    name: ClassVar[Dtype]  # a spec's `w`
     group_sizes: ClassVar[tuple[int, ...]]  # the default comes first
     takes_zero_points: ClassVar[bool] = False
     a_types: ClassVar[tuple[Dtype, ...]] = HALVES
@@ -179,6 +201,17 @@ class WeightFormat(ABC):
     triton_instructions: ClassVar[int]
     # Whether a panel's header has an fp32 scale for each row, which multiplies the row's sums.
     has_row_scales: ClassVar[bool] = False
+
+    @property
+    def file_name(self) -> str:
+        """The name that the format's two files have, without `.py`."""
+        return type(self).__module__.rpartition(".")[2]
+
+    @property
+    def accepts_zeros(self) -> bool:
+        """Whether a checkpoint may come with zero points. If the dtype has none, they all have to
+        be the middle code, as in a symmetric GPTQ checkpoint."""
+        return self.takes_zero_points
 
     # The types.
 
@@ -305,20 +338,22 @@ class WeightFormat(ABC):
             return [None, None]
         return pairs.halves(words[2 * group + 1])
 
-    @abstractmethod
     def cute_codes(
         self, pairs: PairInstructions, fragment: Fragment, pair: int, zero: Word
     ) -> Word:
         """Returns the unscaled values of one of a fragment's pairs, less any integer zero point.
 
-        With 8-bit codes, each half of the fragment's two words is a pair.
+        With 8-bit codes, each half of the fragment's two words is a pair. Only a format that
+        overrides `cute_weights` can do without this.
         """
+        raise NotImplementedError(f"{type(self).__name__} has no decoder for the Hopper kernel")
 
     def cute_weights(
-        self, pairs: PairInstructions, fragment: Fragment, pair: int, scale: Word, zero: Word
+        self, pairs: PairInstructions, fragment: Fragment, register: int, scale: Word, zero: Word
     ) -> Word:
-        """Returns one of a fragment's pairs as the tensor cores take it."""
-        values = self.cute_codes(pairs, fragment, pair, zero)
+        """Returns one of a fragment's registers as the tensor cores take it. The even ones belong
+        to the row pair's first row. With a 16-bit `mma_type`, register p is pair p."""
+        values = self.cute_codes(pairs, fragment, register, zero)
         if self.zero_points == "float":
             return pairs.fma(values, scale, zero)
         return pairs.multiply(values, scale)

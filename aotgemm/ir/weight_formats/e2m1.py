@@ -39,6 +39,19 @@ _BIT_MOVES: dict[Dtype, BitMoves] = {
 }
 
 
+def nearest_codes(values: Array, sample: Sample) -> Array:
+    """Sets the sample's codes to those that are nearest to the values. Returns the codes' values."""
+    import numpy as np
+
+    magnitudes = np.array(MAGNITUDES)
+    midpoints = (magnitudes[:-1] + magnitudes[1:]) / 2
+    nearest = np.searchsorted(midpoints, np.abs(values))
+    codes = (nearest + 8 * (values < 0)).astype(np.uint8)
+    two_to_a_byte = codes[:, 0::2] | codes[:, 1::2] << 4
+    sample.tensors["codes"] = (two_to_a_byte.view(np.int8), "int8")
+    return np.concatenate([magnitudes, -magnitudes])[codes]
+
+
 class E2m1Format(WeightFormat):
     largest_code = 6
 
@@ -48,16 +61,8 @@ class E2m1Format(WeightFormat):
 
     def quantize_codes(self, wanted: Array, scales: Array, sample: Sample) -> Array:
         """Sets the sample's codes for these scales, and returns `code * scale`."""
-        import numpy as np
-
-        magnitudes = np.array(MAGNITUDES)
-        midpoints = (magnitudes[:-1] + magnitudes[1:]) / 2
         scale = sample.per_weight(scales)
-        nearest = np.searchsorted(midpoints, np.abs(wanted / scale))
-        codes = (nearest + 8 * (wanted < 0)).astype(np.uint8)
-        two_to_a_byte = codes[:, 0::2] | codes[:, 1::2] << 4
-        sample.tensors["codes"] = (two_to_a_byte.view(np.int8), "int8")
-        return np.concatenate([magnitudes, -magnitudes])[codes] * scale
+        return nearest_codes(wanted / scale, sample) * scale
 
     def cute_codes(
         self, pairs: PairInstructions, fragment: Fragment, pair: int, zero: Word

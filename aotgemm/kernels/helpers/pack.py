@@ -2,7 +2,8 @@
 
 A packed matrix can be joined from several *parts*, each of which is some rows of a checkpoint's
 matrix. templates/runtime/pack.c checks the parts, and launches this kernel once for each. A CTA
-writes one *strip*, which is 16 rows, of one chunk.
+writes one *strip*, which is 16 rows, of one chunk. For e4m3 activations, a row's codes and scales
+depend on its largest scale. So there a CTA first finds that, and then writes all of a strip's chunks.
 
 For NAME_pack_sorted_DTYPE, the kernel also gets an *order*: the checkpoint's column for each packed
 one. That only moves the codes. The sorted columns have their groups in the usual places, so their
@@ -33,6 +34,7 @@ from aotgemm.kernels.triton_support.packed import (
     bit_place,
     first_bit,
     fragment_offset,
+    neighbours,
     packed_facts,
     panel_of,
     scale_offset,
@@ -88,8 +90,14 @@ def recipes(helper: Helper, arch: int) -> dict[str, Recipe]:
     args = [arg for parameter in _arguments(helper).values() for arg in parameter]
     all_args = (*args, *SCRATCH)
     job = Job("triton", __name__, "pack", arch, all_args, (helper,))
-    launch = Launch(all_args, Grid(1, CHUNK_K.value, across_k=True))
+    whole_strips = _is_for_fp8(helper)
+    launch = Launch(all_args, Grid(1, 0 if whole_strips else CHUNK_K.value, across_k=True))
     return {"triton_16x128": Recipe(((job, launch),), (), Needs())}
+
+
+def _is_for_fp8(helper: Helper) -> bool:
+    packing = helper.operands[0].packing
+    return packing is not None and packing.format.mma_type == "e4m3"
 
 
 def _arguments(helper: Helper) -> dict[str, tuple[Arg, ...]]:
@@ -107,7 +115,8 @@ def _arguments(helper: Helper) -> dict[str, tuple[Arg, ...]]:
 def kernel_call(job: Job) -> KernelCall:
     (helper,) = job.details
     constants = {"PACKED": packed_facts(helper.operands[0].packing)}
-    call = KernelCall(pack, job.arch, _arguments(helper), constants, warps=8)
+    kernel = pack_for_fp8 if _is_for_fp8(helper) else pack
+    call = KernelCall(kernel, job.arch, _arguments(helper), constants, warps=8)
     call.elements = {arg: "int8" for arg in job.args if arg.kind == "pointer"}
     return call
 
@@ -127,24 +136,34 @@ def _place_in_source(part, expert, k, row, col):
 
 
 @triton.jit
-def _write_codes(panel, source, part, expert, k, top, left, to_row, PACKED: tl.constexpr):
-    """Rows before the part's belong to an earlier part, and stay. Rows after it become 0."""
+def _write_codes(
+    panel, source, part, expert, k, top, left, to_row, row_scales, PACKED: tl.constexpr
+):
+    """Rows before the part's belong to an earlier part, and stay. Rows after it become 0.
+
+    `row_scales` are those of the strip, if the codes depend on them, and otherwise None.
+    """
+    NEIGHBOURS: tl.constexpr = neighbours(PACKED.mma_type)
+    TO_LATER_PAIRS: tl.constexpr = 8 if NEIGHBOURS == 2 else 2  # in columns
     # The strip has 8 row pairs, each with 8 fragments in each of 4 threads.
     fragment = tl.arange(0, 256)[:, None]
     in_fragment = tl.arange(0, 8)[None, :]
     fragment_row = top + fragment // 32
-    fragment_col = left + fragment % 32 // 4 * 16 + fragment % 4 * 2
+    fragment_col = left + fragment % 32 // 4 * 16 + fragment % 4 * NEIGHBOURS
     pair = in_fragment // 2
     second = in_fragment % 2
     rows = fragment_row + pair % 2 * 8
-    cols = fragment_col + pair // 2 * 8 + second
+    cols = fragment_col + pair // 2 * TO_LATER_PAIRS + second
     at = _place_in_source(part, expert, k, rows, cols)
     # Only the dtypes that take GPTQ have a sorted function, so no other is ever given an order.
     if checkpoints.takes(PACKED.checkpoint_bits, checkpoints.GPTQ):
         source_cols = checkpoints.sorted_column(part.order, cols, at.col, at.mask)
         at = Place(expert, at.row, source_cols, at.mask)
     code = checkpoints.read_code(source, at, PACKED)
-    code = PACKED.functions.stored_code(code, source, at, PACKED)
+    if row_scales is None:
+        code = PACKED.functions.stored_code(code, source, at, PACKED)
+    else:
+        code = PACKED.functions.stored_code(code, source, at, _by_weight(row_scales), PACKED)
     code = tl.where(at.mask, code, 0)
 
     if PACKED.bits == 8:
@@ -154,6 +173,13 @@ def _write_codes(panel, source, part, expert, k, top, left, to_row, PACKED: tl.c
         is_earlier = rows < to_row
         for index in tl.static_range(len(PACKED.planes)):
             _write_plane(panel, code, is_earlier, fragment_row, fragment_col, index, PACKED)
+
+
+@triton.jit
+def _by_weight(by_row):
+    """Repeats a value for each row of a strip, as `_write_codes` arranges the weights."""
+    by_row_pair = by_row.reshape(2, 8).T
+    return by_row_pair.reshape(8, 1, 1, 2, 1).broadcast_to(8, 32, 2, 2, 2).reshape(256, 8)
 
 
 @triton.jit
@@ -202,7 +228,7 @@ def pack(packed, source_fields, part_fields, sizes, PACKED: tl.constexpr):
     left = index % chunks * CHUNK_K
     top = (to_row // 16 + index // chunks % strips) * 16
     panel = panel_of(matrices + expert * expert_bytes, panel_bytes, top)
-    _write_codes(panel, source, part, expert, k, top, left, to_row, PACKED)
+    _write_codes(panel, source, part, expert, k, top, left, to_row, None, PACKED)
 
     rows = top + tl.arange(0, 16)[:, None]
     cols = left + tl.arange(0, CHUNK_K // PACKED.group)[None, :] * PACKED.group
@@ -215,3 +241,31 @@ def pack(packed, source_fields, part_fields, sizes, PACKED: tl.constexpr):
         scale = PACKED.functions.row_scale(source, expert)
         header = as_pointer(panel, tl.float32) + rows % PANEL_ROWS
         tl.store(header, scale, rows >= tl.where(left == 0, to_row, top + 16))
+
+
+@triton.jit
+def pack_for_fp8(packed, source_fields, part_fields, sizes, PACKED: tl.constexpr):
+    matrices, panel_bytes, _, expert_bytes = packed
+    source = Source(*source_fields)
+    part = Part(*part_fields)
+    strips, k = sizes
+
+    # The CTAs go through the strips, and then through the experts.
+    index = tl.program_id(0)
+    to_row = part.to_row.to(tl.int32)
+    expert = (index // strips).to(tl.int64)
+    top = (to_row // 16 + index % strips) * 16
+    panel = panel_of(matrices + expert * expert_bytes, panel_bytes, top)
+    rows = top + tl.arange(0, 16)[:, None]
+    written = rows >= to_row
+
+    row_starts = _place_in_source(part, expert, k, rows, 0)
+    row_scales = PACKED.functions.row_scales(source, row_starts, k, PACKED)
+    tl.store(as_pointer(panel, tl.float32) + rows % PANEL_ROWS, row_scales, written)
+
+    for left in range(0, k, CHUNK_K):
+        _write_codes(panel, source, part, expert, k, top, left, to_row, row_scales, PACKED)
+        cols = left + tl.arange(0, CHUNK_K // PACKED.group)[None, :] * PACKED.group
+        address = panel + scale_offset(rows, cols, PACKED)
+        at = _place_in_source(part, expert, k, rows, cols)
+        PACKED.functions.write_scales(address, source, at, row_scales, written, PACKED)

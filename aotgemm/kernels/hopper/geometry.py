@@ -25,6 +25,7 @@ from aotgemm.ir.program import A, Program
 from aotgemm.kernels.hopper.tile import FLEX_SPAN, HopperTile
 
 SLAB_BYTES = 128
+WGMMAS_IN_SLAB = 4
 _MOST_ASYNC_EXCHANGE_BYTES = 16 << 10  # more would cost the ring too many stages
 
 
@@ -76,8 +77,9 @@ class Geometry:
 
         # Converted weights pass through registers, one chunk of K of one 64-row panel at a time. A
         # wgmma from registers takes about 14 issue cycles however few columns it has, so mma.sync
-        # is faster for 8 columns.
-        self.uses_mma_sync = self.converts and self.cols <= 8
+        # is faster for 8 columns. In FP8 it is not, because Hopper only emulates that mma.sync.
+        self.uses_mma_sync = self.converts and self.cols <= 8 and not program.fp8
+        self.mma_k = self.slab_k // WGMMAS_IN_SLAB  # the elements of K in one MMA
         self.chunks = tile.k // CHUNK_K  # in one stage
         self.panels = tile.n // PANEL_ROWS
         self.chunk_bytes = program.packing.chunk_bytes if program.packing else PANEL_ROWS * CHUNK_K

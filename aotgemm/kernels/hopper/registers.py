@@ -14,6 +14,8 @@ REALIGNED_AT_ONCE = 4  # the pieces of 16 bytes that a thread of an unaligned ti
 _PER_LANE = 512
 # A thread needs about this many more for addresses, counters and the epilogue.
 _OVERHEAD = 48
+# Weights become FP8 by look-ups, in a table of up to four registers for each of a thread's two rows.
+_TABLE_REGISTERS = 8
 
 # The limits for a thread, by the number of consumer warpgroups.
 _MOST_ACCUMULATORS = {1: 208, 2: 208, 3: 96}
@@ -49,6 +51,8 @@ class Registers:
         self.held = self._held_for_sums(self.slice_cols, self.partials)
         if geometry.converts and not geometry.uses_mma_sync:
             self.held += 2 * self.batch * 4  # two batches of fragments, of four registers each
+            if geometry.program.fp8:
+                self.held += geometry.atoms * _TABLE_REGISTERS
         if geometry.tile.unaligned:
             self.held += REALIGNED_AT_ONCE * 8  # each piece with the one that follows it
 
@@ -78,13 +82,17 @@ class Registers:
         geometry = self.geometry
         alone = geometry.warpgroups == 1 and geometry.cols <= 32
         wide = geometry.atoms > 1 and 64 < self.accumulators <= 128
-        return 4 if alone or wide else 2
+        # A stage needs an even number of batches. Otherwise the next stage's first batch would be
+        # converted into the registers that the running wgmmas still read.
+        fragments = geometry.atoms * geometry.tile.k // geometry.mma_k // geometry.sharing_k
+        return 4 if (alone or wide) and fragments % 8 == 0 else 2
 
     @property
     def loads_ahead(self) -> int:
         """How many fragments ahead of their conversion the weights' codes are loaded from shared
         memory. That many fill eight registers."""
-        return 32 // BITS[self.geometry.program.operands[W].dtype]
+        fragment_bits = self.geometry.mma_k // 2 * BITS[self.geometry.program.operands[W].dtype]
+        return 8 * 32 // fragment_bits
 
     def scales(self, cols: int) -> int:
         """How many different block scales apply to a thread's sums in this many columns."""

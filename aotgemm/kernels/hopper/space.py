@@ -74,7 +74,9 @@ class _Sketch(NamedTuple):
 
 def space(program: Program, arch: int) -> list[HopperTile]:
     generators: list[Callable[[Program], Iterator[_Sketch]]]
-    if program.narrow_weights:
+    if program.narrow_weights and program.fp8:
+        generators = [_converting_fp8_prefill, _converting_fp8_decode, _for_whole_spans]
+    elif program.narrow_weights:
         generators = [_converting_prefill, _converting_decode, _for_whole_spans]
     else:
         generators = [_prefill, _middle, _flex, _decode, _unaligned, _for_whole_spans]
@@ -277,3 +279,26 @@ def _converting_prefill(program: Program) -> Iterator[_Sketch]:
     for (m, n), cluster in product(sizes, ((1, 1), (1, 2))):
         yield _Sketch(replace(_converting(m, n), cluster=cluster))
     yield _Sketch(replace(_converting(128, 128), direct=True))
+
+
+def _converting_fp8_decode(program: Program) -> Iterator[_Sketch]:
+    """As `_converting_decode`. In FP8 a slab is a whole chunk, so a stage can have up to four."""
+    for sketch in _converting_decode(program):
+        tile = sketch.tile
+        yield sketch._replace(tile=replace(tile, k=tile.k // 2))
+        if tile.k == 4 and tile.n <= 128:
+            yield sketch
+
+
+def _converting_fp8_prefill(program: Program) -> Iterator[_Sketch]:
+    """FP8's tensor cores leave half as much time to convert a weight. So the tiles that have many
+    rows of A for each weight matter more than with 16-bit activations."""
+    for m, n, split, slabs in product((96, 128), (64, 128, 192), (1, 2), (1, 2)):
+        yield _Sketch(replace(_converting(m, n, split), k=slabs))
+    for m in (96, 128):
+        yield _Sketch(replace(_converting(m, 64), k=2, warps=8))
+    sizes = [(m, 128) for m in (128, 160, 176, 192, 208, 224, 256)]
+    sizes += [(128, 192), (160, 192), (192, 192), (96, 256), (128, 256), (160, 256)]
+    for (m, n), cluster, slabs in product(sizes, ((1, 1), (1, 2)), (1, 2)):
+        yield _Sketch(replace(_converting(m, n), k=slabs, cluster=cluster))
+    yield _Sketch(replace(_converting(128, 128), k=1, direct=True))

@@ -133,6 +133,8 @@ def shared_bytes(
 
 def _is_converted(tile: TritonTile, program: Program, arch: int, slot: int) -> bool:
     """Whether a factor changes between being loaded and being multiplied."""
+    if program.operands[slot].packing:
+        return True
     size = factor_size(program, arch)
     changes_type = program.operands[slot].dtype != program.multiplied_as and size > 1
     if not uses_group_mma(tile, program, arch):
@@ -172,7 +174,7 @@ def sums_per_thread(program: Program, arch: int) -> int:
     types = {program.operands[slot].dtype for slot in (A, W)}
     needs_no_conversion = (
         types in ({"fp16"}, {"bf16"})
-        or (program.fp8 and has_fp8(arch))
+        or (program.fp8 and has_fp8(arch) and not program.packing)
         or (types == {"int8"} and program.product.acc == "int32")
     )
     has_costly_layout = program.layout != "mk_nk" and (

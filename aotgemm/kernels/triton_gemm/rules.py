@@ -30,7 +30,7 @@ def tma_refusal(program: Program) -> str | None:
         return None
     is_int8 = a == w == "int8" and program.product.acc == "int32"
     is_tf32 = a == w == "fp32" and program.product.precision == "tf32"
-    if not (program.fp8 or is_int8 or is_tf32):
+    if program.packing or not (program.fp8 or is_int8 or is_tf32):
         return "tma takes fp16, bf16, tf32 or int8 by the same type, and fp8 by fp8"
     if program.layout != "mk_nk":
         return "tma takes other layouts than mk_nk only for fp16 and bf16"

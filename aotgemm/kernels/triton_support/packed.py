@@ -45,7 +45,7 @@ class PackedFacts(NamedTuple):
     bit_places: tuple[int, ...]
     checkpoint_bits: int  # bit f is set if the format takes checkpoints of format f
     gguf_types: tuple[gguf_blocks.GgufType, ...]  # the ones among those checkpoints
-    functions: Any  # the format's `TritonFunctions`
+    functions: Any  # the format's `TritonFunctions`, or for e4m3 its `Fp8Functions`
 
 
 def packed_facts(packing: Packing) -> PackedFacts:
@@ -58,7 +58,7 @@ def packed_facts(packing: Packing) -> PackedFacts:
         int.from_bytes([32 * bit.plane + bit.place for bit in stored], "little")
         for stored in zip(*by_weight, strict=True)
     )
-    module = importlib.import_module(f"{IMPORTED_BY_NAME}.{weight_format.name}")
+    module = importlib.import_module(f"{IMPORTED_BY_NAME}.{weight_format.file_name}")
     return PackedFacts(
         **attributes,
         bit_places=bit_places,
@@ -66,6 +66,12 @@ def packed_facts(packing: Packing) -> PackedFacts:
         gguf_types=gguf_blocks.types_among(weight_format.checkpoints),
         functions=module.FUNCTIONS,
     )
+
+
+@triton.constexpr_function
+def neighbours(mma_type):
+    """Returns how many neighbouring weights of a row are in one of a thread's registers."""
+    return 4 if mma_type == "e4m3" else 2
 
 
 @triton.jit
@@ -92,7 +98,8 @@ def fragment_offset(row, col, PLANE: tl.constexpr, PACKED: tl.constexpr):
     PLANE is one of the format's `planes`.
     """
     PER_RUN: tl.constexpr = PLANE.run_bytes // PLANE.bits
-    thread = _row_pair(row) * 4 + col % 8 // 2
+    NEIGHBOURS: tl.constexpr = neighbours(PACKED.mma_type)
+    thread = _row_pair(row) * 4 + col % (4 * NEIGHBOURS) // NEIGHBOURS
     number = col % CHUNK_K // 16
     run = (number // PER_RUN * _THREADS + thread) * PLANE.run_bytes
     if PLANE.fragments_in_word == 1:

@@ -23,6 +23,12 @@ def twice(bits):
 
 
 @triton.constexpr_function
+def word(bits):
+    """Returns the int32 that has these 32 bits."""
+    return bits - (1 << 32) if bits >> 31 else bits
+
+
+@triton.constexpr_function
 def magic(dtype):
     return MAGIC[dtype]
 

@@ -6,7 +6,7 @@ a chunk, and provides the instructions with which the weights' format decodes it
 
 from cutlass import Int32
 
-from aotgemm.ir.dtypes import Dtype
+from aotgemm.ir.dtypes import Dtype, bytes_of
 from aotgemm.ir.program import W
 from aotgemm.ir.weight_formats.base import MAGIC, Field, WeightFormat
 from aotgemm.ir.weight_formats.planes import THREADS, first_bit_of, words_of
@@ -23,8 +23,10 @@ class Pairs:
         self.dtype = dtype
 
     def constant(self, bits: int) -> Int32:
-        unsigned = bits | bits << 16
-        return Int32(unsigned - (1 << 32) if bits & 0x8000 else unsigned)
+        return self.word(bits | bits << 16)
+
+    def word(self, bits: int) -> Int32:
+        return Int32(bits - (1 << 32) if bits >> 31 else bits)
 
     def in_register(self, bits: int) -> Int32:
         """Each lane picks the first byte from one of two equal words, by a bit of its number. So
@@ -45,6 +47,29 @@ class Pairs:
 
     def xor(self, a: Int32, b: Int32) -> Int32:
         return a ^ b
+
+    def masked_xor(self, word: Int32, mask: int, other: Int32) -> Int32:
+        text = "lop3.b32 $0, $1, $2, $3, 0x6a;"  # 0x6a is the truth table of a & b ^ c
+        return ptx.asm(text, word, self.word(mask), other, out=[Int32])
+
+    def high_half(self, word: Int32) -> Int32:
+        """This is the dot product of the two halves with the bytes 0 and 1."""
+        return ptx.asm("dp2a.lo.u32.u32 $0, $1, 0x100, 0;", word, out=[Int32], pure=True)
+
+    def byte(self, word: Int32, number: int) -> Int32:
+        """This is the dot product of the four bytes with a 1 and three zeros."""
+        text = f"dp4a.u32.u32 $0, $1, {1 << 8 * number}, 0;"
+        return ptx.asm(text, word, out=[Int32], pure=True)
+
+    def multiply_add(self, word: Int32, factor: int, addend: int) -> Int32:
+        """Only one of the two constants can be an immediate."""
+        text = f"mad.lo.u32 $0, $1, {factor}, $2;"
+        return ptx.asm(text, word, self.in_register(addend), out=[Int32], pure=True)
+
+    def to_e4m3(self, first: Int32, second: Int32) -> Int32:
+        text = "{ .reg .b16 h0, h1; cvt.rn.satfinite.e4m3x2.f16x2 h0, $1; "
+        text += "cvt.rn.satfinite.e4m3x2.f16x2 h1, $2; mov.b32 $0, {h0, h1}; }"
+        return ptx.asm(text, first, second, out=[Int32], pure=True)
 
     def pick_bytes(self, first: Int32 | int, second: Int32 | int, picks: Int32 | int) -> Int32:
         registers: list[Int32] = []
@@ -104,7 +129,7 @@ class PackedChunk:
 
     def __init__(self, cta: Cta, address: Int32, weight_format: WeightFormat) -> None:
         self.format = weight_format
-        self.pairs = Pairs(weight_format.mma_type)
+        self.pairs = Pairs(weight_format.scale_type)
         self.plane_addresses = [
             address + cta.in_warpgroup * plane.run_bytes for plane in weight_format.planes
         ]
@@ -135,7 +160,7 @@ class PackedChunk:
             self.scale_words += ptx.load_shared(address, min(scale_bytes // 4, 4), Int32)
 
     def fragment(self, number: int) -> list[Int32]:
-        """Returns the fragment's four pairs, decoded."""
+        """Returns the fragment's registers, decoded: four pairs, or two registers of FP8."""
         group = number * 16 // self.format.group
         if group not in self._scales_and_zeros:
             self._scales_and_zeros[group] = (
@@ -147,10 +172,23 @@ class PackedChunk:
             Field(words[words_of(plane, number)], first_bit_of(plane, number))
             for plane, words in zip(self.format.planes, self.plane_words, strict=True)
         ]
+        registers = bytes_of(self.format.mma_type, 8) // 4
         return [
-            self.format.cute_weights(self.pairs, fields, pair, scales[pair % 2], zeros[pair % 2])
-            for pair in range(4)
+            self.format.cute_weights(self.pairs, fields, index, scales[index % 2], zeros[index % 2])
+            for index in range(registers)
         ]
+
+
+class Fp8Chunk(PackedChunk):
+    """The same for weights that become FP8. An MMA then takes two of the layout's fragments, so
+    `number` counts the chunk's four MMAs."""
+
+    def request(self, number: int) -> None:
+        super().request(2 * number)
+        super().request(2 * number + 1)
+
+    def fragment(self, number: int) -> list[Int32]:
+        return super().fragment(2 * number) + super().fragment(2 * number + 1)
 
 
 class RowMajorChunk:
@@ -178,4 +216,7 @@ class RowMajorChunk:
 
 def chunk_at(cta: Cta, address: Int32) -> PackedChunk | RowMajorChunk:
     packing = cta.program.packing
-    return PackedChunk(cta, address, packing.format) if packing else RowMajorChunk(cta, address)
+    if not packing:
+        return RowMajorChunk(cta, address)
+    chunk_class = Fp8Chunk if cta.program.fp8 else PackedChunk
+    return chunk_class(cta, address, packing.format)

@@ -18,6 +18,7 @@ from aotgemm.kernels.hopper.device import ptx
 from aotgemm.kernels.hopper.device.cta import Cta
 from aotgemm.kernels.hopper.device.scales import BlockScales, row_of_thread
 from aotgemm.kernels.hopper.device.scheduler import Assignment
+from aotgemm.kernels.hopper.geometry import WGMMAS_IN_SLAB
 
 _ELEMENTS = {
     "fp16": cutlass.Float16,
@@ -27,7 +28,6 @@ _ELEMENTS = {
     "int8": cutlass.Int8,
     "fp32": cutlass.TFloat32,
 }
-WGMMAS_IN_SLAB = 4
 
 # Releases a stage to the producer. Its argument is 0 for the present stage, and 1 for the previous.
 Release = Callable[[int], None]

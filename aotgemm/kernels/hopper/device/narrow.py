@@ -27,23 +27,22 @@ from aotgemm.kernels.hopper.device.convert import chunk_at
 from aotgemm.kernels.hopper.device.cta import Cta
 from aotgemm.kernels.hopper.device.elements import from_bits
 from aotgemm.kernels.hopper.device.flow import divide
-from aotgemm.kernels.hopper.device.multiply import WGMMAS_IN_SLAB, Release, ring_tensor, tiled_mma
+from aotgemm.kernels.hopper.device.multiply import Release, ring_tensor, tiled_mma
 from aotgemm.kernels.hopper.device.scales import BlockScales
 from aotgemm.kernels.hopper.device.scheduler import Assignment
-from aotgemm.kernels.hopper.geometry import SLAB_BYTES
-
-_FRAGMENTS_IN_CHUNK = CHUNK_K // 16
+from aotgemm.kernels.hopper.geometry import SLAB_BYTES, WGMMAS_IN_SLAB
 
 
 class _Fragment(NamedTuple):
-    """A thread's converted weights for 16 of K, with their place in the stage."""
+    """A thread's converted weights for one MMA, with their place in the stage. That is 16 of K, or
+    in FP8 32, which is two of the packed layout's fragments."""
 
     atom: int
     starts_chunk: bool  # it is its atom's first fragment in a chunk
     ends_chunk: bool  # it is the last fragment of a chunk, among all atoms
     slab: int  # counted from the warpgroup's first slab in the stage
-    mma_k: int  # which 16 of that slab's K
-    pairs: list[Int32]
+    mma_k: int  # which of that slab's MMAs
+    registers: list[Int32]
 
 
 class Converted(ABC):
@@ -96,14 +95,15 @@ class Converted(ABC):
         start = (
             cta.regions["w"] + stage * cta.smem.w_stage_bytes + first_panel * geometry.chunk_bytes
         )
-        chunks = range(geometry.chunks // geometry.sharing_k)
+        chunks = range(0, geometry.chunks, geometry.sharing_k)  # from the warpgroup's first
+        mmas_in_chunk = CHUNK_K // geometry.mma_k
         atoms = range(geometry.atoms)
         readers = {}
         for chunk, atom in product(chunks, atoms):
             panel = chunk * geometry.panels + atom * geometry.cooperating
             readers[chunk, atom] = chunk_at(cta, start + panel * geometry.chunk_bytes)
 
-        order = list(product(chunks, range(_FRAGMENTS_IN_CHUNK), atoms))
+        order = list(product(chunks, range(mmas_in_chunk), atoms))
         ahead = cta.registers.loads_ahead
         for chunk, number, atom in order[:ahead]:
             readers[chunk, atom].request(number)
@@ -111,14 +111,14 @@ class Converted(ABC):
             if index + ahead < len(order):
                 later_chunk, later_number, later_atom = order[index + ahead]
                 readers[later_chunk, later_atom].request(later_number)
-            slab, mma_k = divmod(chunk * _FRAGMENTS_IN_CHUNK + number, WGMMAS_IN_SLAB)
+            slab, mma_k = divmod(chunk * mmas_in_chunk + number, WGMMAS_IN_SLAB)
             yield _Fragment(
                 atom=atom,
                 starts_chunk=number == 0,
-                ends_chunk=number == _FRAGMENTS_IN_CHUNK - 1 and atom == atoms[-1],
+                ends_chunk=number == mmas_in_chunk - 1 and atom == atoms[-1],
                 slab=slab,
                 mma_k=mma_k,
-                pairs=readers[chunk, atom].fragment(number),
+                registers=readers[chunk, atom].fragment(number),
             )
 
     def _scales(self, stage: Int32, last: _Fragment) -> list[list[Float32]]:
@@ -160,7 +160,7 @@ class ConvertedByWarpgroup(Converted):
         if self.promotes:
             self.first_mma = tiled_mma(cta, (A, A), warpgroup.OperandSource.RMEM, accumulate=False)
         self.cols = self.mma.make_fragment_B(self.mma.get_slice(0).partition_B(ring_tensor(cta, A)))
-        shape = self.mma.partition_shape_A((64 * self.geometry.cooperating, 16))
+        shape = self.mma.partition_shape_A((64 * self.geometry.cooperating, self.geometry.mma_k))
         self.rows = self.mma.make_fragment_A(shape)
 
     def add(self, stage: Int32, release: Release) -> None:
@@ -183,8 +183,8 @@ class ConvertedByWarpgroup(Converted):
 
     def _multiply(self, stage: Int32, fragment: _Fragment) -> None:
         words = cute.recast_tensor(self.rows, Int32)
-        for index, pair in enumerate(fragment.pairs):
-            words[index] = pair
+        for index, register in enumerate(fragment.registers):
+            words[index] = register
         cols = self.cols[None, None, fragment.mma_k, self._first_slab(stage) + fragment.slab]
         sums = cute.append_ones(self.sums[None, fragment.atom, 0], up_to_rank=3)
         mma = self.first_mma if fragment.starts_chunk else self.mma
@@ -206,7 +206,8 @@ class ConvertedByWarp(Converted):
                 b = rows_of_a(fragment.slab, half, first)[2 * odd : 2 * odd + 2]
                 fresh = self.promotes and fragment.starts_chunk
                 sums = [Float32(0) if fresh else self.sums[at] for at in places]
-                for at, total in zip(places, ptx.mma(dtype, fragment.pairs, b, sums), strict=True):
+                totals = ptx.mma(dtype, fragment.registers, b, sums)
+                for at, total in zip(places, totals, strict=True):
                     self.sums[at] = total
             if self.promotes and fragment.ends_chunk:
                 self._promote(self._scales(stage, fragment))

@@ -172,8 +172,8 @@ class PackedLoader:
         ]
         self.first_panel_in_stage = cta.program.weights.index(slot) * panels
         self.last_chunk = ceil_div(cta.k, CHUNK_K) - 1
-        # A chunk covers as much of K as two slabs of A.
-        self.slab_bytes = self.panels_present * (packing.chunk_bytes // 2)
+        slabs_in_chunk = CHUNK_K // cta.geometry.slab_k
+        self.slab_bytes = self.panels_present * (packing.chunk_bytes // slabs_in_chunk)
 
     def _chunks(self, k_tile: Int32) -> Iterator[tuple[Int64, int]]:
         """Yields each chunk's global address, and its offset in a stage. It yields from inside a

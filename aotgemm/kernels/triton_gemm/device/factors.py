@@ -153,7 +153,7 @@ def read_factor(
         tl.static_assert(x.shape[1 if LEFT else 0] == DEPTH, "the map's block is not DEPTH deep")
         return x
     elif SLOT != A_SLOT and len(OP.packed):
-        return unpack.weights(factor, k_start, k, DEPTH, LEFT, MASKED, OP.packed[0])
+        return unpack.weights(factor, k_start, k, DEPTH, LEFT, MASKED, OP.factor, OP.packed[0])
     elif _is_read_in_words(FACTS, OP):
         x = _read_words(factor.pointers, k_start, k, MASKED, FACTS.element, OP.factor)
         return x if LEFT else x.T

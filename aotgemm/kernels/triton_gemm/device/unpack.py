@@ -11,6 +11,7 @@ import triton
 import triton.language as tl
 
 from aotgemm.kernels.triton_support import pairs
+from aotgemm.kernels.triton_support.elements import widen
 from aotgemm.kernels.triton_support.packed import (
     CHUNK_K,
     PANEL_ROWS,
@@ -107,9 +108,13 @@ def weights(
     K: tl.constexpr,
     LEFT: tl.constexpr,
     MASKED: tl.constexpr,
+    FACTOR: tl.constexpr,
     PACKED: tl.constexpr,
 ):
-    """Returns the decoded K tile from column `start` on: [rows, K] if `LEFT`, or else [K, rows]."""
+    """Returns the decoded K tile from column `start` on: [rows, K] if `LEFT`, or else [K, rows].
+
+    FACTOR is the type that the tensor cores take, as `OpFacts` names it.
+    """
     plane_addresses, scale_addresses, group_cols = factor
     STRIPS: tl.constexpr = scale_addresses.shape[0]
     GROUPS: tl.constexpr = group_cols.shape[2]
@@ -127,19 +132,38 @@ def weights(
     # Two groups can share a word of scales, so a decoder needs to know which groups are odd. A tile
     # of two or more groups always starts at an even one.
     groups = group_cols // PACKED.group + (start // PACKED.group if 2 * PACKED.group > K else 0)
-    scales = PACKED.functions.decode_scales(scale_words, groups, PACKED)
-    zeros = 0
-    if PACKED.zero_points != "none":
-        zero_words = tl.load(scale_addresses + to_scales + 1, group_cols < stored_cols, 0)
-        zeros = half_of_row(with_all_axes(zero_words))
+    if PACKED.mma_type == "e4m3":
+        values = _e4m3_weights(planes[0], scale_words, groups, FACTOR == "fp8", PACKED)
+    else:
+        scales = PACKED.functions.decode_scales(scale_words, groups, PACKED)
+        zeros = 0
+        if PACKED.zero_points != "none":
+            zero_words = tl.load(scale_addresses + to_scales + 1, group_cols < stored_cols, 0)
+            zeros = half_of_row(with_all_axes(zero_words))
+        values = _16_bit_weights(planes, scales, zeros, PACKED)
+    return values.reshape(STRIPS * 16, K) if LEFT else values.reshape(STRIPS * 16, K).T
 
+
+@triton.jit
+def _e4m3_weights(words, scale_words, groups, HAS_FP8: tl.constexpr, PACKED: tl.constexpr):
+    """A GPU without FP8 tensor cores gets the same values in fp16."""
+    registers = PACKED.functions.look_up(words, scale_words, groups, HAS_FP8)
+    in_register = tl.arange(0, 4).reshape(1, 1, 1, 1, 1, 1, 1, 4)
+    bits = (registers >> 8 * in_register).to(tl.uint8)
+    if HAS_FP8:
+        return bits.to(tl.float8e4nv, bitcast=True)
+    else:
+        return widen(bits, "e4m3")
+
+
+@triton.jit
+def _16_bit_weights(planes, scales, zeros, PACKED: tl.constexpr):
     values = PACKED.functions.decode_codes(planes, zeros, PACKED)
     if PACKED.zero_points == "float":
         values = pairs.fma(values, scales, zeros, PACKED.mma_type)
     else:
         values = pairs.multiply(values, scales, PACKED.mma_type)
-    halves = pairs.half(values, index_along(COLUMN_AXIS), PACKED.mma_type)
-    return halves.reshape(STRIPS * 16, K) if LEFT else halves.reshape(STRIPS * 16, K).T
+    return pairs.half(values, index_along(COLUMN_AXIS), PACKED.mma_type)
 
 
 @triton.jit

@@ -1,0 +1,33 @@
+"""`Fp8Functions`, which lists the Triton code of a format for e4m3 activations.
+
+ir/weight_formats/fp8.py describes these formats. Their decoders have the axes of `base.py`, but
+axis 5 has a length of 1, and the last axis counts the four weights of a register.
+"""
+
+from typing import Any, NamedTuple
+
+import triton
+
+from aotgemm.kernels.triton_support.checkpoints import Place
+
+
+@triton.jit
+def along_rows(row_starts, cols, k):
+    """Returns the `Place` of these packed columns, in each of the rows that start at `row_starts`."""
+    expert, row, first_col, exists = row_starts
+    return Place(expert, row, first_col + cols[None, :], exists & (cols[None, :] < k))
+
+
+class Fp8Functions(NamedTuple):
+    """A format's `triton.jit` functions. Their arguments are named as in `TritonFunctions`."""
+
+    # (words, scale_words, groups, HAS_FP8) returns registers of four e4m3 weights, from the
+    # fragments' words. HAS_FP8 says whether the GPU can convert to e4m3.
+    look_up: Any
+    # (source, row_starts, k, PACKED) returns the fp32 scales of a strip's rows, as [16, 1].
+    # `row_starts` is the `Place` of their first packed column, and k columns are packed.
+    row_scales: Any
+    # (code, source, at, row_scales, PACKED) returns the bits to store for a checkpoint's code.
+    stored_code: Any
+    # (address, source, at, row_scales, written, PACKED) stores the groups' relative scales.
+    write_scales: Any
