@@ -37,12 +37,11 @@ def basic_steps(projection: Projection, sharding: Sharding) -> Steps:
     return tuple(steps)
 
 
-def with_fp32_logits(projection: Projection) -> Projection:
-    """Gives a router an fp32 result. Rounded to 16 bits, close logits pick other experts."""
-    if projection.name != "router":
-        return projection
-    (matrix,) = projection.matrices
-    return replace(projection, matrices=(replace(matrix, format=matrix.format.with_fp32_result()),))
+def with_fp32_result(projection: Projection) -> Projection:
+    matrices = tuple(
+        replace(matrix, format=matrix.format.with_fp32_result()) for matrix in projection.matrices
+    )
+    return replace(projection, matrices=matrices)
 
 
 @dataclass(frozen=True)
@@ -153,7 +152,10 @@ class Fusion:
         for projection in self.projections:
             if projection.experts:
                 top_k = projection.experts_per_token
-                helpers["route"] = self._route_helper(projection.experts, top_k, logits_dtype)
+                if self.family.unfused_routing:
+                    helpers["sort_experts"] = "sort_experts"
+                else:
+                    helpers["route"] = self._route_helper(projection.experts, top_k, logits_dtype)
                 helpers["combine"] = f"combine, top_k: {top_k}, dtype: {self.dtype}"
         return helpers
 

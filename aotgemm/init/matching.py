@@ -75,6 +75,8 @@ def match_settings(
         names = _full_names(matrix, checkpoint, family)
         if matrix.experts:
             names += [name.replace("experts.", f"experts.{expert}.") for name in names]
+        if family.is_fp32_parameter(matrix.module_names[0]):
+            return replace(matrix, format=unquantized("fp32"))
         quantized = scheme.format_of(names, matrix.kind)
         if not quantized:
             return replace(matrix, format=unquantized(dtype))
@@ -119,6 +121,8 @@ def match_tensors(
             names += embeddings
         for name in names:
             if name in stored and (found := _as_stored(matrix, name, stored[name])):
+                if matrix.label == "router" and family.router_bias_only_chooses:
+                    return replace(found, bias=False)
                 return found
         return None
 

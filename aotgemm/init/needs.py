@@ -8,7 +8,7 @@ from aotgemm.errors import InputError, warn
 from aotgemm.init import comments, plain_ops
 from aotgemm.init.act_order import act_order_helpers, act_order_notes
 from aotgemm.init.activations import activations_type
-from aotgemm.init.fusion import Fusion, Steps, basic_steps, with_fp32_logits
+from aotgemm.init.fusion import Fusion, Steps, basic_steps, with_fp32_result
 from aotgemm.init.matching import Matches, match_settings, match_tensors, split_by_format
 from aotgemm.init.model.blocks import list_projections
 from aotgemm.init.model.families import FAMILIES, family_of
@@ -19,6 +19,7 @@ from aotgemm.init.setting_notes import setting_notes
 from aotgemm.init.sharding import Sharding, check_missing_need_no_split, check_sharding
 from aotgemm.init.source.checkpoint import Checkpoint
 from aotgemm.init.source.config import Config
+from aotgemm.init.weights import deepseek_v4
 from aotgemm.init.weights.formats import Format, unquantized
 from aotgemm.init.weights.inventory import Inventory, module_of, take_inventory
 from aotgemm.init.weights.left_out import Reason, left_out
@@ -108,9 +109,9 @@ def _identify_model(
     if not family:
         _check_unknown_family(checkpoint, sharding, fuse)
     scheme = read_scheme(checkpoint.quantization, tied_head=config.flag("tie_word_embeddings"))
-    inventory = take_inventory(checkpoint, scheme)
-    if requested_dtype:
-        _convert_unquantized(inventory, requested_dtype)
+    if config.string("model_type", "") == "deepseek_v4":
+        deepseek_v4.adapt_scheme(scheme, config, checkpoint.quantization)
+    inventory = _take_inventory(checkpoint, family or Family(), scheme, requested_dtype)
     dtype, dtype_note = activations_type(
         config, inventory.matrices, checkpoint.gguf, requested_dtype
     )
@@ -140,11 +141,18 @@ def _check_unknown_family(checkpoint: Checkpoint, sharding: Sharding, fuse: bool
         warn(f"{config.source}: init does not know this family, so --fuse fuses nothing")
 
 
-def _convert_unquantized(inventory: Inventory, dtype: Dtype) -> None:
-    """With --dtype, the user converts the unquantized weights to that type."""
-    for name, matrix in inventory.matrices.items():
-        if matrix.format.w in FLOATS:
-            inventory.matrices[name] = replace(matrix, format=unquantized(dtype))
+def _take_inventory(
+    checkpoint: Checkpoint, family: Family, scheme: Scheme, requested_dtype: Dtype | None
+) -> Inventory:
+    fp32_parameters = [name for name in checkpoint.tensors if family.is_fp32_parameter(name)]
+    inventory = take_inventory(checkpoint, scheme, bare_matrices=fp32_parameters)
+    for name in filter(family.is_table, checkpoint.tensors):
+        inventory.reasons[name] = Reason.TABLE
+    if requested_dtype:  # the user converts the unquantized weights to that type
+        for name, matrix in inventory.matrices.items():
+            if matrix.format.w in FLOATS and name not in fp32_parameters:
+                inventory.matrices[name] = replace(matrix, format=unquantized(requested_dtype))
+    return inventory
 
 
 def _find_projections(model: _Model, sharding: Sharding, fuse: bool) -> _Projections:
@@ -152,10 +160,9 @@ def _find_projections(model: _Model, sharding: Sharding, fuse: bool) -> _Project
     if matches.has_unplaced:
         check_missing_need_no_split(sharding, matches.missing, model.config)
     known = [piece for projection in matches.found for piece in split_by_format(projection)]
+    known = [_with_its_result_type(projection, model, fuse) for projection in known]
     fusion = None
     if fuse and model.family:
-        if model.family.fp32_router and model.dtype != "fp32":
-            known = [with_fp32_logits(projection) for projection in known]
         fusion = Fusion(
             projections=known,
             family=model.family,
@@ -170,7 +177,7 @@ def _find_projections(model: _Model, sharding: Sharding, fuse: bool) -> _Project
     # family's op, as programs may rely on it. But that op would be wrong if the matrix were split,
     # or if the op had to finish a norm.
     folds_norms = fusion is not None and fusion.folds_norms
-    also_plain = set() if sharding.tp > 1 or folds_norms else matches.unusual
+    also_plain = set() if sharding.tp > 1 or folds_norms else _had_plain_ops(model, matches)
     plain = _plain_projections(model.inventory, also_plain | set(matches.unused), model.config)
 
     projections = _Projections(
@@ -180,6 +187,27 @@ def _find_projections(model: _Model, sharding: Sharding, fuse: bool) -> _Project
         raise _no_matrix_error(model.checkpoint, model.config)
     check_sharding(sharding, list(dict.fromkeys(projections.all)), model.config)
     return projections
+
+
+def _with_its_result_type(projection: Projection, model: _Model, fuse: bool) -> Projection:
+    """With --fuse, some routers get an fp32 result. In 16 bits, close logits pick other experts."""
+    has_fp32_router = fuse and model.family is not None and model.family.fp32_router
+    needs_fp32 = projection.fp32_result or (has_fp32_router and projection.name == "router")
+    return with_fp32_result(projection) if needs_fp32 and model.dtype != "fp32" else projection
+
+
+def _had_plain_ops(model: _Model, matches: Matches) -> set[str]:
+    """The matrices that have the family's op now, and had a plain op in an earlier release."""
+    family = model.family
+    if not family or not family.had_plain_ops:
+        return matches.unusual
+    # That release read neither E8M0 scales nor matrices without a module.
+    return {
+        name
+        for name, matrix in model.inventory.matrices.items()
+        if name not in matches.unused
+        and not (matrix.has_e8m0_scales or matrix.is_embedding or family.is_fp32_parameter(name))
+    }
 
 
 def _match(model: _Model) -> Matches:
@@ -240,7 +268,7 @@ def _notes(
         yield from _plain_op_notes(bool(projections.known), sharding)
     yield from _left_out_notes(model.checkpoint, model.inventory, groups)
     yield model.dtype_note
-    yield from _matching_notes(projections.matches, projections.also_plain)
+    yield from _matching_notes(projections.matches, projections.also_plain, model.family)
     yield from act_order_notes(projections.all, sharding)
     if projections.fusion:
         yield from projections.fusion.notes()
@@ -294,8 +322,11 @@ def _lacking_format_notes(tensors: list[str], inventory: Inventory, source: str)
         yield f"Left out, as {problem}: {comments.full_listing(names)}."
 
 
-def _matching_notes(matches: Matches, also_plain: set[str]) -> Iterator[str]:
-    if also_plain:
+def _matching_notes(matches: Matches, also_plain: set[str], family: Family | None) -> Iterator[str]:
+    if also_plain and family and family.had_plain_ops:
+        listed = comments.listing(sorted(also_plain))
+        yield f"Use the family's ops for these, whose plain ops are for older programs: {listed}."
+    elif also_plain:
         listed = comments.listing(sorted(also_plain))
         yield f"These have the family's op and a plain one; keep either: {listed}."
     if matches.of_lacking_types and matches.unused:

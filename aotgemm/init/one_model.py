@@ -20,7 +20,7 @@ def outline(needs: Needs, library: str) -> Outline:
             comment_lines=list(notes),
             dtype=settings.format.dtypes_entry(dtype_name, needs.activations),
             transposed=settings.transposed,
-            for_experts=settings.for_experts,
+            batching=settings.batching,
             ops=[_op_outline(op) for op in ops],
         )
         groups.append(group)

@@ -5,7 +5,7 @@ Projections with the same name, steps and group settings become one op, which li
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from aotgemm.init.fusion import Steps
 from aotgemm.init.model.projection import Projection
@@ -17,13 +17,15 @@ _TOKEN_COUNTS = (1, 16, 64, 256, 1024, 4096)
 _HEAD_TOKEN_COUNTS = (1, 16, 64, 256)
 MAX_SHAPES = 100  # for one op, which also serves the shapes that it does not list
 
+Batching = Literal["none", "strided", "grouped"]
+
 
 class GroupSettings(NamedTuple):
     """What the ops in one of a spec's `groups` have in common."""
 
     format: Format
     transposed: bool
-    for_experts: bool  # the ops have `batching: grouped`
+    batching: Batching
 
 
 @dataclass
@@ -74,7 +76,7 @@ def group_ops(
         settings = GroupSettings(
             format=projection.format,
             transposed=projection.matrices[0].transposed,
-            for_experts=projection.experts > 0,
+            batching=_batching(projection),
         )
         ops = groups.setdefault(settings, {})
         key = (projection.name, steps)
@@ -87,9 +89,18 @@ def group_ops(
     return {settings: list(ops.values()) for settings, ops in groups.items()}
 
 
+def _batching(projection: Projection) -> Batching:
+    if projection.experts:
+        return "grouped"
+    return "strided" if projection.batched else "none"
+
+
 def _shape_entry(projection: Projection, sharding: Sharding) -> str:
     """The sizes in an entry of the spec's `shapes`."""
     local = sharding.local_shape(projection)
+    if projection.batched:
+        n = projection.matrices[0].rows[0].width
+        return f"n: {n}, k: {local.k}, batch: {local.n // n}"
     entry = f"n: {local.n}, k: {local.k}"
     if local.experts:
         # The GPUs that work on the same tokens hold this many different sets of experts, and each

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from aotgemm.init.fusion import Steps
+from aotgemm.init.ops import Batching
 from aotgemm.init.weights.formats import Format
 
 
@@ -24,7 +25,7 @@ class GroupOutline:
     comment_lines: list[str]
     dtype: str  # as YAML
     transposed: bool
-    for_experts: bool
+    batching: Batching
     ops: list[OpOutline]
 
 

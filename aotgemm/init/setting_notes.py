@@ -96,7 +96,7 @@ def setting_notes(
         yield from _attention_notes(config)
         yield from _routing_notes(family, config, projections)
         yield from _other_keys(checkpoint, family, config)
-    yield from _quantization_notes(checkpoint.quantization)
+    yield from _quantization_notes(checkpoint.quantization, family.served_keys if family else ())
     yield from _cache_notes(checkpoint)
 
 
@@ -131,12 +131,14 @@ def _routing_notes(
             "This model's router logits are fp32; in 16 bits, some tokens go to other experts. "
             "--fuse gives the router a dtype with d: fp32."
         )
-    if (factor := config.number("routed_scaling_factor", 1)) != 1:
+    if family.unfused_routing:
+        yield family.unfused_routing
+    elif (factor := config.number("routed_scaling_factor", 1)) != 1:
         yield f"routed_scaling_factor multiplies the routing weights: route's scale is {factor}."
 
 
 def _other_keys(checkpoint: Checkpoint, family: Family, config: Config) -> Iterator[str]:
-    family_keys = {*family.config_keys.values(), *family.defaults}
+    family_keys = {*family.config_keys.values(), *family.defaults, *family.served_keys}
     further_parts = []
     for_the_caller = []
     unknown = []
@@ -149,7 +151,7 @@ def _other_keys(checkpoint: Checkpoint, family: Family, config: Config) -> Itera
                 further_parts.append(key)
         elif key in family_keys or _NO_FORMULA.fullmatch(short_key):
             continue
-        elif _FOR_THE_CALLER.fullmatch(short_key):
+        elif key in family.keys_for_the_caller or _FOR_THE_CALLER.fullmatch(short_key):
             for_the_caller.append(key)
         elif value or not _USUALLY_OFF.fullmatch(short_key):
             unknown.append(key)
@@ -163,7 +165,7 @@ def _other_keys(checkpoint: Checkpoint, family: Family, config: Config) -> Itera
         yield f"init does not know these settings, so no op follows them: {full_listing(unknown)}."
 
 
-def _quantization_notes(settings: Config) -> Iterator[str]:
+def _quantization_notes(settings: Config, served_keys: Sequence[str]) -> Iterator[str]:
     # fbgemm has the bound even where its settings leave it out.
     if settings.get("activation_scale_ub") or settings.string("quant_method", "") == "fbgemm_fp8":
         yield (
@@ -178,7 +180,7 @@ def _quantization_notes(settings: Config) -> Iterator[str]:
     unknown = [
         key
         for key, value in settings.values.items()
-        if value and not _QUANTIZATION_KEYS.fullmatch(key[:200])
+        if value and key not in served_keys and not _QUANTIZATION_KEYS.fullmatch(key[:200])
     ]
     if unknown:
         yield f"init does not know these quantization settings: {full_listing(unknown)}."

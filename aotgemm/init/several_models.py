@@ -18,7 +18,7 @@ from typing import NamedTuple
 from aotgemm.init import comments
 from aotgemm.init.fusion import Steps
 from aotgemm.init.needs import Needs
-from aotgemm.init.ops import MAX_SHAPES, Op, unique_name
+from aotgemm.init.ops import MAX_SHAPES, Batching, Op, unique_name
 from aotgemm.init.outline import GroupOutline, HelperOutline, OpOutline, Outline, format_notes
 from aotgemm.init.weights.formats import Format
 from aotgemm.ir.dtypes import FLOATS
@@ -89,7 +89,7 @@ class _MergedOp:
 class _GroupKey(NamedTuple):
     dtype: str  # as YAML, with its name
     transposed: bool
-    for_experts: bool
+    batching: Batching
 
 
 @dataclass
@@ -127,7 +127,7 @@ class _MergedSpec:
             key = _GroupKey(
                 dtype=format.dtypes_entry(dtype_name, needs.activations),
                 transposed=settings.transposed,
-                for_experts=settings.for_experts,
+                batching=settings.batching,
             )
             group = self._groups.setdefault(key, _MergedGroup())
             for note in format_notes(format, self._library, dtype_name, renamed_helpers):
@@ -172,7 +172,7 @@ class _MergedSpec:
                 comment_lines=list(group.notes.comment_lines()),
                 dtype=key.dtype,
                 transposed=key.transposed,
-                for_experts=key.for_experts,
+                batching=key.batching,
                 ops=[op.outline() for op in group.ops.values()],
             )
             for key, group in self._groups.items()

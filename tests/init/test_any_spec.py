@@ -4,6 +4,7 @@ import pytest
 from model_configs import LLAMA
 from support import ROOT
 from test_init import GPT_OSS, spec_for
+from test_init_deepseek_v4 import V4
 from test_init_quantized import AWQ, BLOCKS, FP8, GPTQ, INT4, ROWS, compressed, group
 
 from aotgemm.init.needs import find_needs
@@ -112,6 +113,14 @@ def test_the_dtype_for_each_quantization(tmp_path, dtypes, settings, expected):
     spec_for(tmp_path, LLAMA | {"num_hidden_layers": 1, "quantization_config": settings})
     needs = find_needs(read_checkpoint(str(tmp_path)), Sharding(), False, None)
     assert smallest_holder(dtypes, needs.projections[0].format) == expected
+
+
+def test_the_dtypes_for_deepseek_v4(tmp_path, dtypes):
+    spec_for(tmp_path, V4)
+    needs = find_needs(read_checkpoint(str(tmp_path)), Sharding(), False, None)
+    holders = {format.w: smallest_holder(dtypes, format) for format in needs.formats}
+    # The manual says to convert fp32 weights.
+    assert holders == {"e4m3": "fp8_block", "mxfp4": "mxfp4", "bf16": "bf16", "fp32": None}
 
 
 def test_no_gguf_type_grows_by_more_than_half_a_bit_over_its_own_dtype(tmp_path, dtypes):

@@ -96,7 +96,7 @@ def _qkv_fusion(layer: Layer, heads: _Heads, name: str, has_output_gate: bool) -
         and rotary_dim <= head_dim
     ):
         return _QkvFusion(steps=_qkv_steps(layer, head_dim, rotary_dim))
-    return _by_the_helper(_qkv_rope_call(layer, heads, name, has_output_gate))
+    return by_the_helper(_qkv_rope_call(layer, heads, name, has_output_gate))
 
 
 def _rotary_dim(layer: Layer, head_dim: int) -> int:
@@ -154,7 +154,7 @@ def _qkv_rope_call(layer: Layer, heads: _Heads, name: str, has_output_gate: bool
     )
 
 
-def _by_the_helper(call: RopeCall) -> _QkvFusion:
+def by_the_helper(call: RopeCall) -> _QkvFusion:
     """Uses the helper `rope`, unless that cannot take such heads either."""
     is_even = call.head_dim % 2 == 0 and call.rotary_dim % 2 == 0
     if is_even and call.rotary_dim <= call.head_dim <= _LARGEST_HEAD_OF_THE_HELPER:
@@ -287,7 +287,7 @@ def _latent_fusions(
         rotary_start=kv_rank,
         interleaved=interleaved,
     )
-    return _by_the_helper(q_call), _by_the_helper(kv_call)
+    return by_the_helper(q_call), by_the_helper(kv_call)
 
 
 def indexer(layer: Layer) -> Iterator[Projection]:

@@ -8,7 +8,7 @@ that come after the last layer are defined here too.
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from aotgemm.init.model import attention, feed_forward
+from aotgemm.init.model import attention, deepseek_v4, feed_forward
 from aotgemm.init.model.layer import Layer
 from aotgemm.init.model.projection import Projection, Span
 from aotgemm.init.model.traits import Family, Stack
@@ -119,7 +119,12 @@ _BLOCKS: dict[str, Block] = {
     "indexer": attention.indexer,
     "delta_net_or_attention": attention.delta_net_or_attention,
     "gemma4_attention": attention.gemma4_attention,
+    "deepseek_v4_attention": deepseek_v4.attention,
+    "attention_streams": deepseek_v4.attention_streams,
+    "mlp_streams": deepseek_v4.mlp_streams,
+    "head_streams": deepseek_v4.head_streams,
     "feed_forward": feed_forward.feed_forward,
+    "mixture_of_experts": feed_forward.mixture_of_experts,
     "gemma4_feed_forward": feed_forward.gemma4_feed_forward,
     "nemotron_block": _nemotron_block,
     "head": _head,

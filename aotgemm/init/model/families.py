@@ -9,6 +9,7 @@ from typing import Any
 
 from aotgemm.init.model.module_names import (
     CONSOLIDATED_ALIASES,
+    DEEPSEEK_V4_MODULES,
     JOINABLE_MLP,
     MODULES,
     MlpNames,
@@ -101,6 +102,47 @@ _DEEPSEEK_WITH_INDEXER = _like(
     _DEEPSEEK,
     stacks=(Stack(blocks=("latent_attention", "indexer", "feed_forward")),),
     caveat="transformers computes index_weights in fp32. A dtype with d: fp32 does that too.",
+)
+_DEEPSEEK_V4_BLOCKS = (
+    "attention_streams",
+    "deepseek_v4_attention",
+    "mlp_streams",
+    "mixture_of_experts",
+)
+_DEEPSEEK_V4 = Family(
+    stacks=(Stack(blocks=_DEEPSEEK_V4_BLOCKS),),
+    final_blocks=("head_streams", "head"),
+    defaults={
+        "num_hidden_layers": 43,
+        "head_dim": 512,
+        "partial_rotary_factor": 0.125,
+        "hc_mult": 4,
+        "n_shared_experts": 1,
+        "swiglu_limit": 10,
+    },
+    modules=DEEPSEEK_V4_MODULES,
+    served_keys=("expert_dtype", "moe_quant_algo", "compress_ratios", "o_groups", "o_lora_rank"),
+    keys_for_the_caller=("hc_eps", "hc_sinkhorn_iters", "num_hash_layers", "compress_rates"),
+    fp32_parameters=r"(model\.)?(layers\.\d+\.(hc_\w+_|\w+_hc\.)fn|hc_head(_|\.hc_)fn)",
+    tables=r".*\.(tid2eid|ape|position_bias)",
+    had_plain_ops=True,
+    clamps_gate_and_up=True,
+    has_experts=True,
+    fp32_router=True,
+    router_bias_only_chooses=True,
+    unfused_routing=(
+        "The helper route cannot choose this model's experts, so do that yourself, and pass them "
+        "to a sort_experts helper. A score is the scoring_func of a logit, usually "
+        "sqrt(softplus(logit)). The first num_hash_layers layers look a token's experts up in "
+        "tid2eid, and the others take those with the best sums of the score and the router's bias. "
+        "The routing weights are the chosen scores, divided by their sum and multiplied by "
+        "routed_scaling_factor."
+    ),
+    caveat=(
+        "No op adds a residual, as hyper-connections take its place. The op hyper_connection only "
+        "multiplies by their matrix. Their scale, base, sigmoids, Sinkhorn iterations and mixing "
+        "of the streams are left to you."
+    ),
 )
 _OLMO = _like(LLAMA, norm_after=True, norm_across_heads=True)
 # What BERT, GPT-2 and Whisper have in common: biases, LayerNorm, no gate and no RoPE.
@@ -209,6 +251,7 @@ FAMILIES = {
     "deepseek_v3": _DEEPSEEK,
     "kimi_k2": _DEEPSEEK,
     "deepseek_v32": _DEEPSEEK_WITH_INDEXER,
+    "deepseek_v4": _DEEPSEEK_V4,
     "glm_moe_dsa": _like(_DEEPSEEK_WITH_INDEXER, defaults={"n_group": 1, "topk_group": 1}),
     "minimax_m2": _like(
         _MIXTRAL,

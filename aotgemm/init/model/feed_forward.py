@@ -89,6 +89,9 @@ def _mlp(layer: Layer, width: int, prefix: str = "", experts: int = 0) -> Iterat
     else:
         step = activation.step
         remark = "the MLP's first"
+    if family.clamps_gate_and_up and layer.config.get("swiglu_limit"):
+        limit = layer.config.number("swiglu_limit")
+        step = f'{{gate: "{activation.step}(min(gate, {limit})) * clamp(up, -{limit}, {limit})"}}'
     if family.gate_formula:
         formula = family.gate_formula.format(
             limit=layer.config.number("swiglu_limit"),

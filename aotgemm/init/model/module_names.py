@@ -88,6 +88,38 @@ MODULES: ModuleNames = {
     "head": ["lm_head"],
 }
 
+# For each matrix, DeepSeek's own name comes first, and then the one in transformers.
+DEEPSEEK_V4_MODULES: ModuleNames = {
+    "q_a": ["attn.wq_a", "self_attn.q_a_proj"],
+    "q_b": ["attn.wq_b", "self_attn.q_b_proj"],
+    "kv": ["attn.wkv", "self_attn.kv_proj"],
+    "attn_out_a": ["attn.wo_a", "self_attn.o_a_proj"],
+    "attn_out": ["attn.wo_b", "self_attn.o_b_proj"],
+    "compressor_kv": ["attn.compressor.wkv", "self_attn.compressor.kv_proj"],
+    "compressor_gate": ["attn.compressor.wgate", "self_attn.compressor.gate_proj"],
+    "index_q": ["attn.indexer.wq_b", "self_attn.compressor.indexer.q_b_proj"],
+    "index_weights": [
+        "attn.indexer.weights_proj",
+        "self_attn.compressor.indexer.scorer.weights_proj",
+    ],
+    "index_compressor_kv": ["attn.indexer.compressor.wkv", "self_attn.compressor.indexer.kv_proj"],
+    "index_compressor_gate": [
+        "attn.indexer.compressor.wgate",
+        "self_attn.compressor.indexer.gate_proj",
+    ],
+    "router": ["ffn.gate", "mlp.gate"],
+    "shared_gate": ["ffn.shared_experts.w1", "mlp.shared_experts.gate_proj"],
+    "shared_up": ["ffn.shared_experts.w3", "mlp.shared_experts.up_proj"],
+    "shared_down": ["ffn.shared_experts.w2", "mlp.shared_experts.down_proj"],
+    "expert_gate": ["ffn.experts.w1", *MODULES["expert_gate"]],
+    "expert_up": ["ffn.experts.w3", *MODULES["expert_up"]],
+    "expert_down": ["ffn.experts.w2", *MODULES["expert_down"]],
+    "attn_streams": ["hc_attn_fn", "attn_hc.fn"],
+    "mlp_streams": ["hc_ffn_fn", "ffn_hc.fn"],
+    "head_streams": ["hc_head_fn", "hc_head.hc_fn"],
+    "head": ["head", "lm_head"],
+}
+
 # The names in checkpoints that were not written by transformers. These are full names, in which
 # {layer} stands for the layer's index.
 ALIASES: ModuleNames = {"shared_weight": ["blk.{layer}.ffn_gate_inp_shexp"]}

@@ -103,6 +103,9 @@ class Projection:
     unfused_note: str = ""  # says what --fuse has to leave to the user
     feeds_next: bool = False  # its result is the input of the next projection
     experts_per_token: int = 1
+    # Each unit of its matrix's rows is a product with an A of its own, and they form one batch.
+    batched: bool = False
+    fp32_result: bool = False  # the model never rounds its result to 16 bits
     layer: str = field(default="", compare=False)  # such as "layers.3"; empty after the last layer
     # The matrices of the same GEMM in a checkpoint that joins those which the family keeps apart,
     # or keeps apart those which the family joins.

@@ -3,6 +3,7 @@
 The families themselves are in families.py.
 """
 
+import re
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -39,6 +40,14 @@ class Family:
     aliases: ModuleNames = field(default_factory=dict)  # the names that differ from ALIASES
     root: str = "model"  # the start of its modules' names
     transposed: Literal["none", "experts", "layers"] = "none"  # which are stored as [K, N]
+    served_keys: tuple[str, ...] = ()  # the settings that init reads only for this family
+    keys_for_the_caller: tuple[str, ...] = ()  # its settings for the work outside the GEMMs
+    # These two are regular expressions for whole names of tensors. The first finds the matrices
+    # that have no module of their own and stay in fp32, and the second finds tables.
+    fp32_parameters: str = ""
+    tables: str = ""
+    # A release did not know this family and wrote plain ops for it, which programs may call.
+    had_plain_ops: bool = False
 
     # Its projections
 
@@ -48,6 +57,7 @@ class Family:
     joined_qkv: bool = False  # q, k and v are stored as one matrix
     gated_mlp: bool = True
     gate_formula: str = ""  # set if the MLP does not compute activation(gate) * up
+    clamps_gate_and_up: bool = False  # to the config's swiglu_limit, before the activation
     logit_cap: float | None = None  # for a config with no final_logit_softcapping
 
     # Its norms and RoPE
@@ -68,5 +78,13 @@ class Family:
     renormalize: Switch = "norm_topk_prob"  # the routing weights of a token add up to 1
     routing_weight_on_input: bool = False  # a routing weight multiplies the expert's input
     fp32_router: bool = False  # the router's logits are never rounded to 16 bits
+    router_bias_only_chooses: bool = False  # the tensor `bias` is not added to the router's logits
+    unfused_routing: str = ""  # says how it chooses experts, if the helper `route` cannot do that
 
     caveat: str = ""  # a comment for every spec of the family
+
+    def is_fp32_parameter(self, name: str) -> bool:
+        return bool(self.fp32_parameters and re.fullmatch(self.fp32_parameters, name))
+
+    def is_table(self, name: str) -> bool:
+        return bool(self.tables and re.fullmatch(self.tables, name))

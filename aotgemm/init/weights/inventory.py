@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 
 from aotgemm.errors import InputError
@@ -14,7 +15,9 @@ from aotgemm.init.weights.stored_matrix import (
     FLOAT_TYPES,
     Module,
     StoredMatrix,
+    has_e8m0_scales,
     matrix_roles,
+    read_e8m0_matrix,
     read_matrix,
 )
 
@@ -55,8 +58,12 @@ class Inventory:
     lacking_types: dict[str, str] = field(default_factory=dict)
 
 
-def take_inventory(checkpoint: Checkpoint, scheme: Scheme) -> Inventory:
-    modules = _group_by_module(checkpoint.tensors)
+def take_inventory(
+    checkpoint: Checkpoint, scheme: Scheme, bare_matrices: Collection[str] = ()
+) -> Inventory:
+    """`bare_matrices` are tensors that are known to be matrices, though their names do not say."""
+    modules = _group_by_module(name for name in checkpoint.tensors if name not in bare_matrices)
+    modules |= {name: {"weight": name} for name in bare_matrices}
     has_head = any(_is_head(name) for name in modules)
     inventory = Inventory()
     experts_seen = Counter[str]()
@@ -156,7 +163,7 @@ def _record_tensors(
             inventory.reasons[tensor_name] = Reason.BESIDE_A_MATRIX
 
 
-def _group_by_module(tensors: dict[str, Tensor]) -> dict[str, dict[str, str]]:
+def _group_by_module(tensors: Iterable[str]) -> dict[str, dict[str, str]]:
     """Returns, for each module, its tensors' names by their role, such as weight or scales."""
     modules: dict[str, dict[str, str]] = {}
     for name in tensors:
@@ -225,7 +232,11 @@ def _read(
         kind: MatrixKind = "expert" if "expert" in name else "linear"
         declared = scheme.format_of([name], kind) or scheme.default
     try:
-        return replace(read_matrix(module, declared, checkpoint.gguf), is_embedding=is_embedding)
+        if scheme.reads_e8m0_scales and has_e8m0_scales(module):
+            matrix = read_e8m0_matrix(module, declared)
+        else:
+            matrix = read_matrix(module, declared, checkpoint.gguf)
+        return replace(matrix, is_embedding=is_embedding)
     except (FormatError, IndexError, ZeroDivisionError) as error:
         if is_embedding and has_head:  # no GEMM uses the table, so its format does not matter
             return Reason.TABLE

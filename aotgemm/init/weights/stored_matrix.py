@@ -45,6 +45,9 @@ _UNSUPPORTED_ROLES = {"pre_quant_scale", "B"}
 _GPTQ_WITHOUT_SETTINGS_NOTE = (
     "No settings came with these, so this assumes no act-order. GPTQ v2 is AOTGEMM_GPTQ_V2."
 )
+_E8M0_MXFP4_NOTE = (
+    "A matrix's weight is the codes, and its scale is the scales. Pass both as stored."
+)
 
 Module = dict[str, Tensor]  # a module's tensors, by role
 
@@ -64,6 +67,7 @@ class StoredMatrix:
     experts: int = 0
     stacked: bool = False  # all its experts are in one tensor
     is_embedding: bool = False  # it is a table of tokens, which a GEMM uses only as a tied head
+    has_e8m0_scales: bool = False
 
 
 class _Weights(NamedTuple):
@@ -94,6 +98,40 @@ def read_matrix(module: Module, declared: Format | None, gguf: bool) -> StoredMa
     shape, weight_format = _read_weights(module, declared, gguf)
     if "weight_g_idx" in module and weight_format.pack_format != "COMPRESSED_TENSORS":
         raise LackingTypeError("aotgemm has act-order only for integers in 32-bit words")
+    return _stored_matrix(module, _Weights(shape, weight_format))
+
+
+def has_e8m0_scales(module: Module) -> bool:
+    scales = _eight_bit_scales(module)
+    return "weight" in module and scales is not None and scales.type == "F8_E8M0"
+
+
+def read_e8m0_matrix(module: Module, declared: Format | None) -> StoredMatrix:
+    """Reads DeepSeek-V4's two formats: MXFP4 with two codes to a byte, and FP8 in blocks."""
+    codes = module["weight"]
+    scales = _eight_bit_scales(module)
+    assert scales
+    if codes.type in ("I8", "U8"):
+        *outer_axes, row_bytes = codes.shape
+        if math.prod(scales.shape) * MXFP4.group_size != 2 * math.prod(codes.shape):
+            raise FormatError("its scales are not those of mxfp4")
+        weights = _Weights((*outer_axes, 2 * row_bytes), replace(MXFP4, note=_E8M0_MXFP4_NOTE))
+    else:
+        # The user converts these scales to fp32, and then the matrix is like any other in FP8.
+        converted = {
+            role: tensor._replace(type="F32") if tensor is scales else tensor
+            for role, tensor in module.items()
+        }
+        weights = _read_weights(converted, declared, gguf=False)
+    return replace(_stored_matrix(module, weights), has_e8m0_scales=True)
+
+
+def _eight_bit_scales(module: Module) -> Tensor | None:
+    return next((module[role] for role in _EIGHT_BIT_SCALE_ROLES if role in module), None)
+
+
+def _stored_matrix(module: Module, weights: _Weights) -> StoredMatrix:
+    shape, weight_format = weights
     stacked = len(shape) > 2
     return StoredMatrix(
         rows=shape[-2],
@@ -227,7 +265,7 @@ def _eight_bit_format(module: Module, declared: Format | None) -> Format:
     *expert_axes, n, k = weight.shape
     if w != "int8" and set(module) <= {"weight", "bias"}:
         return eight_bit(w, a_scaling="none", w_scaling="none")
-    scales = next((module[role] for role in _EIGHT_BIT_SCALE_ROLES if role in module), None)
+    scales = _eight_bit_scales(module)
     if not scales or scales.type not in FLOAT_TYPES or "weight_zero_point" in module:
         raise _unknown_format(module)
     if declared and declared.w != w:
