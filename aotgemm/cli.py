@@ -128,6 +128,11 @@ def _parse_float_type(
 )
 @click.option("--fuse", is_flag=True, help="Fuse the whole layer, and add its helpers.")
 @click.option(
+    "--quantize-activations",
+    is_flag=True,
+    help="Quantize the activations of packed weights, where their format allows.",
+)
+@click.option(
     "--dtype", callback=_parse_float_type, help="Of the activations.  [default: the model's]"
 )
 @click.option(

@@ -5,6 +5,7 @@ brings each group together, so the caller has to put A's columns into the same o
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from aotgemm.init.model.projection import Projection
 from aotgemm.init.sharding import Sharding
@@ -13,10 +14,10 @@ from aotgemm.ir.dtypes import Dtype
 
 def act_order_helpers(projections: Sequence[Projection], activations: Dtype) -> dict[str, str]:
     """Maps the helper's name to the text that follows `helper:` in the spec. All packed weights of
-    a model take the same type of A, so one helper serves them all."""
+    a model take the same type of A, or quantize that type, so one helper serves them all."""
     for projection in projections:
         if projection.format.act_order:
-            a_type = projection.format.a_type(activations)
+            a_type = replace(projection.format, a_scaling="none").a_type(activations)
             return {"convert": f"convert, from: {activations}, to: {a_type}"}
     return {}
 

@@ -140,8 +140,10 @@ class Fusion:
         helpers = {"norm": f"{norm}, dtype: {self.dtype}"}
         for projection in self.projections:
             format = projection.format
-            if projection.follows_norm and format.a_scaling != "none":
-                keys = f"scaling: {format.a_scaling}, to: {format.w}, dtype: {self.dtype}"
+            # With act-order, the norm's result is reordered before it is quantized.
+            if projection.follows_norm and format.a_scaling != "none" and not format.act_order:
+                to = format.quantized_a_type
+                keys = f"scaling: {format.a_scaling}, to: {to}, dtype: {self.dtype}"
                 helpers[f"norm_{dtype_names[format]}"] = f"{norm}, {keys}"
         return helpers
 
@@ -232,4 +234,6 @@ def _quantize_steps(consumer: Format | None) -> list[str]:
     none if that A is unquantized, or if it has row scales, which no step can make."""
     if not consumer or consumer.a_scaling not in ("block", "tensor"):
         return []
-    return [f"{{step: quantize, scaling: {consumer.a_scaling}, dtype: {consumer.w}}}"]
+    return [
+        f"{{step: quantize, scaling: {consumer.a_scaling}, dtype: {consumer.quantized_a_type}}}"
+    ]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from aotgemm.errors import InputError, warn
-from aotgemm.init import comments, plain_ops
+from aotgemm.init import comments, plain_ops, quantized_activations
 from aotgemm.init.act_order import act_order_helpers, act_order_notes
 from aotgemm.init.activations import activations_type
 from aotgemm.init.fusion import Fusion, Steps, basic_steps, with_fp32_result
@@ -85,13 +85,24 @@ class _Projections:
 
 
 def find_needs(
-    checkpoint: Checkpoint, sharding: Sharding, fuse: bool, requested_dtype: Dtype | None
+    checkpoint: Checkpoint,
+    sharding: Sharding,
+    fuse: bool,
+    requested_dtype: Dtype | None,
+    quantize_activations: bool = False,
 ) -> Needs:
     model = _identify_model(checkpoint, sharding, fuse, requested_dtype)
-    projections = _find_projections(model, sharding, fuse)
+    quantizes = quantize_activations or model.scheme.quantizes_activations
+    projections = _find_projections(model, sharding, fuse, quantizes)
+    source = checkpoint.config.source
+    if quantize_activations:
+        quantized_activations.warn_if_nothing_changed(projections.all, source)
+    elif not quantizes:
+        quantized_activations.suggest_the_flag(projections.all, source)
     epilogues = _epilogues(projections, sharding)
     groups = group_ops(zip(projections.all, epilogues, strict=True), sharding)
-    notes = _notes(model, projections, groups, sharding)
+    notes = list(_notes(model, projections, groups, sharding))
+    notes += quantized_activations.activation_notes(projections.all, quantize_activations)
     return Needs(
         model_type=_model_type(model.config),
         activations=model.dtype,
@@ -155,11 +166,16 @@ def _take_inventory(
     return inventory
 
 
-def _find_projections(model: _Model, sharding: Sharding, fuse: bool) -> _Projections:
+def _find_projections(
+    model: _Model, sharding: Sharding, fuse: bool, quantize_activations: bool
+) -> _Projections:
     matches = _match(model)
     if matches.has_unplaced:
         check_missing_need_no_split(sharding, matches.missing, model.config)
-    known = [piece for projection in matches.found for piece in split_by_format(projection)]
+    found = matches.found
+    if quantize_activations:
+        found = quantized_activations.with_quantized_activations(found, model.checkpoint)
+    known = [piece for projection in found for piece in split_by_format(projection)]
     known = [_with_its_result_type(projection, model, fuse) for projection in known]
     fusion = None
     if fuse and model.family:
@@ -179,6 +195,8 @@ def _find_projections(model: _Model, sharding: Sharding, fuse: bool) -> _Project
     folds_norms = fusion is not None and fusion.folds_norms
     also_plain = set() if sharding.tp > 1 or folds_norms else _had_plain_ops(model, matches)
     plain = _plain_projections(model.inventory, also_plain | set(matches.unused), model.config)
+    if quantize_activations:
+        plain = quantized_activations.with_quantized_activations(plain, model.checkpoint)
 
     projections = _Projections(
         known=known, plain=plain, also_plain=also_plain, matches=matches, fusion=fusion
@@ -251,7 +269,9 @@ def _static_quantizers(dtype_names: dict[Format, str], dtype: Dtype) -> dict[str
     """A quantizer for each format whose activations have a static scale. The result maps each
     helper's name to the text that follows `helper:` in the spec."""
     return {
-        f"quantize_{name}": f"quantize, scaling: tensor, to: {format.w}, dtype: {dtype}"
+        f"quantize_{name}": (
+            f"quantize, scaling: tensor, to: {format.quantized_a_type}, dtype: {dtype}"
+        )
         for format, name in dtype_names.items()
         if format.a_scaling == "tensor"
     }

@@ -67,7 +67,7 @@ def format_notes(
                 f"These ops also serve the matrices of the format AOTGEMM_{other}, which the same "
                 "function packs."
             )
-    elif format.a_scaling == "tensor":
+    if format.a_scaling == "tensor":
         yield f"{function_of(quantizer)} makes A, with the checkpoint's input_scale."
     elif format.a_scaling != "none":
         yield f"{library}_{quantizer} makes A and its scales."
@@ -75,5 +75,4 @@ def format_notes(
         yield (
             "An op has one scale for w: bring the matrices that it joins to the largest of theirs."
         )
-    if format.note:
-        yield format.note
+    yield from format.note.splitlines()

@@ -27,6 +27,7 @@ def initial_spec(
     expert_sets: int = 1,
     fuse: bool = False,
     dtype: Dtype | None = None,
+    quantize_activations: bool = False,
 ) -> str:
     """Returns the text of a spec. The arguments are those of `aotgemm init`, and `expert_sets` is
     its --ep. `model` is one model, or several."""
@@ -35,7 +36,7 @@ def initial_spec(
     if log := next((source for source in sources if is_log(Path(source))), None):
         if len(sources) > 1:
             raise InputError(f"{log} is a log of calls, so it has to be the only MODEL")
-        if tp > 1 or expert_sets > 1 or fuse or dtype:
+        if tp > 1 or expert_sets > 1 or fuse or dtype or quantize_activations:
             raise InputError(f"{log} is a log of calls, so only --arch and --name apply to it")
         values = from_log.spec_values(read_log(Path(log)))
         library = _checked_library_name(name or "aotblas")
@@ -43,7 +44,8 @@ def initial_spec(
 
     sharding = Sharding(tp=tp, ep=expert_sets)
     models = {
-        source: find_needs(read_checkpoint(source), sharding, fuse, dtype) for source in sources
+        source: find_needs(read_checkpoint(source), sharding, fuse, dtype, quantize_activations)
+        for source in sources
     }
     first = models[sources[0]]
     have_one_type = all(needs.model_type == first.model_type for needs in models.values())

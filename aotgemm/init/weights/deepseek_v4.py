@@ -15,10 +15,13 @@ _FP8_NOTE = "If the weights' scales are E8M0 bytes, convert each to fp32, as 2^(
 
 def adapt_scheme(scheme: Scheme, config: Config, settings: Config) -> None:
     """`config` is the model's, and `settings` is its quantization_config."""
-    if settings.string("quant_method", "") != "fp8" or not scheme.default:
+    method = settings.string("quant_method", "")
+    if method not in ("fp8", "w4afp8") or not scheme.default:
         return
     scheme.reads_e8m0_scales = True
     scheme.default = replace(scheme.default, note=f"{scheme.default.note} {_FP8_NOTE}".strip())
+    if method == "w4afp8":  # that method says what the experts are
+        return
 
     routed_experts = Patterns(settings, ["experts"])
     # transformers moves `expert_dtype` from the config into the settings.

@@ -1,7 +1,7 @@
 """The formats in which a matrix can be stored. Each becomes an entry of a spec's `dtypes`."""
 
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from aotgemm.ir.dtypes import FLOATS, Dtype
 from aotgemm.ir.operand import SCALE_BLOCK
@@ -36,7 +36,7 @@ class ScaleBlock(NamedTuple):
 class Format:
     name: str
     w: Dtype
-    a_scaling: Scaling = "none"  # unless this is "none", A is quantized to W's type
+    a_scaling: Scaling = "none"  # unless this is "none", A is quantized to `quantized_a_type`
     w_scaling: Scaling = "none"
     # For weights that have to be packed: the pack call's format, without the prefix AOTGEMM_.
     pack_format: str = ""
@@ -46,8 +46,20 @@ class Format:
     act_order: bool = False
     block: ScaleBlock = field(default_factory=ScaleBlock)
     zero_points: str = "false"  # as a spec writes it: false, true or float
-    note: str = field(default="", compare=False)  # a comment for the spec
+    note: str = field(default="", compare=False)  # comments for the spec, one on each line
     fp32_result: bool = False  # D is fp32, whatever type the model's activations have
+    # For packed weights: the scales of the FP8 activations that the checkpoint was made for.
+    checkpoint_a_scaling: Scaling = field(default="none", compare=False)
+    # Set if int4 codes are stored in two's complement, with one or two of them in a byte.
+    signed_codes_per_byte: Literal[0, 1, 2] = 0
+
+    @property
+    def packed_with_quantized_a(self) -> bool:
+        return bool(self.pack_format) and self.a_scaling != "none"
+
+    @property
+    def quantized_a_type(self) -> Dtype:
+        return "e4m3" if self.pack_format else self.w
 
     def with_fp32_result(self) -> "Format":
         """The new format has another name, so that a caller whose buffer holds 16-bit values fails
@@ -62,9 +74,11 @@ class Format:
 
     def a_type(self, activations: Dtype) -> Dtype:
         """The type of an op's A. `activations` is the type of the model's activations."""
+        if self.a_scaling != "none":
+            return self.quantized_a_type
         if self.pack_format and activations == "fp32":
-            return "bf16"  # packed weights always take 16-bit activations
-        return activations if self.a_scaling == "none" else self.w
+            return "bf16"  # packed weights take no fp32 activations
+        return activations
 
     def dtypes_entry(self, name: str, activations: Dtype) -> str:
         """Writes this format as YAML. `activations` is the type of the model's activations."""
@@ -72,12 +86,18 @@ class Format:
             return activations
         keys = {"name": name, "a": self.a_type(activations), "w": self.w}
         if self.pack_format:
-            if activations == "fp32":
+            if activations == "fp32" or self.packed_with_quantized_a:
                 keys["d"] = activations
             if len(GROUP_SIZES[self.w]) > 1:
                 keys["group_size"] = "row" if self.group_size == WHOLE_ROW else str(self.group_size)
             if self.zero_points != "false":
                 keys["zero_points"] = self.zero_points
+            if self.packed_with_quantized_a:
+                keys["scaling"] = f"{{a: {self.a_scaling}}}"
+                if self.act_order and activations == "fp32":
+                    keys["quantize_from"] = "bf16"  # which is what the helper convert writes
+                elif self.fp32_result and self.a_scaling == "row":
+                    keys["quantize_from"] = activations
         else:
             keys["d"] = activations
             if self.w not in FLOATS:
@@ -140,6 +160,18 @@ def packed(
         zero_points="true" if zero_points else "false",
         note=note,
     )
+
+
+def signed_int4(codes_per_byte: Literal[1, 2], group_size: int) -> Format:
+    """No pack format has codes in two's complement, so the user has to add 8 to each code."""
+    if codes_per_byte == 2:
+        pack_format = "COMPRESSED_TENSORS"
+        note = "First XOR each byte of weight with 0x88. Its scales are weight_scale_inv."
+    else:
+        pack_format = "PLAIN"
+        note = "First add 8 to each signed byte of weight. Its scales are weight_scale."
+    integers = packed(pack_format, "int4", group_size, note=note)
+    return replace(integers, signed_codes_per_byte=codes_per_byte)
 
 
 def block_scaled(w: Dtype, block: ScaleBlock) -> Format:

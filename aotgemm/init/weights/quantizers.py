@@ -15,6 +15,7 @@ from aotgemm.init.weights.formats import (
     block_scaled,
     eight_bit,
     packed,
+    signed_int4,
 )
 from aotgemm.init.weights.patterns import MAX_PATTERNS, TOO_MANY, MatchMode, Patterns
 from aotgemm.init.weights.scheme import Rule, Scheme
@@ -76,7 +77,7 @@ def _integer_type(settings: Config, bits_key: str) -> Dtype:
     return "int4" if bits == 4 else "int8"
 
 
-# FP8 and MXFP4
+# FP8, MXFP4 and W4AFP8
 
 
 def _fp8_types_by_name() -> dict[str, Dtype]:
@@ -106,6 +107,18 @@ def _read_fbgemm_fp8(_settings: Config) -> Scheme:
 
 def _read_mxfp4(_settings: Config) -> Scheme:
     return Scheme(default=MXFP4, default_kinds=("expert",))
+
+
+def _read_w4afp8(settings: Config) -> Scheme:
+    """The routed experts are int4 with static scales for A, and the other matrices block FP8."""
+    experts = signed_int4(2, settings.size("group_size", 128))
+    experts = replace(experts, checkpoint_a_scaling="tensor")
+    settings = settings.with_defaults({"weight_block_size": [SCALE_BLOCK, SCALE_BLOCK]})
+    return Scheme(
+        rules=[Rule(Patterns(settings, ["experts"]), experts)],
+        default=block_scaled("e4m3", _scale_block(settings, "weight_block_size")),
+        quantizes_activations=True,
+    )
 
 
 # GPTQ and AWQ
@@ -191,7 +204,8 @@ def _read_modelopt(settings: Config) -> Scheme:
         return Scheme(default=_modelopt_format(settings))
     layers = settings.section("quantized_layers")
     if not layers.values:
-        raise settings.error("'quantized_layers' is missing")
+        # TensorRT-LLM's script for DeepSeek writes no more than this, and SGLang reads it so too.
+        return _read_w4afp8(settings)
     names_by_format: dict[Format, list[str]] = {}
     for name in layers.values:
         names_by_format.setdefault(_modelopt_format(layers.section(name)), []).append(name)
@@ -239,6 +253,12 @@ def _read_compressed_tensors(settings: Config) -> Scheme:
         weight_format = _compressed_format(group.with_defaults({"format": settings.get("format")}))
         if weight_format and _asks_for_act_order(group.section("weights")):
             weight_format = _with_act_order(weight_format, group)
+        if weight_format and weight_format.pack_format:
+            a_scaling = _fp8_input_scaling(group.section("input_activations"))
+            weight_format = replace(weight_format, checkpoint_a_scaling=a_scaling)
+            # Only the other layouts need the flag, as releases gave them 16-bit activations.
+            if weight_format.signed_codes_per_byte and a_scaling != "none":
+                scheme.quantizes_activations = True
         targets = group.strings("targets")
         if "Linear" in targets or not targets:
             if scheme.default not in (None, weight_format):
@@ -286,7 +306,7 @@ def _compressed_format(group: Config) -> Format | None:
     group_size = weights.size("group_size", least=PER_ROW) if has_groups else PER_ROW
     bits = weights.size("num_bits", 8)
     is_symmetric = weights.flag("symmetric", True)
-    # This is for the formats that are packed, as those cannot take quantized activations.
+    # This is for the formats that are packed, whose activations are not quantized by default.
     note = UNQUANTIZED_ACTIVATIONS_NOTE if inputs.values else ""
 
     if is_float and bits == 4:
@@ -304,10 +324,14 @@ def _compressed_format(group: Config) -> Format | None:
     in_32_bit_words = layout == "pack-quantized" or (layout == "mixed-precision" and bits == 4)
     if not is_float and in_32_bit_words and strategy in ("channel", "group"):
         return packed("COMPRESSED_TENSORS", w, group_size, zero_points=not is_symmetric, note=note)
+    in_bytes = layout in ("int-quantized", "naive-quantized")
+    if w == "int4" and in_bytes and is_symmetric and strategy in ("channel", "group"):
+        signed = signed_int4(1, group_size)
+        return replace(signed, note=f"{signed.note}\n{note}".strip())
     if bits == 4 or in_32_bit_words or not is_symmetric:
         raise group.error(
-            "aotgemm reads 4-bit or asymmetric integers only in the format 'pack-quantized', "
-            "and that only by channel or by group"
+            "aotgemm reads 4-bit or asymmetric integers only by channel or by group, and "
+            "asymmetric ones only in the format 'pack-quantized'"
         )
 
     # What remains are symmetric weights of one byte each.
@@ -323,6 +347,15 @@ def _compressed_format(group: Config) -> Format | None:
 
 def _is_float(operand: Config) -> bool:
     return operand.one_of("type", ("int", "float"), "int") == "float"
+
+
+def _fp8_input_scaling(inputs: Config) -> Scaling:
+    """The scales of A that suit packed weights which were made for FP8 activations, or else "none".
+    Such weights can do without these settings, so this refuses none of them."""
+    if inputs.get("type") != "float" or str(inputs.get("num_bits", 8)) != "8":
+        return "none"
+    is_static = inputs.get("strategy", "tensor") == "tensor" and not inputs.get("dynamic")
+    return "tensor" if is_static else "row"
 
 
 def _input_scaling(inputs: Config, weights_are_float: bool) -> Scaling:
@@ -347,4 +380,5 @@ _READERS: dict[str, Callable[[Config], Scheme]] = {
     "gptq": _read_gptq,
     "awq": _read_awq,
     "mxfp4": _read_mxfp4,
+    "w4afp8": _read_w4afp8,
 }

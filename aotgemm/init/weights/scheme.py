@@ -33,6 +33,7 @@ class Scheme:
     ignored: Patterns | None = None  # these stay unquantized, whatever the rules say
     named_experts: tuple[int, ...] = ()  # the indices of the experts that the settings mention
     reads_e8m0_scales: bool = False  # 8-bit tensors may have scales that are exponents alone
+    quantizes_activations: bool = False  # --quantize-activations is implied
     source: str = ""  # the file that has the settings
     pattern_count: int = 0  # in `rules` and `ignored` together
     time_limit: TimeLimit = field(default_factory=TimeLimit)

@@ -160,6 +160,8 @@ def _read_weights(module: Module, declared: Format | None, gguf: bool) -> _Weigh
         raise _unknown_format(module)
     if weight.type in FLOAT_TYPES:
         return _Weights(weight.shape, unquantized(FLOAT_TYPES[weight.type]))
+    if declared and declared.signed_codes_per_byte and weight.type in ("I8", "U8"):
+        return _read_signed_int4(module, declared)
     if weight.type in _EIGHT_BIT_TYPES:
         return _Weights(weight.shape, _eight_bit_format(module, declared))
     if not gguf:
@@ -241,7 +243,7 @@ def _read_packed_rows(module: Module, declared: Format | None) -> _Weights:
             fp4 = declared  # it may have a note, which the comparison ignores
         return _Weights((*outer_axes, 2 * row_length), fp4)
 
-    if codes.type != "I32":
+    if codes.type != "I32" or (declared and declared.signed_codes_per_byte):
         raise _unknown_format(module)
     if not declared or declared.pack_format != "COMPRESSED_TENSORS":
         raise FormatError("only its config.json can say how many bits a weight has")
@@ -255,7 +257,24 @@ def _read_packed_rows(module: Module, declared: Format | None) -> _Weights:
         note=declared.note,
         act_order=declared.act_order or "weight_g_idx" in module,
     )
+    integers = replace(integers, checkpoint_a_scaling=declared.checkpoint_a_scaling)
     return _Weights((*outer_axes, k), integers)
+
+
+def _read_signed_int4(module: Module, declared: Format) -> _Weights:
+    """Only the settings tell these tensors from those of 8-bit integers."""
+    *outer_axes, row_bytes = module["weight"].shape
+    k = row_bytes * declared.signed_codes_per_byte
+    scales = _eight_bit_scales(module)
+    if not scales or scales.type not in FLOAT_TYPES or "weight_zero_point" in module:
+        raise _unknown_format(module)
+    group_size = declared.block.columns if declared.block.columns > 1 else k
+    if scales.shape != (*outer_axes, _ceil_div(k, group_size)):
+        raise FormatError(
+            f"scales of the shape {list(scales.shape)} are not those of int4 in groups of "
+            f"{group_size}"
+        )
+    return _Weights((*outer_axes, k), declared)
 
 
 def _eight_bit_format(module: Module, declared: Format | None) -> Format:
