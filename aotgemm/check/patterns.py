@@ -44,7 +44,8 @@ def standard_deviation(program: Program, slot: int, k: int) -> float:
     It is chosen so that the product's is about 1, once the scales are applied.
     """
     operand = program.operands[slot]
-    dtype = program.operands[A].dtype if operand.packing else operand.dtype
+    # Packed weights bring their own scales, so the narrow range of a code does not limit them.
+    dtype = "fp32" if operand.packing else operand.dtype
     scaling = program.product.a_scaling if slot == A else program.product.w_scaling
     if dtype == "int8":
         return 40

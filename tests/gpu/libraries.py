@@ -36,6 +36,7 @@ GENERATED = (
     "narrow",
     "formats",
     "gguf_steps",
+    "fp8_weights",
     "layer_steps",
     "pairs",
 )
@@ -83,6 +84,7 @@ def steps_groups():
 
 def generated_spec(name):
     import combinations
+    import fp8_weights
     import gguf_steps
     import layer_steps
     import stored_formats
@@ -96,9 +98,12 @@ def generated_spec(name):
         "narrow": combinations.narrow_groups,
         "formats": stored_formats.identity_groups,
         "gguf_steps": gguf_steps.groups,
+        "fp8_weights": fp8_weights.groups,
         "layer_steps": layer_steps.groups,
     }[name]
     first_group, *other_groups = make_groups()
+    if name == "fp8_weights":  # only its first group needs a fallback
+        other_groups = [group | {"fallback": False} for group in other_groups]
     targets = {"archs": [80], "ptx": True} if name == "ptx" else {"archs": [90]}
     spec = {
         "name": name,

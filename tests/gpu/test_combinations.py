@@ -3,6 +3,7 @@
 from collections import Counter
 
 import combinations
+import fp8_weights
 import gguf_steps
 import pytest
 from epilogue_reference import BELOW_ONE
@@ -31,6 +32,7 @@ def names(library, groups):
         *names("hopper", combinations.cute_groups()),
         *names("narrow", combinations.narrow_groups()),
         *names("gguf_steps", gguf_steps.groups()),
+        *names("fp8_weights", fp8_weights.groups()),
         *names("portable", combinations.triton_groups()),
         *names("tma", combinations.tma_groups()),
         *names("ptx", combinations.triton_groups()),

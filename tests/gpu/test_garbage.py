@@ -22,7 +22,15 @@ SHARES = 4  # of a library's functions, which can run side by side
 SECONDS_TO_COUNT_AS_HUNG = 400
 
 # Beside the shipped specs, these have every family, and the tiles that `auto` seldom picks.
-OTHER_LIBRARIES = ("layer_steps", "hopper", "narrow", "portable", "tma", "run_time_helpers")
+OTHER_LIBRARIES = (
+    "layer_steps",
+    "hopper",
+    "narrow",
+    "fp8_weights",
+    "portable",
+    "tma",
+    "run_time_helpers",
+)
 
 
 def run_with_timeout(*command):

@@ -15,7 +15,7 @@ from support import ROOT, write_spec
 from aotgemm.check.quantized_weights import QuantizedWeights
 from aotgemm.compile.cache import sources_of
 from aotgemm.ir.dtypes import BITS, Dtype
-from aotgemm.ir.packing import FORMATS, Packing
+from aotgemm.ir.packing import FORMATS, FP8_FORMATS, Packing, formats_by_a_type
 from aotgemm.spec.resolve import read_spec
 
 TRITON_FILES = ROOT / "aotgemm/kernels/triton_support/weight_formats"
@@ -27,7 +27,7 @@ def test_each_file_that_defines_a_format_is_in_the_table():
     triton = {
         path.stem for path in TRITON_FILES.glob("*.py") if "\nFUNCTIONS = " in path.read_text()
     }
-    assert classes == triton == set(FORMATS)
+    assert classes == triton == {*FORMATS, *(f"{name}_fp8" for name in FP8_FORMATS)}
     assert set(BITS) == set(get_args(Dtype))
 
 
@@ -45,8 +45,7 @@ def test_a_format_is_complete(name):
 
 @pytest.mark.parametrize("name", [name for name in FORMATS if BITS[name] < 8])
 def test_the_codes_of_a_fragment_use_each_of_its_bits_once(name):
-    format_class = FORMATS[name]
-    for a_type in format_class.a_types:
+    for a_type, format_class in formats_by_a_type(name).items():
         weight_format = format_class(format_class.group_sizes[0], "none", a_type)
         stored = [
             bit
@@ -69,7 +68,7 @@ def test_the_gpu_tests_have_each_format_with_each_type_of_a(tmp_path):
     assert built == {(name, a_type) for name in FORMATS for a_type in FORMATS[name].a_types}
 
 
-@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize("name", [*FORMATS, *(f"{name}_fp8" for name in FP8_FORMATS)])
 def test_the_cache_key_has_a_formats_files(name):
     cute = sources_of("aotgemm.kernels.hopper.device.compiler")
     packer = sources_of("aotgemm.kernels.helpers.pack")
@@ -82,9 +81,8 @@ def test_the_cache_key_has_a_formats_files(name):
 @pytest.mark.parametrize("name", [name for name in FORMATS if name != "iq4"])
 def test_weights_of_1_and_minus_1_come_back_exactly(name):
     """The cases of `verify` whose results are exact rely on this."""
-    format_class = FORMATS[name]
     wanted = np.random.default_rng(0).choice([-1.0, 1.0], (8, 256))
-    for a_type in format_class.a_types:
+    for a_type, format_class in formats_by_a_type(name).items():
         packing = Packing(name, format_class.group_sizes[0], "none", a_type)
         weights = QuantizedWeights(wanted, packing, uniform=True, seed=0)
         np.testing.assert_array_equal(weights.values, wanted)

@@ -13,6 +13,8 @@ SPEC = """
 name: finder
 archs: [sm_90]
 dtypes:
+  - {name: w4a8, a: e4m3, w: int4, d: bf16, scaling: {a: row}}
+  - {name: mxfp4_a8, a: e4m3, w: mxfp4, d: bf16, scaling: {a: tensor}}
   - {name: int8_float, a: bf16, w: int8, group_size: 16, zero_points: float}
   - {name: int6, a: bf16, w: int6, group_size: 16}
   - {name: int5_float, a: bf16, w: int5, group_size: 32, zero_points: float}
@@ -233,3 +235,13 @@ def test_no_packer_that_takes_the_parts_needs_fewer_bytes(table, parts):
     assert (status == OK) == bool(sizes)
     if sizes:
         assert sizes[found] == min(sizes.values())
+
+
+def test_e4m3_activations_find_the_packed_dtypes_for_them(table):
+    for a_scaling in ("row", "tensor"):
+        assert table.find("", [gptq()], "e4m3", a_scaling=a_scaling) == (OK, "linear_w4a8")
+    found = table.find("", [part("MXFP4")], "e4m3", a_scaling="tensor")
+    assert found == (OK, "linear_mxfp4_a8")
+    status, message = table.find("", [gptq(group_size=64)], "e4m3", a_scaling="row")
+    assert status == NOT_SUPPORTED
+    assert "has groups of 64" in message

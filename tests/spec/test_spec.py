@@ -11,6 +11,7 @@ from aotgemm.plan.variants import plan
 from aotgemm.spec.resolve import DEFAULT_M, read_spec
 
 KERNEL = "{name: linear_bf16, signature: i32, grid: 1"
+W4A8 = "{name: x, a: e4m3, w: int4"
 FP8 = "{name: x, a: e4m3, w: e4m3"
 
 
@@ -83,6 +84,14 @@ def test_as_editors_save_it(tmp_path, encoding, newline):
             {"dtypes": "[{name: x, a: int8, w: int8, scaling: row}]"},
             "3: scaled int8 by int8 has to",
         ),
+        ({"dtypes": f"[{W4A8}, group_size: 64}}]"}, "3: group_size for int4 with an a of e4m3 can"),
+        ({"dtypes": f"[{W4A8}, zero_points: true}}]"}, "3: int4 with an a of e4m3 takes no zero"),
+        ({"dtypes": f"[{W4A8}, scaling: row}}]"}, "as in 'scaling: {a: row}'"),
+        ({"dtypes": f"[{W4A8}, scaling: {{a: block}}}}]"}, "a can have tensor or row scaling"),
+        ({"dtypes": f"[{W4A8}, fast_accum: true}}]"}, "3: leave fast_accum out"),
+        ({"dtypes": f"[{W4A8}}}]", "tiles": "[{m: 64, n: 64, tma: true}]"}, "tma takes fp16"),
+        ({"dtypes": "[{name: x, a: e5m2, w: int4}]"}, "need an a of fp16 or bf16 or e4m3"),
+        ({"dtypes": "[{name: x, a: e4m3, w: nvfp4}]"}, "3: packed nvfp4 weights need an a of"),
         ({"dtypes": "[fp16, float16]"}, "5: the C name t_linear_fp16 is already taken"),
         ({"tiles": "fast"}, "4: unknown set of tiles 'fast'"),
         ({"tiles": "[128x128]"}, "4: a tile is MxNxK"),

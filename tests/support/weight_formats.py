@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from aotgemm.binding.checkpoint import Checkpoint
-from aotgemm.check.bounds import rounded, stored
+from aotgemm.check.bounds import NUMPY_TYPES, rounded, stored
 from aotgemm.check.quantized_weights import QuantizedWeights
 from aotgemm.ir.packing import CHUNK_K, FORMATS, PANEL_ROWS
 from aotgemm.ir.weight_formats.base import Field
@@ -61,6 +61,9 @@ class NumpyPairs:
     def constant(self, bits):
         return np.uint32(bits | bits << 16)
 
+    def word(self, bits):
+        return np.uint32(bits)
+
     def in_register(self, bits):
         return np.uint32(bits)
 
@@ -72,6 +75,27 @@ class NumpyPairs:
 
     def xor(self, a, b):
         return a ^ b
+
+    def masked_xor(self, word, mask, other):
+        return word & np.uint32(mask) ^ other
+
+    def high_half(self, word):
+        return word >> 16
+
+    def byte(self, word, number):
+        return word >> 8 * number & 0xFF
+
+    def multiply_add(self, word, factor, addend):
+        return word * np.uint32(factor) + np.uint32(addend)
+
+    def to_e4m3(self, first, second):
+        values = np.hstack([self.floats(first), self.floats(second)])
+        return stored(values, "e4m3").view(np.uint32)[:, 0]
+
+    def e4m3_values(self, word):
+        """Returns the four values of each thread's register."""
+        register = np.array(word, np.uint32).reshape(-1, 1)
+        return register.view(NUMPY_TYPES["e4m3"]).astype(np.float64)
 
     def pick_bytes(self, first, second, picks):
         both = np.uint64(second) << np.uint64(32) | np.uint64(first)
@@ -143,12 +167,15 @@ def _decode_chunk(chunk, weight_format):
     scale_words = scales.reshape(PANEL_ROWS // 2, -1)[thread // 4].T
 
     weights = np.empty((PANEL_ROWS, CHUNK_K))
-    for (number, fragment), pair in product(enumerate(fragments), range(4)):
+    # These are the places of wgmma's A operand, as PTX defines them for each type.
+    in_register = 4 if weight_format.mma_type == "e4m3" else 2
+    values_of = pairs.e4m3_values if in_register == 4 else pairs.floats
+    for (number, fragment), register in product(enumerate(fragments), range(8 // in_register)):
         group = number * 16 // weight_format.group
-        scale = weight_format.cute_scales(pairs, scale_words, group)[pair % 2]
-        zero = weight_format.cute_zeros(pairs, scale_words, group)[pair % 2]
-        values = weight_format.cute_weights(pairs, fragment, pair, scale, zero)
-        row = 16 * warp + lane // 4 + 8 * (pair % 2)
-        col = 16 * number + 2 * (lane % 4) + 8 * (pair // 2)
-        weights[row, col], weights[row, col + 1] = pairs.floats(values).T
+        scale = weight_format.cute_scales(pairs, scale_words, group)[register % 2]
+        zero = weight_format.cute_zeros(pairs, scale_words, group)[register % 2]
+        word = weight_format.cute_weights(pairs, fragment, register, scale, zero)
+        row = 16 * warp + lane // 4 + 8 * (register % 2)
+        col = 16 * number + in_register * (lane % 4) + 8 * (register // 2)
+        weights[row[:, None], col[:, None] + np.arange(in_register)] = values_of(word)
     return weights

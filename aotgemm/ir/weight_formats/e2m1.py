@@ -40,7 +40,7 @@ _BIT_MOVES: dict[Dtype, BitMoves] = {
 
 
 def nearest_codes(values: Array, sample: Sample) -> Array:
-    """Sets the sample's codes to those that are nearest to the values. Returns the codes' values."""
+    """Sets the sample's codes to those nearest to the values, and returns the codes' values."""
     import numpy as np
 
     magnitudes = np.array(MAGNITUDES)

@@ -71,7 +71,7 @@ class Int4ForFp8(Fp8Format):
         return self.as_multiplied(values, scales, sample)
 
     def as_multiplied(self, values: Array, scales: Array, sample: Sample) -> Array:
-        """Returns the weights that a kernel makes of values from -8 to 7 and their groups' scales."""
+        """Returns the weights that a kernel makes of values from -8 to 7 and their scales."""
         import numpy as np
 
         largest = np.abs(scales).max(axis=1, keepdims=True, initial=0)

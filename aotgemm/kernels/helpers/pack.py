@@ -3,7 +3,7 @@
 A packed matrix can be joined from several *parts*, each of which is some rows of a checkpoint's
 matrix. templates/runtime/pack.c checks the parts, and launches this kernel once for each. A CTA
 writes one *strip*, which is 16 rows, of one chunk. For e4m3 activations, a row's codes and scales
-depend on its largest scale. So there a CTA first finds that, and then writes all of a strip's chunks.
+depend on its largest scale. So there a CTA first finds that, and then writes a whole strip.
 
 For NAME_pack_sorted_DTYPE, the kernel also gets an *order*: the checkpoint's column for each packed
 one. That only moves the codes. The sorted columns have their groups in the usual places, so their

@@ -14,7 +14,7 @@ REALIGNED_AT_ONCE = 4  # the pieces of 16 bytes that a thread of an unaligned ti
 _PER_LANE = 512
 # A thread needs about this many more for addresses, counters and the epilogue.
 _OVERHEAD = 48
-# Weights become FP8 by look-ups, in a table of up to four registers for each of a thread's two rows.
+# Weights become FP8 by look-ups, in a table of up to four registers for each of a thread's 2 rows.
 _TABLE_REGISTERS = 8
 
 # The limits for a thread, by the number of consumer warpgroups.

@@ -69,8 +69,9 @@ def _check_shape(config: Config) -> None:
         raise TileError(
             f"weights of 3 to 8 bits need swap_ab, and a k of {CHUNK_K} or {2 * CHUNK_K}"
         )
-    if geometry.sharing_k > geometry.chunks > 0:
-        raise TileError(f"8 warps on 64 rows of narrow weights need a k of {2 * CHUNK_K}")
+    if geometry.chunks % geometry.sharing_k:
+        depths = f"{2 * CHUNK_K} or {4 * CHUNK_K}" if geometry.program.fp8 else 2 * CHUNK_K
+        raise TileError(f"8 warps on 64 rows of narrow weights need a k of {depths}")
     if config.program.packing and tile.cluster[0] > 1:
         raise TileError("the CTAs of a cluster cannot share packed weights")
     rows, cols = ("n", "m") if tile.swap_ab else ("m", "n")

@@ -29,7 +29,13 @@ def promotes(program: Program, arch: int) -> bool:
 
     Block scales always need that. An fp8 product does not need it on a GPU that has no fp8 tensor
     cores, or that has tensor memory, because its sums have fp32's precision there anyway.
+
+    Packed weights in fp8 are promoted for another reason, and only on Hopper. Each `tl.dot` then
+    ends before the next weights are decoded. Otherwise ptxas decodes them into registers that a
+    running wgmma still reads.
     """
+    if program.packing and program.fp8:
+        return has_group_mma(arch) and not has_tensor_memory(arch)
     has_imprecise_fp8_sums = has_fp8(arch) and not has_tensor_memory(arch)
     return bool(program.block_scales) or (program.promotes and has_imprecise_fp8_sums)
 

@@ -5,7 +5,14 @@ from itertools import product
 from typing import NamedTuple
 
 from aotgemm.formats.tile import TileError
-from aotgemm.ir.archs import ARCHS, compiled_for, has_tensor_memory, has_tma, smallest_runner
+from aotgemm.ir.archs import (
+    ARCHS,
+    compiled_for,
+    has_fp8,
+    has_tensor_memory,
+    has_tma,
+    smallest_runner,
+)
 from aotgemm.ir.operand import SCALE_BLOCK
 from aotgemm.ir.packing import CHUNK_K, PANEL_ROWS
 from aotgemm.ir.program import Program
@@ -272,7 +279,9 @@ def _fewest_warps(tile: TritonTile, program: Program, arch: int) -> int | None:
         slice_sums = tile.m * geometry.slice_width(tile, program)
         return 8 if slice_sums <= 8 * 32 * per_thread else None
 
-    if tile.swap_ab and program.packing and program.packing.zero_points == "none":
+    emulates_fp8 = program.fp8 and not has_fp8(arch)
+    converts_simply = program.packing and program.packing.zero_points == "none" and not emulates_fp8
+    if tile.swap_ab and converts_simply:
         per_thread *= 2  # converting takes few registers, and more warps would each do it again
     is_lopsided = max(tile.m, tile.n) >= 4 * min(tile.m, tile.n)
     factors_in_registers = not geometry.uses_group_mma(replace(tile, warps=4), program, arch)

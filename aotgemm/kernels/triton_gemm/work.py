@@ -51,7 +51,7 @@ def work(tile: TritonTile, program: Program, arch: int) -> Work:
         input_size=size,
         copy_bytes=min(128, tile.k * size),
         stored_chunk_bytes=_stored_chunk_bytes(program) if converts else 0,
-        conversion_instructions=_conversion_instructions(program) if converts else 0,
+        conversion_instructions=_conversion_instructions(program, size) if converts else 0,
         mma_passes=3 if program.product.precision == "tf32x3" else 1,
     )
 
@@ -73,8 +73,12 @@ def _stored_chunk_bytes(program: Program) -> int:
     return CHUNK_K * program.operands[W].size
 
 
-def _conversion_instructions(program: Program) -> int:
-    """Returns about how many instructions convert 8 weights."""
+def _conversion_instructions(program: Program, factor_size: int) -> int:
+    """Returns about how many instructions convert 8 weights.
+
+    The model's rate is for a slab of 64 weights in a row. In FP8 a slab has 128, which is charged
+    as twice the instructions.
+    """
     if program.packing:
-        return program.packing.format.triton_instructions
+        return program.packing.format.triton_instructions * 2 // factor_size
     return 32 if program.operands[W].dtype == "e4m3" else 20

@@ -118,7 +118,7 @@ NOT_FLAGS = {
         "program.operands",
         "program.nodes",
         "program.product",
-        "program.fp8",
+        "program.fp8",  # with packed weights, tests/support/fp8_weights.py has the variants
         "program.grouped",
         "program.stacked",
         "program.narrow_weights",

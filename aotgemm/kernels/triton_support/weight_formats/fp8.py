@@ -7,15 +7,17 @@ axis 5 has a length of 1, and the last axis counts the four weights of a registe
 from typing import Any, NamedTuple
 
 import triton
+import triton.language as tl
 
 from aotgemm.kernels.triton_support.checkpoints import Place
 
 
 @triton.jit
 def along_rows(row_starts, cols, k):
-    """Returns the `Place` of these packed columns, in each of the rows that start at `row_starts`."""
+    """Returns the `Place` of these packed columns, in the rows that start at `row_starts`."""
     expert, row, first_col, exists = row_starts
-    return Place(expert, row, first_col + cols[None, :], exists & (cols[None, :] < k))
+    cols = tl.expand_dims(cols, 0)
+    return Place(expert, row, first_col + cols, exists & (cols < k))
 
 
 class Fp8Functions(NamedTuple):
