@@ -41,10 +41,15 @@ def test_a_checkpoint_is_rounded_as_the_manual_says(library, case):
     for got in unpacked(library, dtype, [whole]):
         fp8_weights.assert_weights(got, wanted)
 
-    # Now join the odd rows, a run of five and the even rows.
-    runs = ({"first_row": 1, "row_step": 2}, {"first_row": 3, "rows": 5}, {"row_step": 2})
-    joined = np.concatenate([wanted[1::2], wanted[3:8], wanted[0::2]])
-    for got in unpacked(library, dtype, [replace(whole, **rows) for rows in runs], n=N + 5):
+    # Now join a run of five, the odd rows, a run of three and the even rows.
+    runs = (
+        {"first_row": 3, "rows": 5},
+        {"first_row": 1, "row_step": 2},
+        {"rows": 3},
+        {"row_step": 2},
+    )
+    joined = np.concatenate([wanted[3:8], wanted[1::2], wanted[:3], wanted[0::2]])
+    for got in unpacked(library, dtype, [replace(whole, **rows) for rows in runs], n=N + 8):
         fp8_weights.assert_weights(got, joined)
 
 

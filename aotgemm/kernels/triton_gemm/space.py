@@ -279,10 +279,8 @@ def _fewest_warps(tile: TritonTile, program: Program, arch: int) -> int | None:
         slice_sums = tile.m * geometry.slice_width(tile, program)
         return 8 if slice_sums <= 8 * 32 * per_thread else None
 
-    emulates_fp8 = program.fp8 and not has_fp8(arch)
-    converts_simply = program.packing and program.packing.zero_points == "none" and not emulates_fp8
-    if tile.swap_ab and converts_simply:
-        per_thread *= 2  # converting takes few registers, and more warps would each do it again
+    if tile.swap_ab and _converts_in_few_registers(program, arch):
+        per_thread *= 2  # more warps would each convert the same weights again
     is_lopsided = max(tile.m, tile.n) >= 4 * min(tile.m, tile.n)
     factors_in_registers = not geometry.uses_group_mma(replace(tile, warps=4), program, arch)
     if factors_in_registers and (program.gated or is_lopsided or tile.tma):
@@ -292,6 +290,15 @@ def _fewest_warps(tile: TritonTile, program: Program, arch: int) -> int | None:
         if warps >= _least_warps(tile, program) and tile.m * tile.n <= 32 * warps * per_thread:
             return warps
     return None
+
+
+def _converts_in_few_registers(program: Program, arch: int) -> bool:
+    """In FP8 that does not hold on a GPU without FP8, or beside two sets of promoted sums."""
+    if not program.packing or program.packing.zero_points != "none":
+        return False
+    if not program.fp8:
+        return True
+    return has_fp8(arch) and not (program.gated and geometry.promotes(program, arch))
 
 
 def _least_warps(tile: TritonTile, program: Program) -> int:
