@@ -34,12 +34,13 @@ from aotgemm.ir.dtypes import (
 )
 from aotgemm.ir.layer_steps import LAYER_STEPS
 from aotgemm.ir.names import check_name
-from aotgemm.ir.packing import FORMATS, WHOLE_ROW, Packing, ZeroPoints, formats_by_a_type
+from aotgemm.ir.packing import FORMATS, WHOLE_ROW, Packing, ZeroPoints
 from aotgemm.ir.program import Batching, Layout, Product, Scaling
 from aotgemm.ir.steps import STEPS
 from aotgemm.spec.forms import Joined, Listed, any_of, choice, short_form
 from aotgemm.spec.helpers import HelperEntry
 from aotgemm.spec.section import BadKeyError, Section
+from aotgemm.spec.weight_options import check_weight_options
 
 MAX_SIZE = 2**31 - 2**16
 
@@ -87,14 +88,6 @@ ZeroPointsName = Annotated[
 ScalingName = Annotated[Scaling, choice("scaling", get_args(Scaling))]
 Precision = Literal["ieee", "tf32", "tf32x3"]
 OperandKind = Literal["scalar", "device_scalar", "per_row", "per_col", "matrix"]
-
-
-def _weights_with_zero_points() -> str:
-    """Lists the weights that can have zero points, for an error message."""
-    names = [name for name, weight_format in FORMATS.items() if weight_format.takes_zero_points]
-    return ", or ".join(
-        name if name in ONLY_PACKED else f"{name} with a group_size" for name in names
-    )
 
 
 class DtypeEntry(Section):
@@ -164,26 +157,9 @@ class DtypeEntry(Section):
 
     @model_validator(mode="after")
     def _check_packing(self) -> "DtypeEntry":
-        packing = self.packing
-        weight_format = FORMATS.get(self.w)
-        takes_zero_points = packing and weight_format and weight_format.takes_zero_points
-        if self.zero_points != "false" and not takes_zero_points:
-            raise BadKeyError("zero_points", f"zero_points needs {_weights_with_zero_points()}")
-        if not packing:
+        check_weight_options(self.w, self.packing, has_zero_points=self.zero_points != "false")
+        if not self.packing:
             return self
-        if not weight_format:
-            raise BadKeyError("group_size", f"group_size needs a w of {', '.join(FORMATS)}")
-        by_a_type = formats_by_a_type(self.w)
-        weight_format = by_a_type.get(self.a, weight_format)
-        weights = f"{self.w} with an a of {self.a}" if self.a in FP8 else self.w
-        if self.a not in by_a_type:
-            a_types = " or ".join(by_a_type)
-            raise BadKeyError("a", f"packed {self.w} weights need an a of {a_types}")
-        if packing.group_size not in weight_format.group_sizes:
-            sizes = ", ".join(str(size or "row") for size in weight_format.group_sizes)
-            raise BadKeyError("group_size", f"group_size for {weights} can be {sizes}")
-        if self.zero_points != "false" and not weight_format.takes_zero_points:
-            raise BadKeyError("zero_points", f"{weights} takes no zero points")
         if self.product.w_scaling != "none" or self.product.a_scaling == "block":
             message = (
                 "packed weights hold their own scales, and a can have tensor or row scaling, "

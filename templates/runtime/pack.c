@@ -14,7 +14,7 @@ typedef struct {
     uint64_t checkpoints; /* bit f is set if it can be packed from checkpoints of format f */
     uint64_t
         readable; /* those that the kernel reads, which are fewer if an older release built it */
-    bool takes_zero_points;
+    bool takes_zero_points; /* whether a checkpoint may come with `zeros` */
     int bits;
     int group_size; /* 0 means a whole row */
     aot_zero_points zero_points;

@@ -54,7 +54,8 @@ def test_the_kernels_that_the_example_writes_itself_are_named_as_the_users():
 def test_fp4_is_a_type_of_weights_only(tmp_path):
     for name in ("mxfp4", "nvfp4"):
         assert name.upper() in page("from-cublaslt.md")
-        for a, accepted in (("fp16", True), ("bf16", True), ("e4m3", False), (name, False)):
+        accepts = {"fp16": True, "bf16": True, "e4m3": name == "mxfp4", name: False}
+        for a, accepted in accepts.items():
             assert is_accepted(tmp_path, dtypes=f"[{{name: x, a: {a}, w: {name}}}]") == accepted
     for name in ("mxfp8", "fp64"):
         assert not is_accepted(tmp_path, dtypes=f"[{{name: x, a: bf16, w: {name}}}]")

@@ -227,7 +227,8 @@ def test_no_packer_that_takes_the_parts_needs_fewer_bytes(table, parts):
     sizes = {}
     for function in table.c.functions[0 : table.c.function_count]:
         name = table.text(function.name).removeprefix("finder_")
-        if name.startswith("linear") and (packer := function.packer):
+        is_candidate = name.startswith("linear") and table.text(function.a_type) == "bf16"
+        if is_candidate and (packer := function.packer):
             null = table.ffi.NULL
             if packer.pack(null, table.parts(parts), len(parts), n, k, 0, null) == OK:
                 sizes[name] = packer.packed_bytes(n, k)

@@ -56,7 +56,7 @@ def test_the_keys_of_a_dtype(tmp_path, keys, packing):
     [
         ("int4", "a 4-bit dtype is a mapping"),
         ("{name: x, a: int4, w: int4}", "unknown input type 'int4'"),
-        ("{name: x, a: e4m3, w: int4}", "need an a of fp16 or bf16"),
+        ("{name: x, a: int8, w: int4}", "need an a of fp16 or bf16"),
         ("{name: x, a: bf16, w: int4, d: int4}", "unknown dtype 'int4'"),
         ("{name: x, a: bf16, w: int4, group_size: 16}", "for int4 can be 128, 64, 32, row"),
         ("{name: x, a: bf16, w: int4, group_size: 100}", "unknown group_size '100'"),
