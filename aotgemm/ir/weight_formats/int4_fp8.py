@@ -36,8 +36,8 @@ ZEROES_LAST_ENTRY = 0x80FFFFFF  # this mask turns 8 times the scale into a zero 
 MAGNITUDE_BITS = 0x7F7F7F7F
 
 # The bits of the pairs of fp16 (1, 2) and (3, 4), and of (5, 6) and (7, 8).
-_SMALL_FACTORS = (0x40003C00, 0x44004200)
-_LARGE_FACTORS = (0x46004500, 0x48004700)
+SMALL_FACTORS = (0x40003C00, 0x44004200)
+LARGE_FACTORS = (0x46004500, 0x48004700)
 
 
 class Int4ForFp8(Fp8Format):
@@ -98,7 +98,7 @@ def _table(pairs: PairInstructions, scale: Word) -> Table:
     """Returns the four words of VALUES times the scale, which may be negative."""
     small, large = (
         pairs.to_e4m3(*(pairs.multiply(scale, pairs.word(pair)) for pair in factors))
-        for factors in (_SMALL_FACTORS, _LARGE_FACTORS)
+        for factors in (SMALL_FACTORS, LARGE_FACTORS)
     )
     ones_if_negative = pairs.pick_bytes(large, 0, COPIES_OF_FIRST_SIGN)
     return [

@@ -49,13 +49,9 @@ def _fp8_byte(x, MANTISSA: tl.constexpr, BIAS: tl.constexpr, LARGEST: tl.constex
 
 
 @triton.jit
-def e4m3_bits(x, HAS_FP8: tl.constexpr):
-    """Rounds fp32 to the nearest e4m3, and returns its byte as an int32."""
-    if HAS_FP8:
-        byte = x.to(tl.float8e4nv).to(tl.uint8, bitcast=True)
-    else:
-        byte = _fp8_byte(x, MANTISSA=3, BIAS=7, LARGEST=448.0)
-    return byte.to(tl.int32)
+def e4m3_bits(x):
+    """Rounds fp32 to the nearest e4m3 with no FP8 instruction, and returns its byte as an int32."""
+    return _fp8_byte(x, MANTISSA=3, BIAS=7, LARGEST=448.0).to(tl.int32)
 
 
 @triton.jit

@@ -9,6 +9,11 @@ import triton.language as tl
 
 from aotgemm.ir.weight_formats.base import MAGIC
 
+_TO_E4M3 = tl.constexpr(
+    "{ .reg .b16 h0, h1; cvt.rn.satfinite.e4m3x2.f16x2 h0, $1; "
+    "cvt.rn.satfinite.e4m3x2.f16x2 h1, $2; mov.b32 $0, {h0, h1}; }"
+)
+
 
 @triton.constexpr_function
 def half_type(name):
@@ -91,6 +96,16 @@ def from_bytes(spread, CODES: tl.constexpr, DTYPE: tl.constexpr):
         nans = pick_bytes(magnitudes + 0x00010001, 0, 0xAA88)
         moved = masked(spread << 8, 0x8000, magnitudes << (4 if BF16 else 7)) | nans
         return multiply(moved, twice(0x7B80 if BF16 else 0x5C00), DTYPE)
+
+
+@triton.jit
+def to_e4m3(first, second):
+    """Rounds two pairs of fp16 to four e4m3, in one word. It needs sm_89 or later.
+
+    The bytes are joined in the same piece of PTX. If Triton code joins them with shifts, LLVM makes
+    a prmt with an undefined operand, and ptxas 12.9 then computes that prmt from a stale register.
+    """
+    return _instruction(_TO_E4M3, first, second, 0)
 
 
 @triton.jit

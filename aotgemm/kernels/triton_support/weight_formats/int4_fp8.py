@@ -16,6 +16,8 @@ _HALF_FLAGS = tl.constexpr(pairs.word(int4_fp8.HALF_FLAGS))
 _COPIES_OF_FIRST_SIGN = tl.constexpr(int4_fp8.COPIES_OF_FIRST_SIGN)
 _ZEROES_LAST_ENTRY = tl.constexpr(pairs.word(int4_fp8.ZEROES_LAST_ENTRY))
 _MAGNITUDE_BITS = tl.constexpr(int4_fp8.MAGNITUDE_BITS)
+_SMALL_FACTORS = tl.constexpr(int4_fp8.SMALL_FACTORS)
+_LARGE_FACTORS = tl.constexpr(int4_fp8.LARGE_FACTORS)
 _SIGN_BITS = tl.constexpr(pairs.word(fp8.SIGN_BITS))
 
 _GROUPS_AT_ONCE = tl.constexpr(16)
@@ -62,20 +64,30 @@ def write_scales(address, source, at, row_scales, written, PACKED: tl.constexpr)
 
 
 @triton.jit
-def _four_multiples(scale, FIRST: tl.constexpr, HAS_FP8: tl.constexpr):
-    """Returns a word with FIRST times the scale in its low byte, and then the next multiples."""
-    word = e4m3_bits(scale * FIRST, HAS_FP8)
-    for byte in tl.static_range(1, 4):
-        word |= e4m3_bits(scale * (FIRST + byte), HAS_FP8) << 8 * byte
-    return word
+def _four_multiples(scale, FACTORS: tl.constexpr, HAS_FP8: tl.constexpr):
+    """Returns a word with four e4m3: the pair `scale` times each of the two pairs in FACTORS."""
+    first = pairs.multiply(scale, FACTORS[0], "fp16")
+    second = pairs.multiply(scale, FACTORS[1], "fp16")
+    if HAS_FP8:
+        return pairs.to_e4m3(first, second)
+    else:
+        return pairs.pick_bytes(_two_e4m3(first), _two_e4m3(second), 0x5410)
+
+
+@triton.jit
+def _two_e4m3(pair):
+    """Rounds a pair of fp16 with no FP8 instruction. The results are the word's two low bytes."""
+    low = e4m3_bits(pairs.half(pair, 0, "fp16").to(tl.float32))
+    high = e4m3_bits(pairs.half(pair, 1, "fp16").to(tl.float32))
+    return pairs.pick_bytes(low, high, 0x40)
 
 
 @triton.jit
 def look_up(words, scale_words, groups, HAS_FP8: tl.constexpr):
     row = base.index_along(base.ROW_AXIS)
-    scale = pairs.half(scale_words, row, "fp16").to(tl.float32)
-    small = _four_multiples(scale, 1, HAS_FP8)
-    large = _four_multiples(scale, 5, HAS_FP8)
+    scale = base.half_of_row(scale_words)
+    small = _four_multiples(scale, _SMALL_FACTORS, HAS_FP8)
+    large = _four_multiples(scale, _LARGE_FACTORS, HAS_FP8)
     ones_if_negative = pairs.pick_bytes(large, 0, _COPIES_OF_FIRST_SIGN)
 
     indexes = words >> 16 * row
