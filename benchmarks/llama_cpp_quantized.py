@@ -356,6 +356,7 @@ def main():
     sys.stdout.reconfigure(line_buffering=True)
     started = time.monotonic()
     model_paths = write_missing_models(arguments.model_folder, arguments.models, arguments.tiny)
+    os.sync()  # Otherwise the kernel would be writing the models to disk during the first round.
     print(f"The models were ready after {time.monotonic() - started:.1f} s.")
     if arguments.write_only:
         return True
