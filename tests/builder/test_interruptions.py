@@ -20,6 +20,8 @@ from aotgemm.plan.size import most_variants
 from aotgemm.plan.variants import plan
 from aotgemm.spec.resolve import read_spec
 
+pytestmark = pytest.mark.slow
+
 SECOND = {"epilogues": "{linear: [], more: []}", "fallback": "false"}
 
 
@@ -75,7 +77,6 @@ def before_each_rename(monkeypatch, folder, action):
     monkeypatch.setattr(Path, "replace", watched)
 
 
-@pytest.mark.slow
 def test_a_kill_before_each_rename(good, tmp_path, monkeypatch):
     first = (tmp_path / "spec.yaml").read_text()
     finished = {}

@@ -8,6 +8,8 @@ import sys
 import pytest
 from support import ROOT, aotgemm, write_spec
 
+pytestmark = pytest.mark.slow
+
 BUILD = f"{shlex.quote(sys.executable)} -m aotgemm build spec.yaml -o out"
 
 

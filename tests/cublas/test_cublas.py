@@ -23,6 +23,8 @@ from aotgemm.formats.call_log import read_log
 from aotgemm.formats.manifest import read_manifest
 from aotgemm.spec.resolve import read_spec
 
+pytestmark = pytest.mark.slow
+
 BASE, WORKSPACE = 1 << 40, 2 << 40
 
 

@@ -16,6 +16,8 @@ from aotgemm.builder.build import build
 from aotgemm.errors import InputError
 from aotgemm.formats.manifest import read_manifest
 
+pytestmark = pytest.mark.slow
+
 A, B, C, D, WORKSPACE = (c_void_p(number << 40) for number in range(1, 6))
 WORKSPACE_BYTES = c_int64(1 << 24)
 ONE, ZERO = byref(c_float(1)), byref(c_float(0))

@@ -15,6 +15,8 @@ from support import C_SOURCES, ROOT, STRICT, link_flags, run
 
 from aotgemm.formats.call_log import read_log
 
+pytestmark = pytest.mark.slow
+
 SERVED, PASSED_ON = "served", "passed on"
 
 

@@ -50,6 +50,7 @@ def test_the_tuning_example_reads(tmp_path):
     assert [entry.m for entry in read_tuning(tmp_path / "t.jsonl")] == [128]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if blocks("(?:yaml|c)", [page])], ids=lambda page: page.name
 )

@@ -108,6 +108,7 @@ def test_the_last_error_in_a_globals_constructor(tiny, tmp_path):
     assert run(tmp_path / "a.out").stdout == "tiny_linear_bf16: problem is null\n"
 
 
+@pytest.mark.slow
 def test_a_library_for_aarch64(tmp_path, monkeypatch):
     compiler = "aarch64-linux-gnu-gcc"
     emulator = "qemu-aarch64"
