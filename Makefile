@@ -10,17 +10,20 @@ C_FILES := $(filter-out templates/runtime/correction_weights.h, $(wildcard \
 	tests/gpu/llama_cpp/*.h tests/gpu/llama_cpp/*.cpp))
 CLANG_FORMAT := $(BIN)/clang-format --style=file:templates/.clang-format
 
+# Each worker's builds compile on every core, so a few workers keep any machine busy.
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup --no-loadscope-reorder
+
 .PHONY: all test test-slow lint format-c refit gpu-libraries clean
 
 all: $(INSTALLED)
 	$(BIN)/aotgemm build specs/llm.yaml
 
 test: $(INSTALLED)
-	$(BIN)/pytest
+	$(PYTEST)
 
 # These are the tests that compile many kernels. docs/contributing.md says what they cover.
 test-slow: all
-	$(BIN)/pytest -m slow
+	$(PYTEST) -m slow
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -1,9 +1,7 @@
-"""The fixtures that tests of several folders use: built libraries, the stand-in driver, and the
-process that runs Triton's interpreter."""
+"""The fixtures that tests of several folders use: built libraries and the stand-in driver. This
+file also says how the tests are shared out when several processes run them."""
 
 import os
-import sys
-from subprocess import Popen
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -21,56 +19,38 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _environment(tmp_path_factory):
+def _environment(request, tmp_path_factory):
     """Generated C has to build without a warning, and the user's own cache is left alone."""
+    run_folder = tmp_path_factory.getbasetemp()
+    if hasattr(request.config, "workerinput"):
+        # The workers of pytest-xdist share one cache, so that they compile no kernel twice.
+        run_folder = run_folder.parent
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("CC", " ".join([os.environ.get("CC", "cc"), *STRICT]))
-        patch.setenv("AOTGEMM_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("AOTGEMM_CACHE_DIR", str(run_folder / "cache"))
         yield
 
 
-def pytest_collection_modifyitems(items):
-    """Puts the test that waits for the interpreter's process last."""
-    items.sort(key=lambda item: "interpreter" in item.fixturenames)
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """Puts the tests into the groups of pytest-xdist, each of which runs in one worker.
 
-
-@pytest.fixture(scope="session", autouse=True)
-def _interpreter_process(request, tmp_path_factory, _environment):
-    """Starts pytest on kernels/interpreted_*.py, if a selected test will ask for the result.
-
-    Those files need a process to themselves, because Triton decides on import whether it
-    interprets. They take minutes, so they run while the other tests do.
+    A file's tests share their fixtures, so they form a group. The GPU tests must have the GPU to
+    themselves, and llama.cpp's tests share one download, so each of those folders is one group.
     """
-    if not any("interpreter" in item.fixturenames for item in request.session.items):
-        yield None
+    if not config.pluginmanager.hasplugin("xdist"):
         return
-    folder = tmp_path_factory.mktemp("interpreter")
-    log_path = folder / "log"
-    files = sorted(ROOT.glob("tests/kernels/interpreted_*.py"))
-    assert files, "without files, pytest would run the whole suite again"
-    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
-    command += [f"--basetemp={folder / 'tmp'}", *files]
-    environment = os.environ | {"TRITON_INTERPRET": "1"}
-    with (
-        log_path.open("w") as log,
-        Popen(command, stdout=log, stderr=log, env=environment, cwd=ROOT) as process,
-    ):
-        yield process, log_path
-        process.kill()
-
-
-@pytest.fixture
-def interpreter(_interpreter_process):
-    """Waits for the interpreter's process, and gives its exit status and its output."""
-    process, log = _interpreter_process
-    return process.wait(), log.read_text()
+    for item in items:
+        folder = item.path.parent.name
+        group = folder if folder in ("gpu", "llama_cpp") else item.path.stem
+        item.add_marker(pytest.mark.xdist_group(group))
 
 
 @pytest.fixture(scope="session")
 def built(tmp_path_factory, _environment):
     """Gives a function from a spec's path in the repository to the folder of its build.
 
-    Each spec is built once in a run, so a test must not change that folder.
+    Each spec is built once in a process, so a test must not change that folder.
     """
     from aotgemm.builder.build import build
 
