@@ -6,11 +6,13 @@ from typing import NamedTuple
 from aotgemm.binding.calls import Strided
 from aotgemm.binding.dlpack import ArrayDescription
 from aotgemm.errors import InputError
-from aotgemm.ir.dtypes import ALIASES, BITS, Dtype
+from aotgemm.ir.dtypes import ALIASES, Dtype, bytes_of
 from aotgemm.ir.operand import Operand, Shape
 
 # `__cuda_array_interface__` has no type code for these, so they may come as raw bytes or integers.
-_TYPES_WITHOUT_A_CODE = ("bf16", "e4m3", "e5m2")
+_TYPES_WITHOUT_A_CODE = ("bf16", "e4m3", "e5m2", "nvfp4", "mxfp4", "mxfp8")
+# The codes of a microscaled matrix may also come in a type of their own.
+_CODE_TYPES = {"nvfp4": "e2m1x2", "mxfp4": "e2m1x2", "mxfp8": "e4m3"}
 
 
 class _ArrayAxis(NamedTuple):
@@ -138,7 +140,7 @@ class Array:
 
     def _check_type(self, dtype: Dtype) -> None:
         given = self._description.type
-        raw_types = [f"{kind}{BITS[dtype]}" for kind in ("void", "uint", "int")]
+        raw_types = [f"{kind}{8 * bytes_of(dtype)}" for kind in ("void", "uint", "int")]
         comes_as_raw_bits = dtype in _TYPES_WITHOUT_A_CODE and given in raw_types
-        if self.dtype != dtype and not comes_as_raw_bits:
+        if self.dtype != _CODE_TYPES.get(dtype, dtype) and not comes_as_raw_bits:
             raise InputError(f"{self.name} has elements of type {given}, and has to be {dtype}")

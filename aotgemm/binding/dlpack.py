@@ -7,9 +7,15 @@ from typing import Any, NamedTuple
 GPU_DEVICE_TYPES = (2, 13)  # kDLCUDA and kDLCUDAManaged
 NO_SYNCHRONISATION = -1  # Passed as the stream, this tells the producer to make no stream wait.
 
-# DLPack's type codes, with NumPy's names for them. An fp8 code stands for a whole type.
+# DLPack's type codes, with NumPy's names for them. A code of a small float stands for a whole type.
 _TYPE_KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex", 6: "bool"}
-_FP8_TYPES = {10: "float8_e4m3fn", 11: "float8_e4m3fnuz", 12: "float8_e5m2", 13: "float8_e5m2fnuz"}
+_SMALL_FLOAT_TYPES = {
+    10: "float8_e4m3fn",
+    11: "float8_e4m3fnuz",
+    12: "float8_e5m2",
+    13: "float8_e5m2fnuz",
+    17: "e2m1",
+}
 _READ_ONLY_FLAG = 1
 
 
@@ -88,5 +94,5 @@ def export(array: Any, stream: int) -> ArrayDescription:
 
 def _type_name(tensor: _Tensor) -> str:
     kind = _TYPE_KINDS.get(tensor.code, f"code{tensor.code}_")
-    lane_type = _FP8_TYPES.get(tensor.code, f"{kind}{tensor.bits}")
+    lane_type = _SMALL_FLOAT_TYPES.get(tensor.code, f"{kind}{tensor.bits}")
     return lane_type if tensor.lanes == 1 else f"{lane_type}x{tensor.lanes}"

@@ -8,20 +8,22 @@ from math import prod
 
 from aotgemm.binding.arrays import Array
 from aotgemm.errors import InputError
+from aotgemm.ir.microscaling import codes_in_element
 from aotgemm.ir.operand import Operand, Shape
 from aotgemm.ir.program import A, CacheSlots, D, Program, W
 
 
 def op_shape(program: Program, arrays: Mapping[int, Array], given_n: int | None) -> Shape:
     """Returns M, N, K and the batch. `given_n` is the user's option `n`, for packed weights."""
-    m, k = arrays[A].matrix_shape()
+    m, a_elements = arrays[A].matrix_shape()
+    k = a_elements * codes_in_element(program.operands[A].dtype)
     gather_slot = program.operands[A].index
     if gather_slot and gather_slot in arrays:  # D has a row for each index, not for each row of A.
         m = prod(arrays[gather_slot].shape)
 
     batches = {slot: array.shape[0] for slot, array in arrays.items() if len(array.shape) == 3}
     if program.packing:
-        n = _n_of_packed_weights(arrays, given_n)
+        n = _n_of_packed_weights(program, arrays, given_n)
         matrix_bytes = prod(program.operands[W].extent(m, n, k))
         batches[W] = max(1, arrays[W].contiguous_bytes // max(1, matrix_bytes))
     else:
@@ -36,14 +38,14 @@ def op_shape(program: Program, arrays: Mapping[int, Array], given_n: int | None)
     return Shape(m, n, k, batch)
 
 
-def _n_of_packed_weights(arrays: Mapping[int, Array], given_n: int | None) -> int:
+def _n_of_packed_weights(program: Program, arrays: Mapping[int, Array], given_n: int | None) -> int:
     """Packed weights are plain bytes, so their shape does not tell N."""
     if given_n is not None:
         return given_n
     if D not in arrays:
         raise InputError("without d, packed weights need the option n")
-    _, n = arrays[D].matrix_shape()
-    return n
+    _, d_elements = arrays[D].matrix_shape()
+    return d_elements * codes_in_element(program.operands[D].dtype)
 
 
 def inferred_counts(program: Program, arrays: Mapping[int, Array]) -> dict[int, int]:

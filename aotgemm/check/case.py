@@ -12,12 +12,15 @@ from aotgemm.binding.library import AUTO, NOT_SUPPORTED, Op
 from aotgemm.check.gpu import gpu
 from aotgemm.check.indexes import Indexes
 from aotgemm.check.intervals import Array
-from aotgemm.check.matrix import POISON, Expectation, Matrix, Pointers, View
+from aotgemm.check.matrix import POISON, STRAY_WRITE, Expectation, Matrix, Pointers, View
+from aotgemm.check.microscaled_outputs import microscaled_fault
 from aotgemm.check.packing import pack
 from aotgemm.check.patterns import PERIOD_M, VARIETIES, Patterns
 from aotgemm.check.placement import place
 from aotgemm.check.trials import Trial
+from aotgemm.ir.dtypes import stored_as
 from aotgemm.ir.operand import Operand, Shape
+from aotgemm.ir.program import D
 
 _VECTOR_KINDS = ("per_row", "per_col", "device_scalar")
 
@@ -170,7 +173,7 @@ class Case:
             return Matrix((rows, cols), operand.dtype, shift=4 // operand.size, count=count)
         transposed_by_layout = self.op.in_layout(self.layout).transposed(slot)
         column_major = transposed_by_layout or operand.name in self.trial.column_major
-        return place((rows, cols), operand.dtype, placement, column_major, count)
+        return place((rows, cols), stored_as(operand.dtype), placement, column_major, count)
 
     def views(self, slot: int) -> list[View]:
         """Returns each entry's view of an operand."""
@@ -253,10 +256,29 @@ class Case:
         if slot in self._scattered:
             expected = [expectation.expected for expectation in by_variety]
             return self._indexes.scatter_fault(slot, matrix, self._scattered[slot], expected)
+        if self.op.program.operands[slot].kind == "microscales":
+            return self._microscaled_fault(slot, by_variety)
         views = self.views(slot)
         return matrix.check(
             [(view, by_variety[entry % VARIETIES]) for entry, view in enumerate(views)]
         )
+
+    def _microscaled_fault(self, slot: int, by_variety: list[Expectation]) -> str | None:
+        """Checks a microscaled D together with its scales, which are in `slot`."""
+        kind = self.op.program.microscaled_d
+        assert kind
+        scale_views = self.views(slot)
+        code_views = self.views(D) if D in self.matrices else [None] * len(scale_views)
+        faults = []
+        for entry, (codes, scales) in enumerate(zip(code_views, scale_views, strict=True)):
+            x = by_variety[entry % VARIETIES].expected
+            patterns = self.varieties[entry % VARIETIES]
+            global_scale = patterns[slot + 1].item() if kind.has_global_scale else 1.0
+            faults.append(microscaled_fault(codes, scales, x, self.shape.n, kind, global_scale))
+        for output in {slot, D} & self.matrices.keys():
+            if not self.matrices[output].is_poison():
+                faults.append(STRAY_WRITE)
+        return next((f"or d {fault}" for fault in faults if fault), None)
 
     def check(self, algo: int = AUTO, flags: int = 0) -> list[str] | None:
         """Runs an algo and returns its faults, or None if it does not take this case."""

@@ -11,11 +11,12 @@ from typing import Any, Literal
 
 import numpy as np
 
-from aotgemm.check import reference
+from aotgemm.check import microscaling, reference
 from aotgemm.check.bounds import is_integer, rounded
 from aotgemm.check.intervals import Array, Bounded
 from aotgemm.check.quantized_weights import QuantizedWeights
 from aotgemm.ir.dtypes import FP8, Dtype
+from aotgemm.ir.microscaling import Microscaling
 from aotgemm.ir.operand import PART, SCALE_BLOCK, Shape
 from aotgemm.ir.packing import Packing
 from aotgemm.ir.program import A, Factor, Program, W
@@ -89,6 +90,28 @@ def _quantized_pattern(
     return QuantizedWeights(wanted, packing, uniform, seed=slot * 8 + variety)
 
 
+@lru_cache(maxsize=32)
+def _microscaled_pattern(
+    k: int, kind: Microscaling, values: Values, variety: int
+) -> tuple[Array, Array]:
+    """Returns the patterns of a microscaled A and of its scales, as they are in memory.
+
+    Where a last byte or word has room to spare, it has poison, which a kernel has to ignore.
+    """
+    wanted = _factor_pattern(PERIOD_M, k, "fp32", 1.0, values, A, variety)
+    largest = np.abs(wanted).max(axis=1, keepdims=True, initial=2.0**-6)
+    row_scales = 2.0 ** np.ceil(np.log2(largest / microscaling.LARGEST_CODE[kind.code_type]))
+    factors = np.ones((PERIOD_M, -(-k // kind.block)))
+    if values not in ("exact", "cancelling"):  # those need equal columns to stay equal
+        factors = np.random.default_rng([variety, k]).uniform(0.3, 2.2, factors.shape)
+    scales = microscaling.encoded(row_scales * factors, kind.scale_type)
+    codes = microscaling.codes_for(wanted, scales, kind, global_scale=1)
+    if values == "special":
+        scales[5::60, -1:] = microscaling.encoded(np.array(np.nan), kind.scale_type)
+    in_memory = microscaling.in_bytes(codes, kind), microscaling.in_words(scales)
+    return in_memory[0].astype(np.float64), in_memory[1].astype(np.float64)
+
+
 def _with_cancelling_pairs(factor: Array, slot: int, unpaired: int) -> Array:
     """Pairs up all but `unpaired` columns, from anywhere in K, so that a pair's products cancel.
 
@@ -121,6 +144,10 @@ class Patterns:
         if operand.packing:
             return self.quantized(slot, variety).values
         rows, cols = operand.extent(*self.period)
+        if self.program.microscaled_a and slot in self.program.factors[0]:
+            kind = self.program.microscaled_a
+            codes, scales = _microscaled_pattern(self.shape.k, kind, self.values, variety)
+            return (codes if slot == A else scales)[:rows]
         if operand.kind == "table":
             angles = np.random.default_rng(slot).uniform(-4, 4, (TABLE_ROWS, cols))
             return rounded(np.cos(angles), operand.dtype)
@@ -256,6 +283,13 @@ class Patterns:
         """Returns a factor's values as the tensor cores get them. A null factor is all zeros."""
         operand = self.program.operands[factor.data]
         values = inputs.get(factor.data, np.zeros(operand.extent(*self.period)))
+        if self.program.microscaled_a and factor.data == A:
+            assert factor.scales
+            kind = self.program.microscaled_a
+            codes = microscaling.from_bytes(values, self.shape.k, kind)
+            return microscaling.dequantized(
+                codes, microscaling.from_words(inputs[factor.scales]), kind
+            )
         if operand.dtype == "fp16" and self.program.multiplied_as == "bf16":
             values = rounded(values, "bf16")  # this is the only promotion that rounds
         return values

@@ -146,6 +146,9 @@ def _store(
             node.slot: x.map(lambda array: array[:, section == columns.KEY]),
             node.slot + 1: x.map(lambda array: array[:, section == columns.VALUE]),
         }
+    if node.op == NodeKind.STORE_MICROSCALED:
+        # `microscaled_fault` checks both the codes and the scales against the unquantized values.
+        return {node.slot: x}
     columns_per_value = program.operands[node.slot].axes[1].per
     return {node.slot: x.map(lambda array: array[:, ::columns_per_value])}
 

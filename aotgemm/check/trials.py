@@ -9,8 +9,9 @@ import numpy as np
 
 from aotgemm.check.patterns import Values
 from aotgemm.check.placement import Placement
+from aotgemm.ir.microscaling import codes_in_element
 from aotgemm.ir.operand import Shape
-from aotgemm.ir.program import Layout, Program
+from aotgemm.ir.program import A, D, Layout, Program
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,22 @@ _OTHER_VALUES: tuple[tuple[Shape, Placement, Values], ...] = (
 
 
 def trials(program: Program, layouts: tuple[Layout, ...]) -> Iterator[Trial]:
+    for trial in _trials_for_whole_bytes(program, layouts):
+        yield replace(trial, shape=widened_for_4_bits(trial.shape, program))
+
+
+def widened_for_4_bits(shape: Shape, program: Program) -> Shape:
+    """Doubles an even K if A has two codes in a byte, and an even N if D has.
+
+    The shapes here are chosen for how their rows are aligned in types of a byte or more. This
+    keeps those alignments, while the odd sizes test rows that end in half a byte.
+    """
+    k_factor = 1 if shape.k % 2 else codes_in_element(program.operands[A].dtype)
+    n_factor = 1 if shape.n % 2 else codes_in_element(program.operands[D].dtype)
+    return shape._replace(n=shape.n * n_factor, k=shape.k * k_factor)
+
+
+def _trials_for_whole_bytes(program: Program, layouts: tuple[Layout, ...]) -> Iterator[Trial]:
     for layout in layouts:
         yield from ragged(program, layout)
         for shape, placement, values in _OTHER_VALUES:

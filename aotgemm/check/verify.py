@@ -20,6 +20,7 @@ from aotgemm.check.helpers.dynamic_routing import (
     sort_experts_faults,
 )
 from aotgemm.check.helpers.layer_norm import layer_norm_faults
+from aotgemm.check.helpers.microscaling_quantizer import microscaling_quantizer_faults
 from aotgemm.check.helpers.pack import packer_faults
 from aotgemm.check.helpers.quantize import quantizer_faults
 from aotgemm.check.helpers.rms_norm import rms_norm_faults
@@ -27,14 +28,22 @@ from aotgemm.check.helpers.rope import rope_faults
 from aotgemm.check.helpers.route import route_faults
 from aotgemm.check.helpers.triangular_solve import triangular_solve_faults
 from aotgemm.check.selection import Selection
-from aotgemm.check.trials import trials
+from aotgemm.check.trials import trials, widened_for_4_bits
 from aotgemm.errors import AotgemmError
 from aotgemm.formats.manifest import matching_names
+from aotgemm.ir.operand import Shape
 from aotgemm.kernels.families import parse_name
+
+
+def _any_quantizer_faults(helper: Helper) -> Iterator[str]:
+    if any(operand.kind == "microscales" for operand in helper.operands):
+        return microscaling_quantizer_faults(helper, on_gpu(helper))
+    return quantizer_faults(helper)
+
 
 # For each kind of helper, the function that runs one and yields its faults.
 HELPER_CHECKS: dict[str, Callable[[Helper], Iterator[str]]] = {
-    "quantize": quantizer_faults,
+    "quantize": _any_quantizer_faults,
     "pack": packer_faults,
     "rms_norm": lambda helper: rms_norm_faults(helper, on_gpu(helper)),
     "convert": lambda helper: convert_faults(helper, on_gpu(helper)),
@@ -102,7 +111,8 @@ def invariance_faults(op: Op, sizes: Iterable[tuple[int, int]] = ()) -> Iterator
 
     AUTO is also checked at each N and K in `sizes`, because its choices change with them.
     """
-    yield from invariance.differences(op, _algo_names(op), n=272, k=2064)
+    aligned = widened_for_4_bits(Shape(m=1, n=272, k=2064), op.program)
+    yield from invariance.differences(op, _algo_names(op), aligned.n, aligned.k)
     for n, k in sizes:
         yield from invariance.differences(op, {AUTO: "AUTO"}, n, k)
 

@@ -31,6 +31,9 @@ class Arch:
     has_tma: bool = False
     has_dependent_launch: bool = False  # a kernel may start before the previous one has ended
     has_tensor_memory: bool = False
+    has_block_scaled_mma: bool = False
+    # With fp32 sums, only the block-scaled instruction multiplies FP8 at the tensor cores' full rate.
+    has_half_rate_fp8: bool = False
     runs_earlier_cubins: bool = False  # it runs the cubins of an earlier sm_8x
 
     # The rest describe the card that stands for the architecture.
@@ -105,6 +108,7 @@ _SM_100 = Arch(  # a B200
     has_tma=True,
     has_dependent_launch=True,
     has_tensor_memory=True,
+    has_block_scaled_mma=True,
     sms=148,
     gigahertz=1.85,
     l2_bytes=126 * _MIB,
@@ -119,6 +123,8 @@ _SM_120 = Arch(  # an RTX 5090
     has_fp8=True,
     has_tma=True,
     has_dependent_launch=True,
+    has_block_scaled_mma=True,
+    has_half_rate_fp8=True,
     sms=170,
     gigahertz=2.41,
     l2_bytes=96 * _MIB,
@@ -134,6 +140,8 @@ _SM_121 = Arch(  # a GB10
     has_fp8=True,
     has_tma=True,
     has_dependent_launch=True,
+    has_block_scaled_mma=True,
+    has_half_rate_fp8=True,
     sms=48,
     gigahertz=2.4,
     l2_bytes=24 * _MIB,

@@ -14,6 +14,7 @@ from typing import Literal
 from aotgemm.ir import layer_steps
 from aotgemm.ir.dtypes import Dtype
 from aotgemm.ir.formula import FormulaError
+from aotgemm.ir.microscaling import MICROSCALINGS, Microscaling
 from aotgemm.ir.nodes import REDUCTIONS, STORES, Node, NodeKind
 from aotgemm.ir.operand import PART, Axis, Kind, Operand
 from aotgemm.ir.packing import Packing
@@ -62,6 +63,8 @@ def compose(
     composer = _Composer(a, weights, d, batching, gated=bool(gate_indexes))
     if batching == "grouped":
         composer.operands.append(Operand("offsets", "offsets", "int32"))
+    if a in MICROSCALINGS:
+        composer.apply_microscales(MICROSCALINGS[a])
     composer.apply_scales(product)
     for index, use in enumerate(uses):
         try:
@@ -94,6 +97,14 @@ class _Composer(ProgramBuilder):
     @property
     def before_gate(self) -> bool:
         return len(self.values) == 2
+
+    def apply_microscales(self, a_type: Microscaling) -> None:
+        """Adds the scales of a microscaled A. The tensor cores apply all but the global scale."""
+        scales = a_type.scales_operand("a_scale", "k", output=False)
+        self.add_operand(replace(scales, scales="a"))
+        if a_type.has_global_scale:
+            scale = self.add_and_load(Operand("a_global_scale", "device_scalar", "fp32"))
+            self.values = [self.graph.add(NodeKind.MUL, value, scale) for value in self.values]
 
     def apply_scales(self, product: Product) -> None:
         """Adds the scales of A and W as fields, and multiplies the running values by them."""
@@ -145,7 +156,8 @@ class _Composer(ProgramBuilder):
                 replace(operand, by_pointers=operand.kind in _MATRIX_KINDS)
                 for operand in self.operands
             ]
-        self.graph.add(NodeKind.STORE, self.values[0], slot=D)
+        if self.operands[D].dtype not in MICROSCALINGS:  # otherwise `quantize` has stored it
+            self.graph.add(NodeKind.STORE, self.values[0], slot=D)
         return Program(
             operands=tuple(self.operands),
             nodes=_without_dead_nodes(self.graph.nodes),
@@ -187,6 +199,8 @@ class _Composer(ProgramBuilder):
         if use.rename and not kinds:
             raise FormulaError("'as' needs a step with a field to name")
 
+        if use.dtype in MICROSCALINGS:
+            raise FormulaError(f"only the step quantize can have a dtype of {use.dtype}")
         # Where a spec cannot choose the fields' type, it may still name the one that they have.
         can_choose_dtype = step.typed_scalars or kinds.intersection(_KINDS_ALONG_N)
         names_fixed_dtype = bool(kinds) and "weight" not in kinds and use.dtype == _fixed_dtype(use)

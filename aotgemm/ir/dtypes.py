@@ -18,6 +18,7 @@ Dtype = Literal[
     "int5",
     "int6",
     "iq4",
+    "mxfp8",
 ]
 
 # The types that exist only as packed weights, with the bits of one code. A new weight format gets
@@ -45,13 +46,16 @@ BITS: dict[Dtype, int] = {
     "e5m2": 8,
     "int32": 32,
     "int64": 64,  # only for indexes
+    "mxfp8": 8,
     **_PACKED_BITS,
 }
 FLOATS: tuple[Dtype, ...] = ("fp16", "bf16", "fp32")
 FP8: tuple[Dtype, ...] = ("e4m3", "e5m2")
 HALVES: tuple[Dtype, ...] = ("fp16", "bf16")
+# As a type of A or D, each of these is bytes of codes, which ir/microscaling.py describes.
+MICROSCALED: tuple[Dtype, ...] = ("nvfp4", "mxfp4", "mxfp8")
 
-# The types that activations can be quantized to, each with its largest finite value.
+# The other types that activations can be quantized to, each with its largest finite value.
 LARGEST: dict[Dtype, float] = {"int8": 127, "e4m3": 448, "e5m2": 57344}
 
 ALIASES = {
@@ -72,11 +76,19 @@ def bytes_of(dtype: Dtype, count: int = 1) -> int:
     return -(-count * BITS[dtype] // 8)
 
 
+def stored_as(dtype: Dtype) -> Dtype:
+    """Returns the type of a matrix's elements in memory. Microscaled codes are plain bytes."""
+    return "int8" if dtype in MICROSCALED else dtype
+
+
 def promoted(a: Dtype, w: Dtype) -> Dtype:
     """Returns the common type of A and W: the later of the two in int8, fp16, bf16 and fp32.
 
-    FP8 counts as fp16, and weights that are always packed count as A's type.
+    FP8 counts as fp16, and weights that are always packed count as A's type. A microscaled A
+    counts as bf16.
     """
+    if a in MICROSCALED:
+        return "bf16"
     if w in ONLY_PACKED:
         w = a
     order: tuple[Dtype, ...] = ("int8", "fp16", "bf16", "fp32")

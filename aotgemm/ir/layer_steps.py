@@ -11,6 +11,7 @@ from dataclasses import replace
 
 from aotgemm.ir.dtypes import FLOATS, FP8, LARGEST, Dtype
 from aotgemm.ir.formula import FormulaError
+from aotgemm.ir.microscaling import MICROSCALINGS, Microscaling
 from aotgemm.ir.nodes import NodeKind
 from aotgemm.ir.operand import SCALE_BLOCK, Axis, Operand
 from aotgemm.ir.program import A, D, Heads
@@ -156,8 +157,14 @@ def kv_cache(
 def quantize(
     builder: ProgramBuilder, x: int, dtype: Dtype | None, *, scaling: str = "block"
 ) -> int:
-    """Gives D an 8-bit type. A tensor scale is an input, and block scales are an output."""
-    quantized_dtype = _choose_dtype(dtype, "e4m3", tuple(LARGEST))
+    """Gives D an 8-bit or microscaled type. A tensor scale is an input, and block scales are an
+    output."""
+    quantized_dtype = _choose_dtype(dtype, "e4m3", (*LARGEST, *MICROSCALINGS))
+    if quantized_dtype in MICROSCALINGS:
+        if scaling != "block":
+            raise FormulaError(f"{quantized_dtype} always has block scales; leave 'scaling' out")
+        _store_microscaled(builder, x, MICROSCALINGS[quantized_dtype])
+        return x
     if scaling == "tensor":
         scale = builder.add_and_load(Operand("d_scale", "device_scalar", "fp32"))
     elif builder.operands[D].index:
@@ -166,6 +173,18 @@ def quantize(
         scale = _add_block_scales(builder, x, quantized_dtype)
     builder.operands[D] = replace(builder.operands[D], dtype=quantized_dtype)
     return builder.graph.add(NodeKind.MUL, x, builder.graph.add(NodeKind.RCP, scale))
+
+
+def _store_microscaled(builder: ProgramBuilder, x: int, d_type: Microscaling) -> None:
+    d = builder.operands[D]
+    if d.index:
+        raise FormulaError(f"the scales of {d_type.name} cannot be scattered")
+    builder.operands[D] = replace(d, dtype=d_type.name, own_axes=d_type.code_axes("n"))
+    slot = builder.add_operand(d_type.scales_operand("d_scale", "n", output=True))
+    inputs = [x]
+    if d_type.has_global_scale:
+        inputs.append(builder.add_and_load(Operand("d_global_scale", "device_scalar", "fp32")))
+    builder.graph.add(NodeKind.STORE_MICROSCALED, *inputs, slot=slot, width=d_type.block)
 
 
 def _add_block_scales(builder: ProgramBuilder, x: int, quantized_dtype: Dtype) -> int:

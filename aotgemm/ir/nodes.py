@@ -53,6 +53,9 @@ class NodeKind(StrEnum):
     STORE = "store"  # writes every element to `slot`
     STORE_PARTS = "store_parts"  # writes to `slot` one value for each run of a `*_ACROSS` node
     STORE_CACHE = "store_cache"  # writes the heads of k to `slot`, and those of v to the next slot
+    # Quantizes each run of `width` columns to D's microscaled type, with any global scale y. It
+    # writes the codes to D, and the scales to `slot`.
+    STORE_MICROSCALED = "store_microscaled"
 
     # These reduce each row of x over N, and write the result to `slot`.
     REDUCE_SUM = "reduce_sum"
@@ -62,7 +65,7 @@ class NodeKind(StrEnum):
 
 
 ACROSS = (NodeKind.SUM_ACROSS, NodeKind.MAX_ACROSS, NodeKind.PARTNER)
-STORES = (NodeKind.STORE, NodeKind.STORE_PARTS, NodeKind.STORE_CACHE)
+STORES = (NodeKind.STORE, NodeKind.STORE_PARTS, NodeKind.STORE_CACHE, NodeKind.STORE_MICROSCALED)
 REDUCTIONS = (NodeKind.REDUCE_SUM, NodeKind.REDUCE_MAX, NodeKind.REDUCE_LSE, NodeKind.REDUCE_ARGMAX)
 
 # An epilogue of integers can run in fp64 if it has only these kinds. See `Program.in_fp64`.

@@ -20,6 +20,7 @@ Kind = Literal[
     "scalar",  # a float that is passed by value
     "a_blocks",  # A's block scales
     "w_blocks",  # a weight matrix's block scales
+    "microscales",  # the scales of a microscaled A or D, in words of four
     "offsets",  # the first row of each group, and the end of the last
     "integer",  # an integer that is passed by value
     "list",  # a contiguous array, with an index for each row unless `own_axes` says otherwise

@@ -7,6 +7,7 @@ import importlib
 from dataclasses import dataclass
 
 from aotgemm.ir.dtypes import WEIGHT_FORMATS, Dtype
+from aotgemm.ir.weight_formats import microscaled
 from aotgemm.ir.weight_formats.base import WHOLE_ROW, WeightFormat, ZeroPoints
 from aotgemm.ir.weight_formats.planes import CHUNK_K, PANEL_ROWS
 
@@ -38,7 +39,8 @@ FP8_FORMATS: dict[Dtype, type[WeightFormat]] = {
 
 def formats_by_a_type(name: Dtype) -> dict[Dtype, type[WeightFormat]]:
     """Returns the format that these weights have with each type of A that they can go with."""
-    classes = [table[name] for table in (FORMATS, FP8_FORMATS) if name in table]
+    tables = (FORMATS, FP8_FORMATS, microscaled.FORMATS)
+    classes = [table[name] for table in tables if name in table]
     return {a_type: format_class for format_class in classes for a_type in format_class.a_types}
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from aotgemm.ir.dtypes import BITS, FP8, HALVES, Dtype, promoted
+from aotgemm.ir.microscaling import MICROSCALINGS, Microscaling
 from aotgemm.ir.nodes import EXACT_IN_FP64, REDUCTIONS, Node, NodeKind
 from aotgemm.ir.operand import Kind, Operand
 from aotgemm.ir.packing import Packing
@@ -145,13 +146,22 @@ class Program:
         return self.operands[W].packing
 
     @property
-    def narrow_weights(self) -> bool:
-        """Whether the weights are converted in registers, into A's type.
+    def microscaled_a(self) -> Microscaling | None:
+        return MICROSCALINGS.get(self.operands[A].dtype)
 
-        Packed weights always are, whatever A's type. So are plain 8-bit weights with a 16-bit A.
+    @property
+    def microscaled_d(self) -> Microscaling | None:
+        return MICROSCALINGS.get(self.operands[D].dtype)
+
+    @property
+    def narrow_weights(self) -> bool:
+        """Whether our code converts the weights in registers, into A's type.
+
+        It does for packed weights, unless A is microscaled, and for plain 8-bit weights with a
+        16-bit A.
         """
         if self.packing:
-            return True
+            return not self.microscaled_a
         return self.operands[A].dtype in HALVES and BITS[self.operands[W].dtype] <= 8
 
     @property

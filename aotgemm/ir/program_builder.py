@@ -2,6 +2,7 @@
 
 from aotgemm.ir.dtypes import FLOATS, Dtype
 from aotgemm.ir.formula import FormulaError, Graph
+from aotgemm.ir.microscaling import MICROSCALINGS
 from aotgemm.ir.names import reserved
 from aotgemm.ir.nodes import NodeKind
 from aotgemm.ir.operand import Operand
@@ -14,7 +15,12 @@ class ProgramBuilder:
     def __init__(self, a: Dtype, w: Operand, d: Dtype, batching: Batching) -> None:
         self.graph = Graph()
         self.batching = batching
-        self.operands = [Operand("a", "activation", a), w, Operand("d", "matrix", d, output=True)]
+        a_axes = MICROSCALINGS[a].code_axes("k") if a in MICROSCALINGS else None
+        self.operands = [
+            Operand("a", "activation", a, own_axes=a_axes),
+            w,
+            Operand("d", "matrix", d, output=True),
+        ]
         self.heads: Heads | None = None
         # A step's vectors and matrices have this type, unless the step names another.
         self.default_dtype: Dtype = d if d in FLOATS else "fp32"

@@ -42,7 +42,7 @@ class Peer:
         program = op.program
 
         self.matmuls: list[Matmul] = []
-        if not program.grouped:
+        if not (program.grouped or program.microscaled_a or program.microscaled_d):
             self.matmuls = self._suggest()
             if not self.matmuls and program.fp8 and shape.m % _M_MULTIPLE:
                 padded = shape._replace(m=shape.m + -shape.m % _M_MULTIPLE)

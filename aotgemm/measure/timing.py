@@ -20,8 +20,9 @@ from aotgemm.check.intervals import Array
 from aotgemm.check.matrix import Matrix
 from aotgemm.check.patterns import standard_deviation
 from aotgemm.errors import AotgemmError
+from aotgemm.ir.archs import GPU_ARCHS
 from aotgemm.ir.dtypes import Dtype, bytes_of
-from aotgemm.ir.program import W
+from aotgemm.ir.program import Program, W
 from aotgemm.measure.peaks import tensor_operations_per_cycle
 
 Key = TypeVar("Key")
@@ -48,9 +49,17 @@ def roofline_us(case: Case) -> float:
     multiply_adds = m * case.shape.n * case.shape.k * len(program.weights)
     # The peak rate counts a 16-bit multiply-add as two operations. Other types cost in proportion
     # to their size.
-    operations = multiply_adds * (1 if program.fp8 else bytes_of(program.multiplied_as))
+    operations = multiply_adds * _multiplied_bytes(program)
     rate = tensor_operations_per_cycle(gpu().arch, gpu().name) * gpu().sms * gpu().hertz
     return 1e6 * max(traffic / gpu().dram_bytes_per_s, operations / rate)
+
+
+def _multiplied_bytes(program: Program) -> float:
+    """Returns the size of an element in the fastest instruction that this GPU has for the op."""
+    if a_type := program.microscaled_a:
+        arch = GPU_ARCHS.get(gpu().arch)
+        return 1 / a_type.codes_in_byte if arch and arch.has_block_scaled_mma else 2
+    return 1 if program.fp8 else bytes_of(program.multiplied_as)
 
 
 class _Events(NamedTuple):

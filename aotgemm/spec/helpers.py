@@ -7,13 +7,13 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Discriminator, Field, Tag, field_validator, model_validator
 
-from aotgemm.ir.dtypes import ALIASES, FLOATS, FP8, LARGEST, Dtype
+from aotgemm.ir.dtypes import ALIASES, FLOATS, FP8, LARGEST, MICROSCALED, Dtype
 from aotgemm.ir.program import Scaling
 from aotgemm.spec.forms import any_of, choice, short_form
 from aotgemm.spec.section import BadKeyError, Section
 
 Float = Annotated[Dtype, choice("dtype", FLOATS, ALIASES)]
-Quantized = Annotated[Dtype, choice("type to quantize to", LARGEST, ALIASES)]
+Quantized = Annotated[Dtype, choice("type to quantize to", (*LARGEST, *MICROSCALED), ALIASES)]
 Normalized = Annotated[Dtype, choice("type of the result", (*FLOATS, *LARGEST), ALIASES)]
 Score = Annotated[Literal["softmax", "sigmoid"], choice("score", ("softmax", "sigmoid"))]
 Cached = Annotated[Dtype, choice("type of a cache", (*FLOATS, *FP8), ALIASES)]
@@ -40,6 +40,13 @@ class QuantizeEntry(_TypedEntry):
     to: Quantized = "e4m3"
     scaling: Annotated[Scaling, choice("scaling", ("tensor", "row", "block"))] = "tensor"
     """With `tensor`, a static scale is an input. With `row` or `block`, scales are an output."""
+
+    @model_validator(mode="after")
+    def _check_scaling(self) -> "QuantizeEntry":
+        names_scaling = "scaling" in self.model_fields_set
+        if self.to in MICROSCALED and names_scaling and self.scaling != "block":
+            raise BadKeyError("scaling", f"{self.to} always has block scales; leave 'scaling' out")
+        return self
 
 
 class ConvertEntry(_Entry):

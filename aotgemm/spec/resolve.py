@@ -15,8 +15,9 @@ from pydantic import ValidationError
 from aotgemm.errors import InputError, unknown, warn
 from aotgemm.formats.tile import TileRequest
 from aotgemm.formats.tuning import TuningEntry, read_tuning
-from aotgemm.ir.archs import PTX, arch_name, parse_arch
+from aotgemm.ir.archs import PTX, arch_name, has_fp8, parse_arch
 from aotgemm.ir.compose import StepError, compose
+from aotgemm.ir.dtypes import MICROSCALED
 from aotgemm.ir.layer_steps import LAYER_STEPS
 from aotgemm.ir.names import (
     kernel_symbols,
@@ -159,6 +160,19 @@ class _ResolvedGroup:
                     key_path = self.path_of("shapes", index, "epilogues")
                     raise self.document.error(key_path, unknown("epilogue", name, known_epilogues))
 
+    def check_archs_of_dtypes(self) -> None:
+        """Triton multiplies microscaled types only where it has FP8, which their scales may be."""
+        archs_without_fp8 = [arch for arch in self.archs if not has_fp8(arch)]
+        for index, dtype in enumerate(self.settings.dtypes):
+            if dtype.a in MICROSCALED and archs_without_fp8:
+                arch = archs_without_fp8[0]
+                unfit = "'ptx: true'" if arch == PTX else arch_name(arch)
+                message = (
+                    f"an a of {dtype.a} needs sm_89 or later, so it does not go with {unfit}; "
+                    "give it a group with archs of its own and no ptx"
+                )
+                raise self.document.error(self.path_of("dtypes", index), message)
+
     def ops(self, tuned: list[TuningEntry]) -> Iterator[Op]:
         tuned_for_archs = [entry for entry in tuned if entry.arch in self.archs]
         tiles = self._tiles()
@@ -226,6 +240,8 @@ class _ResolvedGroup:
 
     def _layouts(self, dtype: DtypeEntry) -> tuple[Layout, ...]:
         layouts = self.settings.layouts
+        if dtype.a in MICROSCALED:
+            return ("mk_nk",)  # a block's codes lie side by side
         if dtype.packing:
             # Packed weights have only one layout, which counts as nk.
             layouts = [_WITH_W_AS_NK.get(layout, layout) for layout in layouts]
@@ -265,6 +281,7 @@ def _all_ops(groups: Sequence[_ResolvedGroup], tuned: list[TuningEntry]) -> tupl
     ops: list[Op] = []
     for group in groups:
         group.check_epilogues_of_shapes(known_epilogues)
+        group.check_archs_of_dtypes()
         for op in group.ops(tuned):
             if len(ops) == MAX_OPS:
                 raise InputError(f"{op.where}: a spec can have at most {MAX_OPS} ops")

@@ -28,6 +28,7 @@ from aotgemm.ir.dtypes import (
     FLOATS,
     FP8,
     LARGEST,
+    MICROSCALED,
     ONLY_PACKED,
     Dtype,
     promoted,
@@ -40,11 +41,11 @@ from aotgemm.ir.steps import STEPS
 from aotgemm.spec.forms import Joined, Listed, any_of, choice, short_form
 from aotgemm.spec.helpers import HelperEntry
 from aotgemm.spec.section import BadKeyError, Section
-from aotgemm.spec.weight_options import check_weight_options
+from aotgemm.spec.weight_options import check_microscaled, check_weight_options
 
 MAX_SIZE = 2**31 - 2**16
 
-_ELEMENT_TYPES = [dtype for dtype in BITS if dtype not in (*ONLY_PACKED, "int64")]
+_ELEMENT_TYPES = [dtype for dtype in BITS if dtype not in (*ONLY_PACKED, *MICROSCALED, "int64")]
 _INPUT_TYPES = [dtype for dtype in _ELEMENT_TYPES if dtype != "int32"]
 _STEP_NAMES = (*STEPS, *LAYER_STEPS)
 _NAMED_TYPES = ("fp16", "bf16", "fp32", "tf32", "int8")  # a dtype can be just one of these words
@@ -70,8 +71,9 @@ ArchName = Annotated[
         spell_arch, {"type": ["string", "number"], "pattern": r"^[A-Za-z_:-]*\d[\d.:]*[aA]?$"}
     ),
 ]
-InputType = Annotated[Dtype, choice("input type", _INPUT_TYPES, ALIASES)]
+InputType = Annotated[Dtype, choice("input type", [*_INPUT_TYPES, *MICROSCALED], ALIASES)]
 AnyType = Annotated[Dtype, choice("dtype", _ELEMENT_TYPES, ALIASES)]
+StepType = Annotated[Dtype, choice("dtype", [*_ELEMENT_TYPES, *MICROSCALED], ALIASES)]
 WeightType = Annotated[Dtype, choice("input type", [*_INPUT_TYPES, *ONLY_PACKED], ALIASES)]
 # In these two, `short_form(str, ...)` converts nothing. It only lets the JSON Schema accept a
 # number or a boolean.
@@ -151,12 +153,17 @@ class DtypeEntry(Section):
         if self.packing:
             helpers["pack"] = (self.packing,)
         scaling = self.product.a_scaling
-        if self.a in LARGEST and scaling in ("row", "block"):
+        if self.a in MICROSCALED:
+            helpers["quantize"] = (self.quantize_from or self.output, self.a, "block")
+        elif self.a in LARGEST and scaling in ("row", "block"):
             helpers["quantize"] = (self.quantize_from or self.output, self.a, scaling)
         return helpers
 
     @model_validator(mode="after")
     def _check_packing(self) -> "DtypeEntry":
+        if self.a in MICROSCALED:
+            is_scaled = any(scaling != "none" for scaling in self.scaling.values())
+            check_microscaled(self.a, self.w, self.quantize_from or self.output, is_scaled)
         check_weight_options(self.w, self.packing, has_zero_points=self.zero_points != "false")
         if not self.packing:
             return self
@@ -198,7 +205,9 @@ class DtypeEntry(Section):
             message = "fast_accum goes with scaling none, tensor or row, and not with block"
             raise BadKeyError("fast_accum", message)
         if self.quantize_from and "quantize" not in self.helpers:
-            message = "quantize_from needs an fp8 or int8 a, with row or block scaling"
+            message = (
+                "quantize_from needs an fp8 or int8 a with row or block scaling, or a microscaled a"
+            )
             raise BadKeyError("quantize_from", message)
         if promoted_type == "int8" and scalings and not self.d:
             raise ValueError(
@@ -215,6 +224,8 @@ def _expand_dtype(text: str) -> dict[str, Any]:
             "an fp8 dtype is a mapping, such as {name: fp8, a: e4m3, w: e4m3, d: bf16, "
             f"scaling: row}}; the plain names are {', '.join(_NAMED_TYPES)}"
         )
+    if name == "mxfp8":
+        raise ValueError("an mxfp8 dtype is a mapping, such as {name: w4a8, a: mxfp8, w: mxfp4}")
     if name in ONLY_PACKED:
         example = f"{{name: w{BITS[name]}, a: bf16, w: {name}}}"
         raise ValueError(f"a {BITS[name]}-bit dtype is a mapping, such as {example}")
@@ -244,6 +255,8 @@ class TileEntry(Section):
     flex: bool = False
     unaligned: bool = False
     tma: bool = False
+    unit_scales: bool = False
+    """Multiply FP8 with the block-scaled instruction, which sm_120 and sm_121 run at full rate."""
 
 
 def _expand_tile(text: str) -> dict[str, Any]:
@@ -291,7 +304,7 @@ class StepEntry(Section):
     gate: str | None = None
     operands: dict[Name, Annotated[OperandKind, choice("kind", get_args(OperandKind))]] = {}
     rename: Name | None = Field(None, alias="as")
-    dtype: AnyType | None = None
+    dtype: StepType | None = None
     optional: bool = False
     head_dim: SmallInt | None = None
     """The size of a head. The first of the steps head_norm, rope and kv_cache has to give it."""

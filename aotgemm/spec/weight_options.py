@@ -1,8 +1,20 @@
 """Checks that a dtype's weight format goes with its type of A, group size and zero points."""
 
-from aotgemm.ir.dtypes import FP8, ONLY_PACKED, Dtype
+from aotgemm.ir.dtypes import FLOATS, FP8, ONLY_PACKED, Dtype
 from aotgemm.ir.packing import FORMATS, Packing, formats_by_a_type
+from aotgemm.ir.weight_formats import microscaled
 from aotgemm.spec.section import BadKeyError
+
+
+def check_microscaled(a: Dtype, w: Dtype, quantizer_input: Dtype, is_scaled: bool) -> None:
+    """Raises BadKeyError for a key that does not go with a microscaled A."""
+    (weights,) = [name for name, format in microscaled.FORMATS.items() if a in format.a_types]
+    if w != weights:
+        raise BadKeyError("w", f"an a of {a} needs a w of {weights}")
+    if is_scaled:
+        raise BadKeyError("scaling", f"{a} always has block scales; leave 'scaling' out")
+    if quantizer_input not in FLOATS:
+        raise BadKeyError("d", f"with a d of {quantizer_input}, an a of {a} needs quantize_from")
 
 
 def check_weight_options(w: Dtype, packing: Packing | None, has_zero_points: bool) -> None:

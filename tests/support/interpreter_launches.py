@@ -19,7 +19,7 @@ from triton.runtime.interpreter import GridExecutor, InterpreterBuilder, TensorH
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from aotgemm.check.bounds import NUMPY_TYPES, stored
-from aotgemm.ir.dtypes import bytes_of
+from aotgemm.ir.dtypes import bytes_of, stored_as
 from aotgemm.kernels.launches import piece_type
 from aotgemm.spec.resolve import read_spec
 
@@ -99,6 +99,7 @@ class Buffer:
     """
 
     def __init__(self, shape, dtype, strides, present=True, count=1):
+        dtype = stored_as(dtype)
         self.shape = shape
         self.dtype = TYPES.get(dtype, tl.uint8)  # Triton reads this attribute
         self.name = dtype

@@ -14,6 +14,7 @@ from aotgemm.check.matrix import STRAY_WRITE, Matrix
 from aotgemm.check.placement import Placement, place
 from aotgemm.errors import AotgemmError
 from aotgemm.formats.run_time_extents import operands_of_call
+from aotgemm.ir.dtypes import stored_as
 from aotgemm.ir.operand import Operand, Shape
 
 # A function that runs a helper. It takes the inputs by name, and returns the outputs by name.
@@ -70,7 +71,7 @@ def on_gpu(helper: Helper) -> Run:
 def _new_matrix(operand: Operand, shape: Shape, placement: Placement, value: Any) -> Matrix:
     if operand.passed_as != "strided":
         placement = "packed"  # the helper gets only its address
-    matrix = place(operand.extent(*shape), operand.dtype, placement)
+    matrix = place(operand.extent(*shape), stored_as(operand.dtype), placement)
     if operand.dtype == "int64" and not operand.output:
         matrix.write_list(np.asarray(value))
     elif not operand.output:

@@ -201,6 +201,8 @@ class WeightFormat(ABC):
     triton_instructions: ClassVar[int]
     # Whether a panel's header has an fp32 scale for each row, which multiplies the row's sums.
     has_row_scales: ClassVar[bool] = False
+    # Whether a chunk has the order of `microscaled.py`, in place of the one described above.
+    is_row_major: ClassVar[bool] = False
 
     @property
     def file_name(self) -> str:

@@ -37,6 +37,8 @@ from aotgemm.kernels.triton_support.packed import (
     neighbours,
     packed_facts,
     panel_of,
+    row_major_code_offset,
+    row_major_scale_offset,
     scale_offset,
 )
 
@@ -117,6 +119,8 @@ def kernel_call(job: Job) -> KernelCall:
     constants = {"PACKED": packed_facts(helper.operands[0].packing)}
     kernel = pack_for_fp8 if _is_for_fp8(helper) else pack
     call = KernelCall(kernel, job.arch, _arguments(helper), constants, warps=8)
+    if constants["PACKED"].is_row_major:
+        call.most_registers = 128  # left to itself, ptxas spills in order to stay at 64
     call.elements = {arg: "int8" for arg in job.args if arg.kind == "pointer"}
     return call
 
@@ -214,6 +218,20 @@ def _write_plane(panel, code, is_earlier, row, col, INDEX: tl.constexpr, PACKED:
 
 
 @triton.jit
+def _write_row_major_codes(panel, source, part, expert, k, top, left, to_row, PACKED: tl.constexpr):
+    """Does what `_write_codes` does, for a format whose bytes each have two codes of one row."""
+    rows = top + tl.arange(0, 16)[:, None]
+    at = _place_in_source(part, expert, k, rows, left + tl.arange(0, CHUNK_K)[None, :])
+    code = PACKED.functions.stored_code(
+        checkpoints.read_code(source, at, PACKED), source, at, PACKED
+    )
+    first, second = tl.where(at.mask, code, 0).reshape(16, CHUNK_K // 2, 2).split()
+    byte_cols = left // 2 + tl.arange(0, CHUNK_K // 2)[None, :]
+    address = panel + row_major_code_offset(rows, byte_cols, PACKED)
+    tl.store(address, (first | second << 4).to(tl.int8), rows >= to_row)
+
+
+@triton.jit
 def pack(packed, source_fields, part_fields, sizes, PACKED: tl.constexpr):
     matrices, panel_bytes, _, expert_bytes = packed
     source = Source(*source_fields)
@@ -228,11 +246,17 @@ def pack(packed, source_fields, part_fields, sizes, PACKED: tl.constexpr):
     left = index % chunks * CHUNK_K
     top = (to_row // 16 + index // chunks % strips) * 16
     panel = panel_of(matrices + expert * expert_bytes, panel_bytes, top)
-    _write_codes(panel, source, part, expert, k, top, left, to_row, None, PACKED)
+    if PACKED.is_row_major:
+        _write_row_major_codes(panel, source, part, expert, k, top, left, to_row, PACKED)
+    else:
+        _write_codes(panel, source, part, expert, k, top, left, to_row, None, PACKED)
 
     rows = top + tl.arange(0, 16)[:, None]
     cols = left + tl.arange(0, CHUNK_K // PACKED.group)[None, :] * PACKED.group
-    address = panel + scale_offset(rows, cols, PACKED)
+    if PACKED.is_row_major:
+        address = panel + row_major_scale_offset(rows, cols // PACKED.group, PACKED)
+    else:
+        address = panel + scale_offset(rows, cols, PACKED)
     at = _place_in_source(part, expert, k, rows, cols)
     chunk = Chunk(left, k, part.first_col)
     PACKED.functions.write_scales(address, source, at, chunk, rows >= to_row, PACKED)

@@ -1,6 +1,7 @@
 """The helper that quantizes activations into an op's A.
 
-It computes a scale for each row or for each block of a row, or it divides by one static scale.
+It computes a scale for each row or for each block of a row, or it divides by one static scale. A
+microscaled type has blocks and scales of its own.
 """
 
 from typing import NamedTuple
@@ -11,6 +12,7 @@ import triton.language as tl
 from aotgemm.formats.launch import Grid, Needs
 from aotgemm.ir.dtypes import LARGEST, Dtype
 from aotgemm.ir.helper import Helper
+from aotgemm.ir.microscaling import MICROSCALINGS, Microscaling
 from aotgemm.ir.operand import Operand
 from aotgemm.ir.program import Scaling
 from aotgemm.kernels.job import Compiled, Job, Recipe
@@ -18,6 +20,7 @@ from aotgemm.kernels.launches import single_launch
 from aotgemm.kernels.triton_support.compiler import KernelCall
 from aotgemm.kernels.triton_support.dependent_launch import follow_predecessor
 from aotgemm.kernels.triton_support.helper_calls import all_args, call_of, read
+from aotgemm.kernels.triton_support.microscaling import write_microscaled
 from aotgemm.kernels.triton_support.operands import SCALE_BLOCK, addresses
 from aotgemm.kernels.triton_support.quantization import scale_of, scale_operand, write_quantized
 
@@ -65,6 +68,8 @@ _BLOCK_TILES = (
 
 
 def define(source: Dtype, target: Dtype, scaling: Scaling) -> Helper:
+    if target in MICROSCALINGS:
+        return _define_microscaled(source, MICROSCALINGS[target])
     operands = (
         Operand("x", "activation", source),
         scale_operand("a_scale", scaling),
@@ -73,9 +78,26 @@ def define(source: Dtype, target: Dtype, scaling: Scaling) -> Helper:
     return Helper("quantize", operands, parameters=("m", "k", "x", "a", "a_scale"))
 
 
+def _define_microscaled(source: Dtype, target: Microscaling) -> Helper:
+    operands = [
+        Operand("x", "activation", source),
+        target.scales_operand("a_scale", "k", output=True),
+        Operand("a", "activation", target.name, output=True, own_axes=target.code_axes("k")),
+    ]
+    parameters = ["m", "k", "x", "a", "a_scale"]
+    if target.has_global_scale:
+        operands.append(Operand("a_global_scale", "device_scalar", "fp32"))
+        parameters.append("a_global_scale")
+    return Helper("quantize", tuple(operands), tuple(parameters))
+
+
 def recipes(helper: Helper, arch: int) -> dict[str, Recipe]:
-    by_rows = helper.operands[_SCALE_SLOT].kind == "per_row"
-    kernel = "quantize_rows" if by_rows else "quantize_blocks"
+    scale_kind = helper.operands[_SCALE_SLOT].kind
+    by_rows = scale_kind == "per_row"
+    if scale_kind == "microscales":
+        kernel = "quantize_microscaled"
+    else:
+        kernel = "quantize_rows" if by_rows else "quantize_blocks"
     tiles = _ROW_TILES if by_rows else _BLOCK_TILES
     args = all_args(helper, "m", "k")
     by_name = {}
@@ -93,6 +115,15 @@ def recipes(helper: Helper, arch: int) -> dict[str, Recipe]:
 
 def kernel_call(job: Job) -> KernelCall:
     helper, tile = job.details
+    if job.kernel == "quantize_microscaled":
+        return call_of(
+            quantize_microscaled,
+            job,
+            warps=tile.warps,
+            aligned=tile.aligned_slots,
+            TILE=tile,
+            TYPE=MICROSCALINGS[helper.operands[_A_SLOT].dtype],
+        )
     return call_of(
         quantize_rows if job.kernel == "quantize_rows" else quantize_blocks,
         job,
@@ -175,3 +206,26 @@ def quantize_blocks(
         pointers, _ = addresses(a_scale, FACTS.a_scale, rows, blocks)
         tl.store(pointers, scale, (rows < m) & (blocks * SCALE_BLOCK < k))
     write_quantized(a, FACTS.a, rows, cols, m, k, values, scale, STATIC)
+
+
+@triton.jit
+def quantize_microscaled(
+    operands,
+    m,
+    k,
+    FACTS: tl.constexpr,
+    TILE: tl.constexpr,
+    TYPE: tl.constexpr,
+    PDL: tl.constexpr,
+):
+    """Quantizes TILE.m by TILE.k elements to a microscaled type."""
+    tiles_along_k = tl.maximum(tl.cdiv(k, TILE.k), 1)
+    rows = tl.program_id(0) // tiles_along_k * TILE.m + tl.arange(0, TILE.m)[:, None]
+    first_col = tl.program_id(0) % tiles_along_k * TILE.k
+    follow_predecessor(PDL)
+
+    values = read(operands.x, FACTS.x, rows, first_col + tl.arange(0, TILE.k)[None, :], m, k)
+    global_scale = tl.load(operands.a_global_scale.pointer) if TYPE.has_global_scale else 1.0
+    write_microscaled(
+        values, operands.a, FACTS.a, operands.a_scale, global_scale, rows, first_col, m, k, TYPE
+    )

@@ -22,6 +22,8 @@ def refusal(program: Program) -> str | None:
     integers = a == w == "int8" and product.acc == "int32" and not program.in_fp64
     tf32 = a == w == "fp32" and product.precision == "tf32"
     halves = a == w and a in HALVES
+    if program.microscaled_a or program.microscaled_d:
+        return "the cute back end neither reads nor writes nvfp4, mxfp4 or mxfp8 activations"
     if not (halves or program.narrow_weights or program.fp8 or integers or tf32):
         return (
             "the cute back end takes fp16 or bf16 by the same or narrower weights, fp8 by fp8, "

@@ -7,6 +7,7 @@ from aotgemm.ir.archs import has_fp8, has_group_mma, has_tensor_memory
 from aotgemm.ir.dtypes import bytes_of
 from aotgemm.ir.operand import SCALE_BLOCK
 from aotgemm.ir.program import A, Program, W
+from aotgemm.kernels.triton_gemm import microscaled
 from aotgemm.kernels.triton_gemm.maps import map_depth, mapped_slots
 from aotgemm.kernels.triton_gemm.tile import TritonTile
 
@@ -15,7 +16,10 @@ _EPILOGUE_BYTES = 17 * 1024  # the most shared memory that a plain epilogue and 
 
 
 def factor_size(program: Program, arch: int) -> int:
-    """Returns the bytes of a factor's element, in the type that the tensor cores take."""
+    """Returns the bytes of a factor's element, in the type that the tensor cores take.
+
+    A microscaled code counts as one byte, even if it has only four bits.
+    """
     return 1 if program.fp8 and has_fp8(arch) else bytes_of(program.multiplied_as)
 
 
@@ -108,6 +112,8 @@ def shared_bytes(
     through registers has one stage less. A factor that is converted on its way, and then read from
     shared memory, has a converted copy too.
     """
+    if program.microscaled_a:
+        return microscaled.shared_bytes(tile, program, arch)
     has_group_mma = uses_group_mma(tile, program, arch)
     stages_as_loaded = tile.stages if has_group_mma else max(1, tile.stages - 1)
     terms = 2 if program.product.precision == "tf32x3" else 1  # that each element is split into
@@ -181,6 +187,7 @@ def sums_per_thread(program: Program, arch: int) -> int:
     needs_no_conversion = (
         types in ({"fp16"}, {"bf16"})
         or (program.fp8 and has_fp8(arch) and not program.packing)
+        or (program.microscaled_a and microscaled.can_be_native(program.microscaled_a, arch))
         or (types == {"int8"} and program.product.acc == "int32")
     )
     has_costly_layout = program.layout != "mk_nk" and (

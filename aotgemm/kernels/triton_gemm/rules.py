@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from aotgemm.formats.tile import TileError, TileRequest
-from aotgemm.ir.archs import ARCHS, has_tma
+from aotgemm.ir.archs import ARCHS, has_fp8, has_tma
 from aotgemm.ir.dtypes import HALVES
 from aotgemm.ir.operand import SCALE_BLOCK
+from aotgemm.ir.packing import CHUNK_K
 from aotgemm.ir.program import A, Program, W
 from aotgemm.kernels.triton_gemm.geometry import (
     exact_shared_bytes,
@@ -37,8 +38,13 @@ def tma_refusal(program: Program) -> str | None:
     return None
 
 
+def takes_unit_scales(program: Program) -> bool:
+    return program.fp8 and not program.packing
+
+
 def archs_of(request: TileRequest) -> tuple[int, ...]:
-    return tuple(arch for arch in ARCHS if has_tma(arch) or "tma" not in request.flags)
+    archs = [arch for arch in ARCHS if has_tma(arch) or "tma" not in request.flags]
+    return tuple(arch for arch in archs if has_fp8(arch) or "unit_scales" not in request.flags)
 
 
 def narrowest(program: Program) -> int:
@@ -49,7 +55,7 @@ def narrowest(program: Program) -> int:
 def check(tile: TritonTile, program: Program, arch: int) -> None:
     """Raises TileError if the tile cannot be built."""
     least_n = narrowest(program)
-    least_k = max(16, 32 // factor_size(program, arch))
+    least_k = CHUNK_K if program.microscaled_a else max(16, 32 // factor_size(program, arch))
     for key, size, least in (("m", tile.m, 8), ("n", tile.n, least_n), ("k", tile.k, least_k)):
         if size < least or size > 512 or size.bit_count() != 1:
             raise TileError(f"a Triton tile's {key} must be a power of two from {least} to 512")
@@ -57,6 +63,8 @@ def check(tile: TritonTile, program: Program, arch: int) -> None:
         raise TileError("warps must be 1, 2, 4, 8 or 16")
     if tile.tma:
         _check_tma(tile, program, arch)
+    if tile.unit_scales and not (takes_unit_scales(program) and has_fp8(arch)):
+        raise TileError("unit_scales needs fp8 by fp8 that is not packed, and sm_89 or later")
     if tile.cluster != (1, 1):
         _check_cluster(tile, program)
     if not 1 <= tile.stages <= MAX_STAGES or not 1 <= tile.split_k <= MAX_SPLIT:
@@ -132,6 +140,8 @@ def fallback(program: Program) -> TritonTile:
 
     It is the same for every architecture, so that it is one algo.
     """
+    if program.microscaled_a:
+        return _microscaled_fallback(program)
     n = max(64, narrowest(program))
     if n == 64:
         m = 32 if sums_per_thread(program, 80) < 128 else 64
@@ -141,3 +151,17 @@ def fallback(program: Program) -> TritonTile:
         warps = 8
     k = 16 if program.multiplied_as == "fp32" else 32
     return TritonTile(m=m, n=n, k=k, stages=2, warps=warps, direct=True, fallback=True)
+
+
+def _microscaled_fallback(program: Program) -> TritonTile:
+    """This is the smallest tile that gets the block-scaled instruction on every Blackwell."""
+    return TritonTile(
+        m=16,
+        n=max(128 * len(program.weights), narrowest(program)),
+        k=CHUNK_K,
+        stages=2,
+        warps=8,
+        swap_ab=True,
+        direct=True,
+        fallback=True,
+    )

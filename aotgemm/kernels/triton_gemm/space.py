@@ -16,7 +16,7 @@ from aotgemm.ir.archs import (
 from aotgemm.ir.operand import SCALE_BLOCK
 from aotgemm.ir.packing import CHUNK_K, PANEL_ROWS
 from aotgemm.ir.program import Program
-from aotgemm.kernels.triton_gemm import geometry, rules
+from aotgemm.kernels.triton_gemm import geometry, microscaled, rules
 from aotgemm.kernels.triton_gemm.tile import TritonTile
 
 
@@ -78,6 +78,21 @@ _NARROW_WEIGHT_OUTLINES = (
     _Outline(m=64, n=256, k_bytes=128, most_stages=4, swap_ab=True),
     _Outline(m=128, n=64, k_bytes=128, most_stages=4, splits=(1, 2), swap_ab=True),
     _Outline(m=128, n=128, k_bytes=128, most_stages=3, swap_ab=True),
+)
+
+# These replace them for microscaled factors, whose k_bytes is simply their k. As above, a gated op
+# has the n of a swapped tile of up to 32 rows for each of its two weights.
+_MICROSCALED_OUTLINES = (
+    _Outline(m=16, n=64, k_bytes=256, most_stages=5, splits=(1, 2, 4, 8), swap_ab=True),
+    _Outline(m=16, n=128, k_bytes=256, most_stages=5, splits=(1, 2, 4, 8), swap_ab=True),
+    _Outline(m=32, n=64, k_bytes=256, most_stages=5, splits=(1, 2, 4, 8), swap_ab=True),
+    _Outline(m=32, n=128, k_bytes=256, most_stages=5, splits=(1, 2, 4, 8), swap_ab=True),
+    _Outline(m=64, n=64, k_bytes=256, most_stages=4, splits=(1, 4)),
+    _Outline(m=64, n=128, k_bytes=256, most_stages=4, splits=(1, 2, 4), swap_ab=True),
+    _Outline(m=64, n=256, k_bytes=256, most_stages=4, swap_ab=True),
+    _Outline(m=128, n=64, k_bytes=256, most_stages=4, splits=(1, 2)),
+    _Outline(m=128, n=128, k_bytes=256, most_stages=4),
+    _Outline(m=128, n=256, k_bytes=256, most_stages=4),
 )
 
 # These replace them for a product that no tensor core can do.
@@ -143,6 +158,10 @@ def space(program: Program, arch: int) -> list[TritonTile]:
 
     # Direct tiles serve the outputs whose rows are not aligned.
     tiles += [replace(tile, direct=True) for tile in tiles if _suits_direct(tile, program, arch)]
+    if program.microscaled_a and microscaled.can_be_native(program.microscaled_a, arch):
+        tiles = [tile for tile in tiles if microscaled.is_native(tile, program, arch)]
+    if ARCHS[arch].has_half_rate_fp8 and rules.takes_unit_scales(program):
+        tiles += [replace(tile, unit_scales=True) for tile in tiles if _suits_unit_scales(tile)]
     if has_tensor_memory(arch):
         clustered = [replace(tile, cluster=(2, 1)) for tile in tiles]
         tiles += [tile for tile in clustered if _is_valid(tile, program, arch)]
@@ -152,21 +171,26 @@ def space(program: Program, arch: int) -> list[TritonTile]:
 def candidates(program: Program, arch: int) -> list[TritonTile]:
     """Returns the tiles that `tiles: auto` chooses from.
 
-    Two kinds are left out, as only tuning can show that they are worth having. The CTAs of a
-    cluster share no copies. And sums that fill tensor memory keep an epilogue from running beside
-    the next main loop.
+    Three kinds are left out, as only tuning can show that they are worth having. The CTAs of a
+    cluster share no copies. Sums that fill tensor memory keep an epilogue from running beside the
+    next main loop. And no tile with `unit_scales` has been timed on a GPU that gains by them.
     """
     wants_tma = _takes_tma(program, arch)
     return [
         tile
         for tile in space(program, arch)
-        if tile.tma == wants_tma and tile.cluster == (1, 1) and tile.m * tile.n < 256 * 256
+        if tile.tma == wants_tma
+        and tile.cluster == (1, 1)
+        and tile.m * tile.n < 256 * 256
+        and not tile.unit_scales
     ]
 
 
 def _pointer_outlines(program: Program) -> tuple[_Outline, ...]:
     if geometry.uses_scalar_fmas(program):
         return _SCALAR_OUTLINES
+    if program.microscaled_a:
+        return _MICROSCALED_OUTLINES
     return _NARROW_WEIGHT_OUTLINES if program.narrow_weights else _POINTER_OUTLINES
 
 
@@ -198,6 +222,11 @@ def _suits_direct(tile: TritonTile, program: Program, arch: int) -> bool:
     factors_in_registers = not geometry.uses_group_mma(tile, program, arch)
     is_deep = tile.k * geometry.factor_size(program, arch) > 128
     return not (factors_in_registers and is_deep and len(program.slots("matrix")) >= 3)
+
+
+def _suits_unit_scales(tile: TritonTile) -> bool:
+    """With fewer rows a tile waits for the weights, and gains nothing from faster tensor cores."""
+    return tile.m >= 64 and not tile.direct
 
 
 def _fitted(
@@ -294,7 +323,7 @@ def _fewest_warps(tile: TritonTile, program: Program, arch: int) -> int | None:
 
 def _converts_in_few_registers(program: Program, arch: int) -> bool:
     """In FP8 that does not hold on a GPU without FP8, or beside two sets of promoted sums."""
-    if not program.packing or program.packing.zero_points != "none":
+    if not program.packing or program.packing.zero_points != "none" or program.microscaled_a:
         return False
     if not program.fp8:
         return True

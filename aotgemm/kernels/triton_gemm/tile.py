@@ -11,11 +11,15 @@ class TritonTile(Tile):
     """A spec can set a flag if `TileEntry` in spec/schema.py has a key of the same name."""
 
     backend: ClassVar[Backend] = "triton"
+    FLAG_WORDS: ClassVar[dict[str, str]] = Tile.FLAG_WORDS | {"unit_scales": "unit"}
 
     swap_ab: bool = False  # W is the left operand of the product, and A is the right one
     direct: bool = False  # D and the matrix operands may have any strides and alignment
     fallback: bool = False  # A and the weights may too; such a tile is always `direct`
     tma: bool = False  # it reads A and the weights through TMA, and not through pointers
+    unit_scales: bool = (
+        False  # it multiplies FP8 with the block-scaled instruction, and scales of 1
+    )
 
     @property
     def is_fallback(self) -> bool:

@@ -7,7 +7,7 @@ from aotgemm.formats.work import Work
 from aotgemm.ir.archs import ARCHS
 from aotgemm.ir.packing import CHUNK_K, PANEL_ROWS
 from aotgemm.ir.program import Program, W
-from aotgemm.kernels.triton_gemm import geometry
+from aotgemm.kernels.triton_gemm import geometry, microscaled
 from aotgemm.kernels.triton_gemm.tile import TritonTile
 from aotgemm.kernels.work import FamilyWork, work_of
 
@@ -33,6 +33,9 @@ def work(tile: TritonTile, program: Program, arch: int) -> Work:
     size = geometry.factor_size(program, arch)
     has_other_type = program.operands[W].dtype != program.multiplied_as and size > 1
     converts = program.packing is not None or has_other_type
+    instructions = _conversion_instructions(program, size) if converts else 0
+    if microscaled.is_native(tile, program, arch):
+        instructions = 0  # the weights are stored in fewer bytes, but nothing has to convert them
     details = TritonWork(
         tma=tile.tma,
         warp_mma=not geometry.uses_group_mma(tile, program, arch),
@@ -51,7 +54,7 @@ def work(tile: TritonTile, program: Program, arch: int) -> Work:
         input_size=size,
         copy_bytes=min(128, tile.k * size),
         stored_chunk_bytes=_stored_chunk_bytes(program) if converts else 0,
-        conversion_instructions=_conversion_instructions(program, size) if converts else 0,
+        conversion_instructions=instructions,
         mma_passes=3 if program.product.precision == "tf32x3" else 1,
     )
 

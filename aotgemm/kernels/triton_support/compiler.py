@@ -11,7 +11,7 @@ from triton.compiler import ASTSource
 from aotgemm.errors import AotgemmError
 from aotgemm.formats.launch import ARG_LAYOUTS, Arg
 from aotgemm.ir.archs import has_dependent_launch, has_fp8
-from aotgemm.ir.dtypes import FP8, Dtype
+from aotgemm.ir.dtypes import FP8, Dtype, stored_as
 from aotgemm.kernels.job import Compiled
 from aotgemm.kernels.triton_support.ptx_version import with_lowest_version
 
@@ -87,7 +87,7 @@ class KernelCall:
         if arg not in self.elements:
             size, _ = ARG_LAYOUTS[arg.kind]
             return f"i{8 * size}"
-        dtype = self.elements[arg]
+        dtype = stored_as(self.elements[arg])
         element = _TRITON_NAMES.get(dtype, dtype)
         if arg in self.blocks:
             return f"tensordesc<{element}{list(self.blocks[arg])}>"

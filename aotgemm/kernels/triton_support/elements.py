@@ -55,6 +55,13 @@ def e4m3_bits(x):
 
 
 @triton.jit
+def e2m1_bits(x):
+    """Rounds fp32 to the nearest e2m1, with ties to even and with saturation. It has no NaN."""
+    magnitude = _fp8_byte(x, MANTISSA=1, BIAS=1, LARGEST=6.0).to(tl.int32) & 7
+    return tl.where(x < 0, magnitude | 8, magnitude)
+
+
+@triton.jit
 def _nearest_integer(x):
     """Rounds fp32 to a whole number, which stays in fp32. A NaN becomes 0."""
     shift = tl.where(x < 0, -(2.0**23), 2.0**23)  # from there on, fp32 has only integers

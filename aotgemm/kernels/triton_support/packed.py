@@ -39,6 +39,7 @@ class PackedFacts(NamedTuple):
     row_pair_bytes: int
     chunk_bytes: int
     header_bytes: int
+    is_row_major: bool
     bit_moves: base.BitMoves
     # For each bit of a code, a number with a byte for each of a fragment's 8 weights. The byte says
     # where that weight's bit is stored, as 32 times the plane plus the place in the word.
@@ -134,6 +135,22 @@ def scale_offset(row, col, PACKED: tl.constexpr):
         in_row_pair = group // 2 * 4 + group % 2
     start = _chunk_offset(col, PACKED) + PACKED.code_bytes + _row_pair(row) * PACKED.row_pair_bytes
     return start + in_row_pair + row % 16 // 8 * 2
+
+
+@triton.jit
+def row_major_code_offset(row, byte, PACKED: tl.constexpr):
+    """Returns the offset in its panel of one of a row's bytes of codes, in a row-major format."""
+    ROW_BYTES: tl.constexpr = CHUNK_K // 2
+    chunk = PACKED.header_bytes + tl.cast(byte // ROW_BYTES, tl.int64) * PACKED.chunk_bytes
+    return chunk + (row % PANEL_ROWS * ROW_BYTES + byte % ROW_BYTES)
+
+
+@triton.jit
+def row_major_scale_offset(row, group, PACKED: tl.constexpr):
+    """Returns the offset in its panel of the scale of one of a row's groups, in such a format."""
+    GROUPS: tl.constexpr = CHUNK_K // PACKED.group
+    chunk = PACKED.header_bytes + tl.cast(group // GROUPS, tl.int64) * PACKED.chunk_bytes
+    return chunk + (PACKED.code_bytes + row % PANEL_ROWS * GROUPS + group % GROUPS)
 
 
 @triton.jit

@@ -126,6 +126,7 @@ def _tile_facts(tile: TritonTile, program: Program, arch: int, may_overlap: bool
     if specializes and program.gated:
         overlaps = False  # in a gated op, Triton cannot do both
     has_few_rows = tile.m <= 32 and not geometry.uses_group_mma(tile, program, arch)
+    masks_are_slow = program.microscaled_a is not None  # masked scales are read byte by byte
     splits_that_fit = _SPLIT_SUMS_PER_THREAD * 32 * tile.warps // (tile.m * tile.n)
     return TileFacts(
         m=rows,
@@ -134,10 +135,11 @@ def _tile_facts(tile: TritonTile, program: Program, arch: int, may_overlap: bool
         dot_depth=geometry.dot_depth(tile, program, arch),
         split_k=tile.split_k,
         swap_ab=tile.swap_ab,
+        unit_scales=tile.unit_scales,
         persistent=geometry.is_persistent(tile),
         overlaps_tiles=overlaps,
         specializes_warps=specializes,
-        masks_all_k=tile.fallback or tile.tma or has_few_rows,
+        masks_all_k=tile.fallback or tile.tma or (has_few_rows and not masks_are_slow),
         slices=cols // geometry.slice_width(tile, program),
         prefetches=tile.tma and not (program.grouped or program.transposed(W)),
         splits_at_once=max(1, min(tile.split_k, splits_that_fit)),
@@ -161,10 +163,13 @@ def _op_facts(tile: TritonTile, program: Program, arch: int) -> OpFacts:
         in_fp64=program.in_fp64,
         packed=(packed_facts(program.packing),) if program.packing else (),
         row_scales=bool(program.packing and program.packing.header_bytes),
+        microscaled_a=(program.microscaled_a,) if program.microscaled_a else (),
+        microscaled_d=(program.microscaled_d,) if program.microscaled_d else (),
         up=program.weights[1] if program.gated else 0,
         a_blocks=block_scales[0],
         w_blocks=block_scales[1],
         up_blocks=block_scales[2] if program.gated else 0,
+        a_microscales=program.slots("microscales")[0] if program.microscaled_a else 0,
     )
 
 

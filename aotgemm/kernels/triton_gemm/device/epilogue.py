@@ -14,7 +14,9 @@ import triton.language as tl
 
 from aotgemm.ir import nodes
 from aotgemm.kernels.triton_gemm.device import columns
+from aotgemm.kernels.triton_gemm.device.facts import D_SLOT
 from aotgemm.kernels.triton_support.elements import narrow, widen
+from aotgemm.kernels.triton_support.microscaling import write_microscaled
 from aotgemm.kernels.triton_support.operands import (
     addresses,
     as_multiple_of,
@@ -102,6 +104,25 @@ def _store_pieces(pieces, x, area, KIND: tl.constexpr):
     # A tile's last slices may lie past N, where there are no pieces.
     is_wanted = present(pieces) & (area.number < pieces.per_row)
     tl.store(pointers, reduce_rows(KIND, terms), rows < tl.where(is_wanted, area.end, 0))
+
+
+@triton.jit
+def _store_microscaled(operands, values, area, OP: tl.constexpr, NODE: tl.constexpr):
+    TYPE: tl.constexpr = OP.microscaled_d[0]
+    SHAPE: tl.constexpr = (area.rows.shape[0], area.cols.shape[0])
+    global_scale = values[NODE.inputs[1]] if TYPE.has_global_scale else 1.0
+    write_microscaled(
+        values=values[NODE.inputs[0]].broadcast_to(SHAPE),
+        codes=operands[D_SLOT],
+        CODES=OP.operands[D_SLOT],
+        scales=operands[NODE.slot],
+        global_scale=global_scale,
+        rows=area.rows[:, None],
+        first_col=area.number * SHAPE[1],
+        row_end=area.end,
+        col_end=area.n,
+        TYPE=TYPE,
+    )
 
 
 @triton.constexpr_function
@@ -223,6 +244,9 @@ def _run_node(operands, values, product, up, area, OP: tl.constexpr, NODE: tl.co
         value = values[INPUTS[0]]
         pointers, inside = _elements(operands, NODE.slot, area, OP)
         tl.store(pointers, narrow(value, pointers, OP.operands[NODE.slot].element), inside)
+    elif KIND == nodes.NodeKind.STORE_MICROSCALED:
+        value = values[INPUTS[0]]
+        _store_microscaled(operands, values, area, OP, NODE)
     elif _is_reduction(KIND):
         value = values[INPUTS[0]]
         _store_pieces(operands[NODE.slot], value, area, KIND)

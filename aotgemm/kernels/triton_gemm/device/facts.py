@@ -8,13 +8,15 @@ from typing import NamedTuple
 
 import triton.language as tl
 
+from aotgemm.ir.microscaling import Microscaling
 from aotgemm.ir.nodes import NodeKind
-from aotgemm.ir.program import A, W
+from aotgemm.ir.program import A, D, W
 from aotgemm.kernels.triton_support.operands import OperandFacts
 from aotgemm.kernels.triton_support.packed import PackedFacts
 
 A_SLOT = tl.constexpr(A)
 W_SLOT = tl.constexpr(W)
+D_SLOT = tl.constexpr(D)
 
 
 class NodeFacts(NamedTuple):
@@ -52,12 +54,16 @@ class OpFacts(NamedTuple):
     in_fp64: bool  # the epilogue computes in fp64
     packed: tuple[PackedFacts, ...]  # has one element if the weights are packed, and else none
     row_scales: bool  # the headers of the packed weights' panels hold a scale for each row
+    # Like `packed`, each of these has one element or none.
+    microscaled_a: tuple[Microscaling, ...]
+    microscaled_d: tuple[Microscaling, ...]
 
     # These are slots, or 0 if the op has no such operand.
     up: int  # the up weights of a gated op
     a_blocks: int  # the block scales of A
     w_blocks: int
     up_blocks: int
+    a_microscales: int
 
 
 class TileFacts(NamedTuple):
@@ -69,6 +75,7 @@ class TileFacts(NamedTuple):
     dot_depth: int  # how much of that K one `tl.dot` takes
     split_k: int
     swap_ab: bool  # the weights are the left operand of the tensor cores
+    unit_scales: bool  # FP8 goes to the block-scaled instruction, with scales of 1
     persistent: bool
     overlaps_tiles: bool  # a tile's first loads start before the epilogue of the tile before it
     specializes_warps: bool  # some warps only load, and others only multiply

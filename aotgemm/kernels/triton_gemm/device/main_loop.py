@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import triton
 import triton.language as tl
 
-from aotgemm.kernels.triton_gemm.device import unpack
+from aotgemm.kernels.triton_gemm.device import microscaled, unpack
 from aotgemm.kernels.triton_gemm.device.factors import along, open_factor, read_factor, type_of
 from aotgemm.kernels.triton_gemm.device.facts import A_SLOT, W_SLOT
 from aotgemm.kernels.triton_support.operands import SCALE_BLOCK, source_rows
@@ -27,6 +27,15 @@ class _LoopInputs(NamedTuple):
     k: Any
 
 
+class _MicroscaledInputs(NamedTuple):
+    """The same for a microscaled A. The factors come from `microscaled`."""
+
+    a: Any
+    w: Any
+    up: Any
+    k: Any
+
+
 @triton.jit
 def _block_scales(operands, SLOT: tl.constexpr, rows, k_start, k):
     """Returns the scales of the block at `k_start`. A SLOT of 0 means that there are none."""
@@ -40,9 +49,24 @@ def _block_scales(operands, SLOT: tl.constexpr, rows, k_start, k):
 
 
 @triton.jit
+def _dot_with_unit_scales(left, right, sums):
+    """Multiplies FP8 as MXFP8 whose scales are all 1, which is the e8m0 byte 127."""
+    BLOCKS: tl.constexpr = left.shape[1] // 32
+    left_scales = tl.full((left.shape[0], BLOCKS), 127, tl.uint8)
+    right_scales = tl.full((right.shape[1], BLOCKS), 127, tl.uint8)
+    LEFT: tl.constexpr = "e4m3" if left.dtype == tl.float8e4nv else "e5m2"
+    RIGHT: tl.constexpr = "e4m3" if right.dtype == tl.float8e4nv else "e5m2"
+    return tl.dot_scaled(left, left_scales, LEFT, right, right_scales, RIGHT, sums)
+
+
+@triton.jit
 def _accumulate(sums, a, w, scale, OP: tl.constexpr, TILE: tl.constexpr):
     left, right = (w, a) if TILE.swap_ab else (a, w)
-    if OP.promotes:
+    if TILE.unit_scales and OP.promotes:
+        return tl.fma(_dot_with_unit_scales(left, right, None), scale, sums)
+    elif TILE.unit_scales:
+        return _dot_with_unit_scales(left, right, sums)
+    elif OP.promotes:
         block_sums = tl.dot(left, right, input_precision=OP.precision, out_dtype=type_of(OP.acc))
         # This is an fma even for a scale of 1, as Triton would fold a plain + into the dot.
         return tl.fma(block_sums.to(tl.float32), scale, sums)
@@ -51,7 +75,20 @@ def _accumulate(sums, a, w, scale, OP: tl.constexpr, TILE: tl.constexpr):
 
 
 @triton.jit
-def _add_k_tile(
+def _add_microscaled_k_tile(
+    product, up, inputs, k_tile, OP: tl.constexpr, TILE: tl.constexpr, MASKED: tl.constexpr
+):
+    a = microscaled.read_activations(inputs.a, k_tile, inputs.k, MASKED, OP, TILE)
+    w = microscaled.read_weights(inputs.w, k_tile, inputs.k, MASKED, OP, TILE)
+    product = microscaled.accumulate(product, a, w, OP, TILE)
+    if OP.up:
+        w = microscaled.read_weights(inputs.up, k_tile, inputs.k, MASKED, OP, TILE)
+        up = microscaled.accumulate(up, a, w, OP, TILE)
+    return product, up
+
+
+@triton.jit
+def _add_plain_k_tile(
     product, up, inputs, k_tile, OP: tl.constexpr, TILE: tl.constexpr, MASKED: tl.constexpr
 ):
     DEPTH: tl.constexpr = TILE.dot_depth
@@ -69,6 +106,27 @@ def _add_k_tile(
             scale = a_scale * _block_scales(operands, OP.up_blocks, inputs.w_scale_rows, k_start, k)
             up = _accumulate(up, a, w, scale, OP, TILE)
     return product, up
+
+
+@triton.jit
+def _add_k_tile(
+    product, up, inputs, k_tile, OP: tl.constexpr, TILE: tl.constexpr, MASKED: tl.constexpr
+):
+    if len(OP.microscaled_a):
+        return _add_microscaled_k_tile(product, up, inputs, k_tile, OP, TILE, MASKED)
+    else:
+        return _add_plain_k_tile(product, up, inputs, k_tile, OP, TILE, MASKED)
+
+
+@triton.jit
+def _open_microscaled_inputs(operands, position, n, k, OP: tl.constexpr, TILE: tl.constexpr):
+    first_col = position.tile_col * TILE.n
+    return _MicroscaledInputs(
+        a=microscaled.open_activations(operands, position.first_row, position.end, OP, TILE),
+        w=microscaled.open_weights(operands[W_SLOT], first_col, n, OP, TILE),
+        up=microscaled.open_weights(operands[OP.up if OP.up else W_SLOT], first_col, n, OP, TILE),
+        k=k,
+    )
 
 
 @triton.jit
@@ -113,7 +171,10 @@ def multiply(
     maps, operands, batch_in_maps, position, n, k, split, OP: tl.constexpr, TILE: tl.constexpr
 ):
     """Returns the tile's sums `product` and `up`, as [M, N], over this split's share of K."""
-    inputs = _open_inputs(maps, operands, batch_in_maps, position, n, k, OP, TILE)
+    if len(OP.microscaled_a):
+        inputs = _open_microscaled_inputs(operands, position, n, k, OP, TILE)
+    else:
+        inputs = _open_inputs(maps, operands, batch_in_maps, position, n, k, OP, TILE)
     SHAPE: tl.constexpr = (TILE.n, TILE.m) if TILE.swap_ab else (TILE.m, TILE.n)
     product = tl.zeros(SHAPE, tl.float32 if OP.promotes else type_of(OP.acc))
     up = product
