@@ -63,8 +63,18 @@ _OTHER_VALUES: tuple[tuple[Shape, Placement, Values], ...] = (
 
 
 def trials(program: Program, layouts: tuple[Layout, ...]) -> Iterator[Trial]:
-    for trial in _trials_for_whole_bytes(program, layouts):
-        yield replace(trial, shape=widened_for_4_bits(trial.shape, program))
+    for layout in layouts:
+        yield from ragged(program, layout)
+        for shape, placement, values in _OTHER_VALUES:
+            # With spans, the reference works on all N columns. For a vocabulary that takes seconds.
+            reference_is_slow = shape.n >= 10**5 and program.span > 1
+            if program.reductions or not reference_is_slow:
+                yield Trial(
+                    widened_for_4_bits(shape, program), placement, layout=layout, values=values
+                )
+    for make_trials in (_with_null_pointers, _with_unread_operands, _in_place):
+        for trial in make_trials(program):
+            yield replace(trial, shape=widened_for_4_bits(trial.shape, program), layout=layouts[0])
 
 
 def widened_for_4_bits(shape: Shape, program: Program) -> Shape:
@@ -78,19 +88,6 @@ def widened_for_4_bits(shape: Shape, program: Program) -> Shape:
     return shape._replace(n=shape.n * n_factor, k=shape.k * k_factor)
 
 
-def _trials_for_whole_bytes(program: Program, layouts: tuple[Layout, ...]) -> Iterator[Trial]:
-    for layout in layouts:
-        yield from ragged(program, layout)
-        for shape, placement, values in _OTHER_VALUES:
-            # With spans, the reference works on all N columns. For a vocabulary that takes seconds.
-            reference_is_slow = shape.n >= 10**5 and program.span > 1
-            if program.reductions or not reference_is_slow:
-                yield Trial(shape, placement, layout=layout, values=values)
-    for make_trials in (_with_null_pointers, _with_unread_operands, _in_place):
-        for trial in make_trials(program):
-            yield replace(trial, layout=layouts[0])
-
-
 def ragged(program: Program, layout: Layout) -> Iterator[Trial]:
     """Yields the RAGGED shapes. Every second one has column-major scales, and in every third one
     half of the inputs are broadcast."""
@@ -98,6 +95,7 @@ def ragged(program: Program, layout: Layout) -> Iterator[Trial]:
     for number, (shape, placement) in enumerate(RAGGED):
         column_major = ("a_scale", "w_scale", "up_w_scale") if number % 2 else ()
         broadcast = inputs[number % 2 :: 2] if number % 3 == 1 else ()
+        shape = widened_for_4_bits(shape, program)
         yield Trial(shape, placement, layout=layout, column_major=column_major, broadcast=broadcast)
 
 

@@ -21,6 +21,7 @@ from aotgemm.check.gpu import Memory, gpu
 from aotgemm.check.helpers.call import on_gpu
 from aotgemm.check.helpers.dynamic_routing import ROUTERS
 from aotgemm.check.helpers.rope import MODELS
+from aotgemm.check.trials import widened_for_4_bits
 from aotgemm.formats.run_time_extents import operands_of_call
 from aotgemm.ir.operand import Shape
 
@@ -137,7 +138,7 @@ def try_algo(case, algo, random):
 def try_op(op, random):
     calls = Counter()
     for shape in SHAPES if op.program.grouped else SHAPES[:1]:
-        case = Case(op, shape, "padded", layout=op.layouts[0])
+        case = Case(op, widened_for_4_bits(shape, op.program), "padded", layout=op.layouts[0])
         for algo in op.algos_for(gpu().arch):
             calls[algo.name] += try_algo(case, algo, random)
     assert min(calls.values()) > 0, f"an algo of {op.name} took none of the shapes"

@@ -15,6 +15,7 @@ import pytest
 import triton
 import triton.language as tl
 from support import write_spec
+from triton.runtime import interpreter
 from triton.runtime.interpreter import GridExecutor, InterpreterBuilder, TensorHandle
 from triton.tools.tensor_descriptor import TensorDescriptor
 
@@ -90,6 +91,19 @@ def _with_instructions(monkeypatch):
         return SimpleNamespace(get_result=lambda _: TensorHandle(result.astype(np.int32), tl.int32))
 
     monkeypatch.setattr(InterpreterBuilder, "create_inline_asm", run)
+
+
+@pytest.fixture(autouse=True)
+def _with_e4m3_scales(monkeypatch):
+    """The interpreter's `dot_scaled` reads every scale as e8m0, and so gets NVFP4's wrong."""
+    read_e8m0 = interpreter._dot_scaled_scale_to_f32
+
+    def read(scales, compute_type):
+        if scales.dtype == tl.float8e4nv:
+            return scales.data.view(NUMPY_TYPES["e4m3"]).astype(np.float32)
+        return read_e8m0(scales, compute_type)
+
+    monkeypatch.setattr(interpreter, "_dot_scaled_scale_to_f32", read)
 
 
 class Buffer:

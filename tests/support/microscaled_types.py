@@ -1,6 +1,7 @@
 """The dtypes with microscaled activations, and the public libraries' samples of those types."""
 
 import numpy as np
+import stored_formats
 from support import ROOT
 
 from aotgemm.ir.operand import Shape
@@ -10,6 +11,14 @@ DTYPES = {
     "mxfp4": {"name": "mxfp4", "a": "mxfp4", "w": "mxfp4"},
     "mxfp8": {"name": "mxfp8", "a": "mxfp8", "w": "mxfp4"},
 }
+
+# Each dtype's name, with each case of `stored_formats` that has its weights.
+CHECKPOINTS = [
+    (name, case)
+    for name, dtype in DTYPES.items()
+    for case in stored_formats.CASES
+    if case[1] == dtype["w"]
+]
 
 _SAMPLES = np.load(ROOT / "tests/data/microscaling/samples.npz")
 X = _SAMPLES["x"]  # bf16 values, as fp32

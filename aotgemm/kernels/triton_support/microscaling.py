@@ -19,7 +19,12 @@ from aotgemm.kernels.triton_support.reductions import maximum_with_nan
 
 SCALES_IN_WORD = tl.constexpr(microscaling.SCALES_IN_WORD)
 
-_MANTISSA_BITS = tl.constexpr(23)  # of fp32
+# These describe the bits of an fp32.
+_MANTISSA_BITS = tl.constexpr(23)
+_QUARTER = tl.constexpr(0x20_0000)  # adding it raises the mantissa by 0.25
+_INFINITY = tl.constexpr(0x7F80_0000)
+_2_TO_MINUS_127 = tl.constexpr(0x40_0000)
+
 _E8M0_NAN = tl.constexpr(255)
 
 
@@ -44,19 +49,25 @@ def _nvfp4(blocks, largest, global_scale):
 
 @triton.jit
 def _reciprocal_of_e8m0(scale_bits):
-    """Returns 2^(127 - bits). For bits of 254, that is the subnormal 2^-127."""
-    reciprocal_bits = tl.maximum((254 - scale_bits) << _MANTISSA_BITS, 1 << _MANTISSA_BITS - 1)
+    """Returns 2^(127 - bits). For bits of 254, that is a subnormal."""
+    reciprocal_bits = tl.maximum((254 - scale_bits) << _MANTISSA_BITS, _2_TO_MINUS_127)
     return reciprocal_bits.to(tl.float32, bitcast=True)
+
+
+@triton.jit
+def _bits_of_magnitude(x):
+    """A NaN gets the bits of infinity, so that adding to its mantissa cannot reach the sign."""
+    return tl.minimum(x.to(tl.int32, bitcast=True) & 0x7FFF_FFFF, _INFINITY)
 
 
 @triton.jit
 def _mxfp4(blocks, largest):
     """Returns the scales' bytes and the codes, as compressed-tensors computes them.
 
-    `largest` is rounded to one bit of mantissa, as e2m1 has. The scale then makes it 4 or 6.
+    `largest` is rounded to one bit of mantissa, as e2m1 has. The scale makes that 4 or 6.
     """
-    bits = tl.minimum(largest.to(tl.int32, bitcast=True) & 0x7FFFFFFF, 0x7F800000)
-    exponent = bits + (1 << _MANTISSA_BITS - 2) >> _MANTISSA_BITS
+    # The sum carries into the exponent if the mantissa is 1.75 or more.
+    exponent = (_bits_of_magnitude(largest) + _QUARTER) >> _MANTISSA_BITS
     scale_bits = tl.where(exponent == 255, _E8M0_NAN, tl.maximum(exponent - 2, 0))
     return scale_bits, e2m1_bits(blocks * _reciprocal_of_e8m0(scale_bits))
 
@@ -68,9 +79,8 @@ def _mxfp8(blocks, largest):
     The scale is the least power of two that keeps `largest` within e4m3's 448, which is 1.75 * 2^8.
     A block whose scale is the least of all becomes zeros.
     """
-    bits = tl.minimum(largest.to(tl.int32, bitcast=True) & 0x7FFFFFFF, 0x7F800000)
-    # This carries into the exponent if the mantissa is above 1.75.
-    exponent = bits + ((1 << _MANTISSA_BITS - 2) - 1) >> _MANTISSA_BITS
+    # The sum carries into the exponent if the mantissa is above 1.75.
+    exponent = (_bits_of_magnitude(largest) + _QUARTER - 1) >> _MANTISSA_BITS
     scale_bits = tl.where(largest == float("inf"), 254, tl.maximum(exponent - 8, 0))
     scale_bits = tl.where(largest != largest, _E8M0_NAN, scale_bits)
     factor = tl.where(scale_bits == 0, 0.0, _reciprocal_of_e8m0(scale_bits))
