@@ -19,6 +19,8 @@ from pathlib import Path
 from statistics import geometric_mean
 from typing import NamedTuple
 
+from recording import record
+
 from aotgemm.binding.library import AUTO, STATIC_WEIGHTS, Library, Op
 from aotgemm.check.case import Case
 from aotgemm.errors import AotgemmError
@@ -119,6 +121,8 @@ def main(any_folder: Path, init_folder: Path, every_m: bool) -> None:
                 ratio = by_library["init"] / by_library["any"]
                 ratios_by_op[pair.init_op.name, launches].append(ratio)
                 ratios_by_dtype[pair.dtype, launches].append(ratio)
+                labels = {"op": pair.init_op.name, "dtype": pair.dtype, "spacing": launches}
+                record(**labels, **shape._asdict(), ratio=ratio)
                 line += f"; {launches}: {by_library['any']:.1f} us, {ratio:.3f}"
             print(line, flush=True)
 

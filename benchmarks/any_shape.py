@@ -1,23 +1,24 @@
 """Times AUTO on shapes that nothing was tuned or fitted for, and in the rarer types.
 
     aotgemm build specs/llm.yaml && aotgemm build benchmarks/peers.yaml
-    python benchmarks/any_shape.py build/llm build/peers [bf16 fp8 unaligned tf32 fp32 int8]
+    python benchmarks/any_shape.py build/llm build/peers [--suite NAME ...]
+    python benchmarks/any_shape.py build/llm --suite bf16 --seed 7 --count 300 --m-range 129 2000
 
 It needs PyTorch. Each call is checked against float64 first. The peer is cuBLASLt in bf16, and
 PyTorch in tf32, fp32 and int8. FP8 has no peer: AUTO is only compared with our best algo. Where the
 call takes a workspace, it is also timed without one.
 """
 
-import random
-import sys
 from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+import click
 import torch
 from ratios import spacing_name, summarise
-from real_models import MATRICES
+from real_models import random_shapes
+from recording import record
 from torch_peers import as_tensor
 
 from aotgemm.binding.library import AUTO, Library
@@ -37,12 +38,6 @@ class Suite(NamedTuple):
     op_names: list[str]  # these take the shapes in turn
     shapes: list[tuple[int, int, int]]
     peer: Callable | None  # makes the peer's graph for a contest
-
-
-def random_shapes(count, seed):
-    """M is log-uniform from 1 to 8192, and N and K are those of a real model's matrix."""
-    rng = random.Random(seed)
-    return [(round(8192 ** rng.random()), *rng.choice(MATRICES)) for _ in range(count)]
 
 
 def shapes_of(matrices, all_m):
@@ -66,8 +61,8 @@ def pytorch_graph(contest):
 
 FLOAT_SHAPES = shapes_of(SQUARE_AND_WIDE, (1, 32, 256, 4096))
 INT8_SHAPES = shapes_of(SQUARE_AND_WIDE, (32, 256, 4096))
+# The command line adds the suite bf16, whose op and shapes it chooses.
 SUITES = {
-    "bf16": Suite(["llm_linear_bf16"], random_shapes(200, seed=0), cublaslt_graph),
     "fp8": Suite(["peers_linear_row", "peers_linear_block"], random_shapes(100, seed=1), None),
     "unaligned": Suite(["llm_linear_bf16"], shapes_of(UNALIGNED, (1, 64, 1024)), cublaslt_graph),
     "tf32": Suite(["peers_linear_tf32"], FLOAT_SHAPES, pytorch_graph),
@@ -89,7 +84,7 @@ def best_algo(contest):
     return contest.fastest({algo: contest.ours(algo) for algo in leaders}, rounds=3)
 
 
-def measure(case, peer):
+def measure(case, peer, finds_best):
     """Yields pairs of what was measured and its ratio."""
     chosen = case.prepare()
     assert case.check() == [], f"{case} is wrong"
@@ -97,7 +92,7 @@ def measure(case, peer):
     _, plan = case.call.query(gpu().stream)
     chosen_without_workspace = plan.algo_id
     contest = Contest(case)
-    best = best_algo(contest)
+    best = best_algo(contest) if finds_best else chosen
     for apart in (False, True) if peer else (False,):
         contest.apart = apart
         algos = {chosen, chosen_without_workspace}
@@ -114,21 +109,33 @@ def measure(case, peer):
         if not apart:
             ours = [f"{case.op.algos[algo].name} {times[algo]:.1f}" for algo in (chosen, best)]
             print(case, *ours, f"peer {times['peer']:.1f}" if peer else "")
-            yield "our best algo over AUTO", min(1, times[best] / times[chosen])
+            if finds_best:
+                yield "our best algo over AUTO", min(1, times[best] / times[chosen])
 
 
-def main(llm_folder, peers_folder, *suite_names):
-    ops = Library(Path(llm_folder)).ops | Library(Path(peers_folder)).ops
+@click.command(help=__doc__.splitlines()[0])
+@click.argument("folders", nargs=-1, required=True, type=Path)
+@click.option("--suite", "suite_names", type=click.Choice(["bf16", *SUITES]), multiple=True)
+@click.option("--op", "bf16_op", default="llm_linear_bf16", help="The op of the suite bf16.")
+@click.option("--seed", default=0, show_default=True, help="Of the suite bf16.")
+@click.option("--count", type=click.IntRange(1), default=200, help="The shapes in the suite bf16.")
+@click.option("--m-range", type=click.IntRange(1), nargs=2, default=(1, 8192), show_default=True)
+@click.option("--best-algo/--no-best-algo", "finds_best", default=True, help="Also try each algo.")
+def main(folders, suite_names, bf16_op, seed, count, m_range, finds_best):
+    ops = {name: op for folder in folders for name, op in Library(folder).ops.items()}
+    bf16_shapes = random_shapes(count, seed, m_range)
+    suites = {"bf16": Suite([bf16_op], bf16_shapes, cublaslt_graph)} | SUITES
     ratios = defaultdict(list)
-    for name in suite_names or SUITES:
-        suite = SUITES[name]
+    for name in suite_names or suites:
+        suite = suites[name]
         for number, shape in enumerate(suite.shapes):
             op = ops[suite.op_names[number % len(suite.op_names)]]
             case = Case(op, shape, column_major=["a_scale"])
-            for key, ratio in measure(case, suite.peer):
+            for key, ratio in measure(case, suite.peer, finds_best):
+                record(suite=name, figure=key, shape=shape, ratio=ratio)
                 ratios[f"{name}, {key}"].append((ratio, shape))
     summarise(ratios)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

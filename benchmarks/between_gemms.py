@@ -14,6 +14,7 @@ from itertools import cycle
 from typing import NamedTuple
 
 import torch
+from recording import record
 from torch_harness import BF16, LLAMA_SHAPES, on_our_stream, time_calls
 
 import aotgemm
@@ -116,7 +117,7 @@ def time_quantizing(fused, unfused, layers, m):
             fp8_gemm(library.out_fp8, inner, w_down, x_output, **residual_fields)
 
     calls = {"GEMMs": partial(run, quantizes=False), "all": partial(run, quantizes=True)}
-    report(f"block FP8, M = {m}", time_calls(calls, rounds=15, launches=2), LLAMA_LAYERS)
+    report("block FP8", m, time_calls(calls, rounds=15, launches=2), LLAMA_LAYERS)
 
 
 def make_routing(library, x, logits):
@@ -155,14 +156,15 @@ def time_routing(fused, unfused, gate, up, down, tokens):
         fused.combine(y, routing.places, routing.weights, None, None, None, out)
 
     calls = {"GEMMs": run_gemms, "all": run_all}
-    report(f"experts, {tokens} tokens", time_calls(calls, rounds=15, launches=16))
+    report("experts", tokens, time_calls(calls, rounds=15, launches=16))
 
 
-def report(what, times, layers=1):
+def report(work, tokens, times, layers=1):
     gemms_us = times["GEMMs"] / layers
     all_us = times["all"] / layers
     rest = f"{all_us - gemms_us:.1f} ({all_us / gemms_us - 1:.1%})"
-    print(f"{what}: the GEMMs take {gemms_us:.1f} us, and the rest adds {rest}")
+    print(f"{work}, {tokens} tokens: the GEMMs take {gemms_us:.1f} us, and the rest adds {rest}")
+    record(work=work, tokens=tokens, gemms_us=gemms_us, all_us=all_us)
 
 
 def main(fused_folder, unfused_folder):

@@ -17,6 +17,7 @@ import deep_gemm
 import numpy as np
 import torch
 from ratios import spacing_name, summarise
+from recording import record
 from torch_harness import BF16, LLAMA_SHAPES, TensorCopies, on_our_stream, time_calls
 
 import aotgemm
@@ -178,6 +179,8 @@ def main(folder):
             peer_us = min(times.values())
             key = f"{make_calls.__name__}, {sizes[0]} rows, {spacing_name(apart)}"
             ratios[key].append((peer_us / our_us, sizes))
+            case = {"work": make_calls.__name__, "rows": sizes[0], "sizes": sizes, "apart": apart}
+            record(**case, us=our_us, ratio=peer_us / our_us)
             print(f"{key} {sizes}: {our_us:.1f} us; DeepGEMM {peer_us:.1f}", flush=True)
     summarise(ratios)
 

@@ -15,6 +15,8 @@ from itertools import product
 from pathlib import Path
 from statistics import median
 
+from recording import record
+
 TOKENS = (1, 32, 128, 512)
 ROUNDS = 9
 REPEATS = 4  # the forward passes in one round
@@ -73,6 +75,7 @@ def main(preload):
         theirs = median(times["theirs"])
         ours = median(times["ours"])
         print(f"{name}, {tokens} tokens: {ours * 1e3:.2f} ms, {theirs / ours:.3f} times as fast")
+        record(model=name, tokens=tokens, ratio=theirs / ours)
     for worker in workers:
         worker.communicate()
 

@@ -9,6 +9,8 @@ The column "beyond bytes" leaves out the time that the extra operands need at DR
 import sys
 from pathlib import Path
 
+from recording import record
+
 from aotgemm.binding.library import Library
 from aotgemm.check.case import Case
 from aotgemm.check.gpu import gpu
@@ -37,6 +39,7 @@ def main(folder: Path) -> None:
             bytes_us = 1e6 * extra_bytes / gpu().dram_bytes_per_s
             more = times[case] / base - 1
             beyond = (times[case] - bytes_us) / base - 1
+            record(op=case.op.name, m=shape.m, us=times[case], more=more, beyond_bytes=beyond)
             print(
                 f"{case.op.name:26} {shape[0]:5} {times[case]:7.1f} {base:7.1f} {more:6.1%} "
                 f"{beyond:12.1%}  {case.op.algos[case.prepare() or 0].name}"

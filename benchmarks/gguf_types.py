@@ -13,6 +13,8 @@ from pathlib import Path
 from statistics import geometric_mean
 from typing import NamedTuple
 
+from recording import record
+
 from aotgemm.binding.library import AUTO, STATIC_WEIGHTS, Library, Op
 from aotgemm.check.case import Case
 from aotgemm.ir.operand import Shape
@@ -63,6 +65,7 @@ def main(folder: str) -> None:
                 if phase == "decode":
                     ratio *= packed_bytes[name] / packed_bytes[BASELINE]
                 ratios[Figure(name, phase, launches)].append(ratio)
+                record(op=name, **shape._asdict(), phase=phase, spacing=launches, ratio=ratio)
 
     for figure, found in sorted(ratios.items()):
         mean, worst = geometric_mean(found), min(found)

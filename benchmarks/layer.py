@@ -2,6 +2,7 @@
 
     python benchmarks/layer.py bf16 build/llm build/layer
     python benchmarks/layer.py int4 build/w4 -m 1 -m 16
+    python benchmarks/layer.py int4 build/layer_int4 --with-workspace
 
 Both sides use the same fused Triton kernels for everything but the GEMMs, as a good runtime would.
 Up to 128 tokens count as a decode batch, in which each has 1024 tokens in its cache. More than that
@@ -15,6 +16,7 @@ import click
 import torch
 import triton
 import triton.language as tl
+from recording import record
 from torch_harness import BF16, LLAMA_SHAPES, FourBitWeights, on_our_stream, time_calls
 
 import aotgemm
@@ -100,7 +102,7 @@ class LayerStack:
     inner    SwiGLU's result
     """
 
-    def __init__(self, ops, weights, m):
+    def __init__(self, ops, weights, m, with_workspace):
         self.ops = ops
         self.weights = weights
         self.m = m
@@ -116,6 +118,9 @@ class LayerStack:
         self.norm_weight = torch.ones(HIDDEN, dtype=BF16)
         self.row_sumsq = torch.zeros(m)
         self.workspace = torch.zeros(1 << 24, dtype=torch.uint8)
+        self.options = {"static_weights": True}
+        if with_workspace:
+            self.options["workspace"] = torch.empty(32 << 20, dtype=torch.uint8)
         sequences, length = (m, CACHED_TOKENS) if self.decodes else (1, m)
         self.caches = torch.randn(LAYERS, 2, sequences, length, 8, 128, dtype=BF16)
         self.part_sumsq = torch.zeros(m, HIDDEN // 64)
@@ -129,7 +134,7 @@ class LayerStack:
         }
 
     def op(self, name):
-        return partial(self.ops[name], static_weights=True)
+        return partial(self.ops[name], **self.options)
 
     def cublaslt_gemm(self, a, w, d):
         self.cublaslt_matmuls[tuple(w.shape)](a.data_ptr(), w.data_ptr(), d.data_ptr())
@@ -246,13 +251,17 @@ def measure(stack):
         f"of which RoPE and attention {times['attention']:.1f}; {ratios}",
         flush=True,
     )
+    for way in stack.ways:
+        peer_us = times["cuBLASLt"]
+        record(tokens=stack.m, way=way, peer_us=peer_us, ratio=peer_us / times[way])
 
 
 @click.command()
 @click.argument("dtype")
 @click.argument("builds", nargs=-1, required=True)
 @click.option("--tokens", "-m", type=int, multiple=True, default=TOKENS)
-def main(dtype, builds, tokens):
+@click.option("--with-workspace", is_flag=True, help="Give each of our ops 32 MiB.")
+def main(dtype, builds, tokens, with_workspace):
     libraries = [aotgemm.load(build) for build in builds]
     ops = {
         name.removeprefix(f"{library.name}_").removesuffix(f"_{dtype}"): function
@@ -262,7 +271,7 @@ def main(dtype, builds, tokens):
     with on_our_stream(), torch.device("cuda"):
         weights = [weights_of_a_layer(libraries[0], dtype) for _ in range(LAYERS)]
         for m in tokens:
-            measure(LayerStack(ops, weights, m))
+            measure(LayerStack(ops, weights, m, with_workspace))
 
 
 if __name__ == "__main__":

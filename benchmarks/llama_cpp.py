@@ -19,6 +19,7 @@ from statistics import median
 
 from random_gguf import LLAMA_3_8B, write_model
 from ratios import summarise
+from recording import record
 
 MODEL = replace(LLAMA_3_8B, layers=8, vocabulary=32000)
 TYPES = ("F16", "BF16")
@@ -63,6 +64,7 @@ def main(program, real_folder, our_folder):
             ours = median(run[tokens] for run in runs[our_folder])
             print(f"{kind}, {tokens} tokens: {ours:.0f} a second; cuBLAS {theirs:.0f}", flush=True)
             ratios[kind].append((ours / theirs, tokens))
+            record(model=kind, tokens=tokens, ratio=ours / theirs)
     summarise(ratios)
 
 

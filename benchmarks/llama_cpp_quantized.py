@@ -28,6 +28,7 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
+import recording
 from random_gguf import MODELS, write_missing_models
 
 SIDES = ("ours", "plain", "cublas")
@@ -277,6 +278,8 @@ def print_speeds(records):
         for test in TESTS:
             if (model, test) in medians:
                 rows.append(table_row(model, test, medians[model, test]))
+                speeds = {side: median(each) for side, each in medians[model, test].items()}
+                recording.record(model=model, test=test, **speeds)
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     rows.insert(1, ["-" * width for width in widths])
     for row in rows:
@@ -293,6 +296,7 @@ def print_weights(records):
     }
     for (model, side), record in sorted(latest.items()):
         text = f"{model}, {side}: CUDA0 model buffer size {record['weights_mib']:.2f} MiB"
+        recording.record(model=model, side=side, weights_mib=record["weights_mib"])
         plain = latest.get((model, "plain"))
         if side == "ours" and plain and plain["weights_mib"]:
             text += f", {record['weights_mib'] / plain['weights_mib']:.3f} times plain's"

@@ -12,6 +12,7 @@ from collections import defaultdict
 import torch
 from quantized_peers import check_and_time, marlin, ours
 from ratios import spacing_name, summarise
+from recording import record
 from torch_harness import LLAMA_SHAPES, FourBitWeights, on_our_stream
 
 import aotgemm
@@ -27,7 +28,9 @@ def main(folder, vllm_ops):
         for m in (1, 16, 32):
             for apart, times in check_and_time(contestants, w, m).items():
                 spacing = spacing_name(apart)
-                ratios[spacing].append((times["marlin"] / times["ours"], (m, n, k)))
+                ratio = times["marlin"] / times["ours"]
+                ratios[spacing].append((ratio, (m, n, k)))
+                record(m=m, n=n, k=k, apart=apart, us=times["ours"], ratio=ratio)
                 print(f"{m}x{n}x{k} {spacing}: {times['ours']:.1f} us; {times['marlin']:.1f}")
     summarise(ratios)
 

@@ -7,6 +7,7 @@ import sys
 import time
 
 import torch
+from recording import record
 from torch_harness import LLAMA_SHAPES
 
 import aotgemm
@@ -31,7 +32,9 @@ def main(build):
         for packed, checkpoint in matrices:
             getattr(library, f"pack_{dtype}")(packed, checkpoint)
         torch.cuda.synchronize()
-        print(f"{stored_as}: {time.perf_counter() - start:.3f} s")
+        seconds = time.perf_counter() - start
+        print(f"{stored_as}: {seconds:.3f} s")
+        record(format=stored_as, seconds=seconds)
 
 
 if __name__ == "__main__":

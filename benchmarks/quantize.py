@@ -8,6 +8,8 @@ Each input is at least five times the size of L2.
 import sys
 from pathlib import Path
 
+from recording import record
+
 from aotgemm.binding.library import Library
 from aotgemm.check.gpu import Graph, gpu
 from aotgemm.check.helpers.quantize import QuantizerCase
@@ -34,6 +36,9 @@ def main(folder: Path) -> None:
             times = race({case: graph_of(case) for case in cases}, rounds=15, launches=LAUNCHES)
             traffic = row_major.x.span + row_major.a.span + row_major.a_scale.span
             shares = {case: traffic / times[case] * 1e6 / gpu().dram_bytes_per_s for case in cases}
+            for case in cases:
+                labels = {"quantizer": quantizer.name, "column_major": case is column_major}
+                record(**labels, m=m, k=k, dram_share=shares[case])
             print(
                 f"{row_major}: {shares[row_major]:.1%}; "
                 f"with column-major scales {shares[column_major]:.1%}"

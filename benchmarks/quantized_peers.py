@@ -11,13 +11,14 @@ a function which takes A and D, and returns the calls to time, by name. A call e
 returns its result.
 """
 
-import json
 import sys
 from collections import defaultdict
 from functools import partial
 
 import torch
+from humming_peer import Humming
 from ratios import spacing_name, summarise
+from recording import record
 from torch_harness import (
     BF16,
     LLAMA_SHAPES,
@@ -36,16 +37,17 @@ M_RANGES = {"1 to 64": range(1, 65), "128, 256": range(65, 257), "1024 up": rang
 VLLM_TYPES = {"int4": 1125899907892224, "mxfp4": 562949953487106}
 
 
-def ours(library, w):
-    copies = TensorCopies(w.packed(library))
-    op = getattr(library, f"linear_{w.kind}")
+def ours(library, w, dtype=None, epilogue="linear", name="ours", share_read=1):
+    """This contestant also takes the op's fields. The op's dtype is `w.kind` unless it is given."""
+    copies = TensorCopies(w.packed(library, dtype), share_read=share_read)
+    op = getattr(library, f"{epilogue}_{dtype or w.kind}")
     workspace = torch.empty(32 << 20, dtype=torch.uint8)
 
-    def run(a, d):
+    def run(a, d, **fields):
         (packed,) = copies.next()
-        return op(a, packed, d, static_weights=True, workspace=workspace)
+        return op(a, packed, d, static_weights=True, workspace=workspace, **fields)
 
-    return lambda a, d: {"ours": partial(run, a, d)}
+    return lambda a, d, **fields: {name: partial(run, a, d, **fields)}
 
 
 def marlin(w):
@@ -68,6 +70,13 @@ def marlin(w):
     return lambda a, d: {"marlin": partial(run, a, d)}
 
 
+def schedule_suits(m, schedule):
+    """A schedule's name starts with its tile, as in 128x16. The second number is along M."""
+    tile = schedule.split("_")[0]
+    tile_m = int(tile.split("x")[1])
+    return min(m, 256) / 4 <= tile_m <= max(2 * m, 16)
+
+
 def machete(w):
     """It runs with the schedule that it chooses itself, and with each schedule that suits M."""
     ops = torch.ops._C
@@ -80,73 +89,23 @@ def machete(w):
         codes, scales = copies.next()
         return ops.machete_mm(a, codes, int4, None, scales, None, 128, None, None, schedule)
 
-    def suits(m, schedule):
-        """A schedule's name starts with its tile, as in 128x16. The second number is along M."""
-        tile = schedule.split("_")[0]
-        tile_m = int(tile.split("x")[1])
-        return min(m, 256) / 4 <= tile_m <= max(2 * m, 16)
-
     def calls(a, d):
-        suitable = [schedule for schedule in schedules if suits(len(a), schedule)]
+        suitable = [schedule for schedule in schedules if schedule_suits(len(a), schedule)]
         return {f"machete {schedule}": partial(run, a, schedule) for schedule in (None, *suitable)}
 
     return calls
 
 
-def humming_checkpoint(w):
-    """Returns the quantization config and the tensors that Humming loads these weights from."""
-    if w.kind == "mxfp4":
-        tensors = {"weight_scale": w.scales, "weight": w.codes.view(torch.uint8)}
-        return {"quant_method": "mxfp4"}, tensors
-    tensors = {
-        "qweight": w.codes.T.contiguous(),
-        "scales": w.scales.T.contiguous(),
-        # GPTQ stores the zero point 8 as 7.
-        "qzeros": torch.full((w.k // 128, w.n // 8), 0x77777777, dtype=torch.int32),
-    }
-    return {"quant_method": "gptq", "bits": 4, "group_size": 128, "sym": True}, tensors
-
-
 def humming(w, all_m):
     """It runs the kernel that its heuristic chooses, with and without dependent launch."""
-    from humming.forward import humming_forward
-    from humming.kernel.humming import HummingKernel
-    from humming.layer import HummingLayer
-    from humming.tune import get_heuristics_config
+    peer = Humming(w, all_m)
+    peer.compile()
+    return peer.contestant()
 
-    config, tensors = humming_checkpoint(w)
-    with torch.device("cpu"):
-        layer = HummingLayer(
-            shape_n=w.n, shape_k=w.k, weight_config=config, torch_dtype=BF16
-        ).cuda()
-        layer.load_from_tensors(tensors)
-        layer.transform()
-        table = get_heuristics_config(layer.humming_config)
-        tunings = {}
-        for m in all_m:
-            chosen = next(tuning for low, high, tuning in table if low < m <= high)
-            for pdl in (False, True):
-                tunings[m, pdl] = dict(chosen) | {"use_pdl": pdl}
-        # It compiles the kernels of a table like its own, so each tuning gets a made-up range of M.
-        to_compile = [[i, i + 1, tuning] for i, tuning in enumerate(tunings.values())]
-        HummingKernel.prepare_kernels(layer.humming_config.to_str(), None, to_compile)
-    names = [
-        name
-        for name in ("weight", "weight_scale", "zero_point", "weight_scale_2")
-        if getattr(layer, name, None) is not None
-    ]
-    copies = TensorCopies(*(getattr(layer, name).data for name in names))
 
-    def run(a, d, tuning):
-        weights = dict(zip(names, copies.next(), strict=True))
-        humming_forward(
-            layer.humming_config, a, outputs=d, locks=layer.locks, tuning_config=tuning, **weights
-        )
-
-    return lambda a, d: {
-        f"humming pdl={pdl}": partial(run, a, d, json.dumps(tunings[len(a), pdl]))
-        for pdl in (False, True)
-    }
+def estimate_us(m, n, k, fp8=False):
+    """A call takes about the longest of a launch, reading the weights, and the arithmetic."""
+    return max(8, n * k / 5e6, m * n * k / (7e8 if fp8 else 3.5e8))
 
 
 def check_and_time(contestants, w, m):
@@ -162,10 +121,8 @@ def check_and_time(contestants, w, m):
         result = call()
         error = ((d if result is None else result) - expected).norm() / expected.norm()
         assert error < 8e-3, f"{name} is wrong by {error}"
-    # A call takes about the longest of a launch, reading the weights, and the arithmetic.
-    estimate_us = max(8, w.n * w.k / 5e6, m * w.n * w.k / 3.5e8)
     spacings = (False, True) if m <= 256 else (False,)
-    return {apart: time_calls(calls, estimate_us, apart) for apart in spacings}
+    return {apart: time_calls(calls, estimate_us(m, w.n, w.k), apart) for apart in spacings}
 
 
 def measure_matrix(folder, kind, n, k, all_m):
@@ -186,7 +143,9 @@ def measure_matrix(folder, kind, n, k, all_m):
             peer = min(times, key=times.get)
             peer_us = times[peer]
             print(f"{kind} {shape} {spacing}: {our_us:.1f} us; {peer} {peer_us:.1f}", flush=True)
-            yield f"{kind}, {range_name}, {spacing}", peer_us / our_us, shape
+            ratio = peer_us / our_us
+            record(weights=kind, m=m, n=n, k=k, apart=apart, us=our_us, peer=peer, ratio=ratio)
+            yield f"{kind}, {range_name}, {spacing}", ratio, shape
 
 
 def main(int4_folder, mxfp4_folder, vllm_ops, *m_arguments):

@@ -14,3 +14,11 @@ def summarise(ratios):
         mean = geometric_mean(ratio for ratio, _ in results)
         worst, shape = min(results)
         print(f"{key}: {mean:.3f} over {len(results)}; worst {worst:.3f} at {shape}")
+
+
+def summarise_errors(ratios: dict[str, list[tuple[float, str]]]) -> None:
+    """Does the same for ratios of our error to a peer's, of which the largest is the worst."""
+    for key, results in ratios.items():
+        mean = geometric_mean(ratio for ratio, _ in results)
+        worst, shape = max(results)
+        print(f"{key}: {mean:.3f} over {len(results)}; worst {worst:.3f} at {shape}")

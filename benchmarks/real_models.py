@@ -1,5 +1,8 @@
 """Lists N and K of the matrices of some models that people serve."""
 
+import random
+from collections.abc import Sequence
+
 # These models have a gated MLP. Each has its hidden size, the width of q, k and v together, the
 # width of the attention's output, the MLP's inner size, and the size of its vocabulary.
 GATED = {
@@ -53,3 +56,17 @@ def _all_matrices():
 
 
 MATRICES = _all_matrices()
+
+
+def random_shapes(
+    count: int,
+    seed: int,
+    m_range: tuple[int, int] = (1, 8192),
+    matrices: Sequence[tuple[int, int]] = MATRICES,
+) -> list[tuple[int, int, int]]:
+    """M is log-uniform from one end of `m_range` to the other, and N and K are a matrix's."""
+    rng = random.Random(seed)
+    low, high = m_range
+    return [
+        (round(low * (high / low) ** rng.random()), *rng.choice(matrices)) for _ in range(count)
+    ]

@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+from recording import record
 
 from aotgemm.binding.calls import Strided, run_helper
 from aotgemm.binding.library import Helper, Library
@@ -66,6 +67,7 @@ def extra_microseconds(fixed: Helper, dynamic: Helper, tokens: int) -> float:
 
     extra = times["dynamic"] - times["route"]
     print(f"{fixed.name:22}{tokens:7}{times['route']:9.2f}{times['dynamic']:9.2f}{extra:+9.2f}")
+    record(helper=fixed.name, experts=experts, tokens=tokens, extra_us=extra)
     return extra
 
 

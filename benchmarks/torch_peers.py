@@ -15,6 +15,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import torch
+from recording import record
 
 from aotgemm.binding.library import Op
 from aotgemm.check.case import Case
@@ -101,6 +102,7 @@ def main(selection: Selection) -> None:
             times = contest.race({"ours": contest.ours(), **peer_graphs(contest)}, ROUNDS)
             ours = times.pop("ours")
             ratios.append(min(times.values()) / ours)
+            record(op=op.name, **case.shape._asdict(), groups=remark, us=ours, ratio=ratios[-1])
             theirs = " ".join(f"{name} {us:.1f}" for name, us in times.items())
             algo = op.algos[case.prepare() or 0].name
             print(f"{case} {remark}: {ours:.1f} us, {theirs}: {ratios[-1]:.2f} {algo}")
