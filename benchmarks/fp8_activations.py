@@ -37,7 +37,11 @@ from torch_harness import (
 import aotgemm
 
 ALL_M = (1, 16, 32, 64, 256, 1024, 4096)
-M_RANGES = {"M up to 64": range(1, 65), "M to 256": range(65, 257), "M above": range(257, 2**31)}
+M_RANGES = {
+    "M 1 to 64": range(1, 65),
+    "M 65 to 256": range(65, 257),
+    "M from 257": range(257, 2**31),
+}
 PEERS = ("cutlass", "humming")
 # For each kind of weights, our error is compared with this peer's.
 ERROR_PEERS = {"int4": "cutlass", "mxfp4": "humming"}

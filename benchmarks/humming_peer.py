@@ -49,7 +49,6 @@ class Humming:
     ) -> None:
         """With `fp8`, the activations are e4m3, with a scale for each row."""
         from humming.layer import HummingLayer
-        from humming.tune import get_heuristics_config
 
         self.layouts = (INDEXED, CONTIGUOUS) if w.experts else (DENSE,)
         self.pdl_choices = (True,) if w.experts else (False, True)
@@ -67,12 +66,22 @@ class Humming:
             self.layer.load_from_tensors(tensors)
             self.layer.transform()
             for layout in self.layouts:
-                table = get_heuristics_config(self.layer.humming_config, gemm_type=layout)
-                self.tunings[layout] = {}
-                for m in all_m:
-                    chosen = next(tuning for low, high, tuning in table if low < m <= high)
-                    for pdl in self.pdl_choices:
-                        self.tunings[layout][m, pdl] = dict(chosen) | {"use_pdl": pdl}
+                self.tunings[layout] = {
+                    (m, pdl): self._chosen_tuning(layout, m) | {"use_pdl": pdl}
+                    for m in all_m
+                    for pdl in self.pdl_choices
+                }
+
+    def _chosen_tuning(self, layout: str, m: int) -> dict:
+        from humming.tune import get_heuristics_config
+
+        config = self.layer.humming_config
+        if layout != DENSE:
+            # Humming fills its table by asking this for many values of M, among which are the
+            # powers of two. For experts, the whole table would take seconds.
+            return get_heuristics_config(config, shape_m=m, gemm_type=layout)
+        table = get_heuristics_config(config)
+        return next(tuning for low, high, tuning in table if low < m <= high)
 
     def compile(self, layout: str = DENSE) -> None:
         from humming.kernel.humming import HummingKernel

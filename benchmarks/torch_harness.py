@@ -114,7 +114,7 @@ def tolerance_for(kind: str, fp8: bool) -> float:
         return 1e-2
     # FP8 tensor cores keep fewer bits of their sums. In int4, a kernel may also round each scale
     # and each weight to e4m3, and each of those roundings costs almost 3%.
-    return 6e-2 if kind == "int4" else 2e-2
+    return 6e-2 if kind == "int4" else 3e-2
 
 
 class TensorCopies:

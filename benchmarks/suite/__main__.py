@@ -115,10 +115,8 @@ def show(results_file: Path) -> None:
     for name, run in results.runs.items():
         origin = f" ({run.date}, commit {run.commit})" if run.commit else ""
         click.echo(f"{name}: {measuring.describe(run)}{origin}")
-    versions = {
-        f"{name} {run.versions[name]}" for run in results.runs.values() for name in run.versions
-    }
-    click.echo(", ".join(sorted(versions)))
+    versions = {version for run in results.runs.values() for version in run.versions.items()}
+    click.echo(", ".join(f"{package} {number}" for package, number in sorted(versions)))
     for name, make_table in TABLES.items():
         with suppress(NotMeasured):
             click.echo(f"\n{name}\n{manual.markdown(make_table(results))}", nl=False)
@@ -147,6 +145,9 @@ def publish(results_file: Path, docs: Path) -> None:
         manual.draw_llama(results, docs / "llama.png")
     except NotMeasured as reason:
         click.echo(f"The plot stays as it was, as {reason}")
+    commits = sorted({run.commit for run in results.runs.values() if run.status == "done"})
+    if len(commits) > 1:
+        click.echo(f"warning: the results are from several commits: {'; '.join(commits)}")
     if faults := readme_faults(docs.resolve().parent / "README.md", results):
         sys.exit("\n".join(faults))
 
