@@ -40,22 +40,21 @@ def shared_bytes(tile: TritonTile, program: Program, arch: int) -> int:
     """
     a_type = program.microscaled_a
     assert a_type
-    code_bytes = tile.m * tile.k // a_type.codes_in_byte + tile.n * tile.k // 2
+    a_bytes = tile.m * tile.k // a_type.codes_in_byte
+    w_bytes = tile.n * tile.k // 2
     scale_bytes = (tile.m + tile.n) * tile.k // a_type.block
-    stages = max(1, tile.stages - 1)
-    return stages * (code_bytes + scale_bytes) + _copy_bytes(tile, program, arch) + _SPARE_BYTES
 
-
-def _copy_bytes(tile: TritonTile, program: Program, arch: int) -> int:
-    """Returns the size of the converted copies, which wgmma and tcgen05 read in shared memory."""
-    assert program.microscaled_a
-    if not has_group_mma(arch):
-        return 0
-    if is_native(tile, program, arch):
-        # Beside 8-bit codes, tcgen05 needs a byte of room for each 4-bit one.
-        return tile.n * tile.k if program.microscaled_a.code_type == "e4m3" else 0
-    right_rows = tile.m if tile.swap_ab else tile.n
-    return right_rows * tile.k * 2
+    extra_bytes = _SPARE_BYTES
+    if not is_native(tile, program, arch):
+        if has_group_mma(arch):  # which reads the right operand's bf16 copy in shared memory
+            right_rows = tile.m if tile.swap_ab else tile.n
+            extra_bytes += right_rows * tile.k * 2
+    elif a_type.code_type == "e4m3":
+        # Beside 8-bit codes, tcgen05 needs a byte of room for each 4-bit one. Triton may then also
+        # keep one more stage of A.
+        w_bytes *= 2
+        extra_bytes += a_bytes
+    return max(1, tile.stages - 1) * (a_bytes + w_bytes + scale_bytes) + extra_bytes
 
 
 def _operand_rows(tile: TritonTile, program: Program) -> tuple[int, int]:

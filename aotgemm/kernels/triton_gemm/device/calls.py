@@ -126,7 +126,6 @@ def _tile_facts(tile: TritonTile, program: Program, arch: int, may_overlap: bool
     if specializes and program.gated:
         overlaps = False  # in a gated op, Triton cannot do both
     has_few_rows = tile.m <= 32 and not geometry.uses_group_mma(tile, program, arch)
-    masks_are_slow = program.microscaled_a is not None  # masked scales are read byte by byte
     splits_that_fit = _SPLIT_SUMS_PER_THREAD * 32 * tile.warps // (tile.m * tile.n)
     return TileFacts(
         m=rows,
@@ -139,7 +138,7 @@ def _tile_facts(tile: TritonTile, program: Program, arch: int, may_overlap: bool
         persistent=geometry.is_persistent(tile),
         overlaps_tiles=overlaps,
         specializes_warps=specializes,
-        masks_all_k=tile.fallback or tile.tma or (has_few_rows and not masks_are_slow),
+        masks_all_k=tile.fallback or tile.tma or has_few_rows or bool(program.microscaled_a),
         slices=cols // geometry.slice_width(tile, program),
         prefetches=tile.tma and not (program.grouped or program.transposed(W)),
         splits_at_once=max(1, min(tile.split_k, splits_that_fit)),

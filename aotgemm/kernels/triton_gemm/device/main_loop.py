@@ -75,14 +75,13 @@ def _accumulate(sums, a, w, scale, OP: tl.constexpr, TILE: tl.constexpr):
 
 
 @triton.jit
-def _add_microscaled_k_tile(
-    product, up, inputs, k_tile, OP: tl.constexpr, TILE: tl.constexpr, MASKED: tl.constexpr
-):
-    a = microscaled.read_activations(inputs.a, k_tile, inputs.k, MASKED, OP, TILE)
-    w = microscaled.read_weights(inputs.w, k_tile, inputs.k, MASKED, OP, TILE)
+def _add_microscaled_k_tile(product, up, inputs, k_tile, OP: tl.constexpr, TILE: tl.constexpr):
+    """These reads are always masked."""
+    a = microscaled.read_activations(inputs.a, k_tile, inputs.k, OP, TILE)
+    w = microscaled.read_weights(inputs.w, k_tile, inputs.k, OP, TILE)
     product = microscaled.accumulate(product, a, w, OP, TILE)
     if OP.up:
-        w = microscaled.read_weights(inputs.up, k_tile, inputs.k, MASKED, OP, TILE)
+        w = microscaled.read_weights(inputs.up, k_tile, inputs.k, OP, TILE)
         up = microscaled.accumulate(up, a, w, OP, TILE)
     return product, up
 
@@ -113,7 +112,7 @@ def _add_k_tile(
     product, up, inputs, k_tile, OP: tl.constexpr, TILE: tl.constexpr, MASKED: tl.constexpr
 ):
     if len(OP.microscaled_a):
-        return _add_microscaled_k_tile(product, up, inputs, k_tile, OP, TILE, MASKED)
+        return _add_microscaled_k_tile(product, up, inputs, k_tile, OP, TILE)
     else:
         return _add_plain_k_tile(product, up, inputs, k_tile, OP, TILE, MASKED)
 

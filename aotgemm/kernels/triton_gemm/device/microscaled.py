@@ -17,6 +17,7 @@ from aotgemm.kernels.triton_support.microscaling import SCALES_IN_WORD, scale_ad
 from aotgemm.kernels.triton_support.operands import addresses, as_multiple_of, source_rows
 from aotgemm.kernels.triton_support.packed import (
     CHUNK_K,
+    PANEL_ROWS,
     as_pointer,
     panel_of,
     row_major_code_offset,
@@ -65,10 +66,18 @@ def open_activations(operands, first_row, end, OP: tl.constexpr, TILE: tl.conste
 
 @triton.jit
 def open_weights(weights, first_row, n, OP: tl.constexpr, TILE: tl.constexpr):
-    """Rows past N repeat the last one."""
+    """A tile that reaches past the last panel repeats it.
+
+    Rows past N may hold anything, but they only affect columns of D that are never stored. Not
+    clamping them keeps a thread's addresses within a panel at fixed distances, which saves registers.
+    """
     PACKED: tl.constexpr = OP.packed[0]
-    rows = tl.minimum(first_row + tl.arange(0, TILE.n), n - 1)[:, None]
-    panels = panel_of(as_pointer(weights.pointer, tl.uint8), weights.row_stride // 16 * 16, rows)
+    in_tile = tl.arange(0, TILE.n)[:, None]
+    panel_tops = tl.minimum(first_row + in_tile // PANEL_ROWS * PANEL_ROWS, n - 1)
+    # Rounding the panels' stride changes nothing, but tells Triton that it is a multiple of 16.
+    panel_bytes = weights.row_stride // 16 * 16
+    panels = panel_of(as_pointer(weights.pointer, tl.uint8), panel_bytes, panel_tops)
+    rows = first_row % PANEL_ROWS + in_tile
     byte_cols = tl.arange(0, TILE.k // 2)[None, :]
     groups = tl.arange(0, TILE.k // PACKED.group)[None, :]
     STEP: tl.constexpr = TILE.k // CHUNK_K * PACKED.chunk_bytes
@@ -81,36 +90,36 @@ def open_weights(weights, first_row, n, OP: tl.constexpr, TILE: tl.constexpr):
 
 
 @triton.jit
-def _read(factor, k_tile, code_count, scale_count, MASKED: tl.constexpr):
-    """With MASKED, only the first bytes of each row are read, and zeros stand for the rest."""
+def _read(factor, k_tile, code_count, scale_count):
+    """Reads the first bytes of each row of a K tile. Zeros stand for the rest."""
     codes = factor.codes + k_tile.to(tl.int64) * factor.code_step
     scales = factor.scales + k_tile.to(tl.int64) * factor.scale_step
-    if MASKED:
-        return _KTile(
-            tl.load(codes, tl.arange(0, codes.shape[1])[None, :] < code_count, 0),
-            tl.load(scales, tl.arange(0, scales.shape[1])[None, :] < scale_count, 0),
-        )
-    else:
-        return _KTile(tl.load(codes), tl.load(scales))
+    return _KTile(
+        codes=tl.load(codes, tl.arange(0, codes.shape[1])[None, :] < code_count, 0),
+        scales=tl.load(scales, tl.arange(0, scales.shape[1])[None, :] < scale_count, 0),
+    )
 
 
 @triton.jit
-def read_activations(a, k_tile, k, MASKED: tl.constexpr, OP: tl.constexpr, TILE: tl.constexpr):
+def read_activations(a, k_tile, k, OP: tl.constexpr, TILE: tl.constexpr):
     """If K is odd, the last byte has a code too many. The weights have a 0 in its place."""
     TYPE: tl.constexpr = OP.microscaled_a[0]
     k_remaining = k - k_tile * TILE.k
     byte_count = tl.cdiv(k_remaining, TYPE.codes_in_byte)
     byte_count = as_multiple_of(byte_count, OP.operands[A_SLOT].vector)
-    return _read(a, k_tile, byte_count, tl.cdiv(k_remaining, TYPE.block), MASKED)
+    block_count = tl.cdiv(k_remaining, TYPE.block)
+    word_count = tl.cdiv(block_count, SCALES_IN_WORD)
+    codes, scales = _read(a, k_tile, byte_count, word_count * SCALES_IN_WORD)
+    # The last word's bytes past the last block may hold anything, even a NaN.
+    is_block = tl.arange(0, scales.shape[1])[None, :] < block_count
+    return _KTile(codes, tl.where(is_block, scales, tl.zeros_like(scales)))
 
 
 @triton.jit
-def read_weights(w, k_tile, k, MASKED: tl.constexpr, OP: tl.constexpr, TILE: tl.constexpr):
+def read_weights(w, k_tile, k, OP: tl.constexpr, TILE: tl.constexpr):
     """The last chunk is padded with zeros, so only a deeper tile can reach past the matrix."""
-    chunks = tl.cdiv(k - k_tile * TILE.k, CHUNK_K)
-    byte_count = chunks * (CHUNK_K // 2)
-    scale_count = chunks * (CHUNK_K // OP.packed[0].group)
-    return _read(w, k_tile, byte_count, scale_count, MASKED and TILE.k > CHUNK_K)
+    chunks = tl.cdiv(k - k_tile * TILE.k, CHUNK_K) if TILE.k > CHUNK_K else 1
+    return _read(w, k_tile, chunks * (CHUNK_K // 2), chunks * (CHUNK_K // OP.packed[0].group))
 
 
 @triton.jit
