@@ -130,7 +130,8 @@ def _parse_float_type(
 @click.option(
     "--quantize-activations",
     is_flag=True,
-    help="Quantize the activations of packed weights, where their format allows.",
+    help="Quantize the activations of packed weights, where their format allows. If every --arch "
+    "is Blackwell, FP4 weights can get NVFP4, MXFP4 or MXFP8 activations.",
 )
 @click.option(
     "--dtype", callback=_parse_float_type, help="Of the activations.  [default: the model's]"

@@ -6,7 +6,8 @@
 2. `model/` lists the projections that a model of this family and config has.
 3. `weights/` finds the matrices among the tensors, and the format in which each is stored.
 4. `matching.py` pairs the projections with those matrices. `plain_ops.py` serves the rest.
-   `quantized_activations.py` then applies --quantize-activations.
+   `quantized_activations.py` then applies --quantize-activations. It asks
+   `microscaled_activations.py` which matrices take Blackwell's types.
 5. `sharding.py` applies --tp and --ep, and `fusion.py` chooses each projection's steps.
 6. `ops.py` merges the projections of all layers into the spec's ops.
 

@@ -7,7 +7,7 @@ steps and the helpers of a whole layer.
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import zip_longest
+from itertools import pairwise, zip_longest
 
 from aotgemm.init.model.layer import is_on
 from aotgemm.init.model.projection import Projection
@@ -22,6 +22,8 @@ Steps = tuple[str, ...]  # an epilogue, with each step as a spec writes it
 
 # The norms can be folded into the GEMMs only in a model that has no other projections than these.
 _FOLDABLE_PROJECTIONS = {"qkv", "attn_out", "gate_up", "down", "head"}
+# And all its layers have to take the same kind of A, which has to be one of these.
+_FOLDABLE_KINDS_OF_A = ({"none"}, {"block"}, {"mxfp4"}, {"mxfp8"})
 
 
 def basic_steps(projection: Projection, sharding: Sharding) -> Steps:
@@ -61,21 +63,30 @@ class Fusion:
         """Whether each RMSNorm can be folded into the GEMMs on either side of it.
 
         The GEMM before the norm then writes the A of the GEMM after it. It cannot do that for an A
-        with row scales or with a static scale.
+        with row scales or with a static scale. NVFP4's global scale is a static one: it was
+        calibrated on normalized values, and that GEMM writes them before the norm divides them.
         """
-        names = {projection.name for projection in self.projections}
-        a_scalings = {
-            projection.format.a_scaling
+        return self._has_foldable_layers and self._kinds_of_a in _FOLDABLE_KINDS_OF_A
+
+    @cached_property
+    def _kinds_of_a(self) -> set[str]:
+        """For each projection of the layers: its A's microscaled type, or else its A's scaling."""
+        return {
+            projection.format.microscaled_a or projection.format.a_scaling
             for projection in self.projections
             if projection.name != "head"
         }
+
+    @cached_property
+    def _has_foldable_layers(self) -> bool:
+        """Whether the norms could be folded if the activations were not quantized."""
+        names = {projection.name for projection in self.projections}
         return (
             self.is_complete
             and self.family.norm == "rms"
             and not self.family.norm_after
             and self.sharding.tp == 1
             and names <= _FOLDABLE_PROJECTIONS
-            and a_scalings in ({"none"}, {"block"})
         )
 
     @cached_property
@@ -140,8 +151,11 @@ class Fusion:
         helpers = {"norm": f"{norm}, dtype: {self.dtype}"}
         for projection in self.projections:
             format = projection.format
-            # With act-order, the norm's result is reordered before it is quantized.
-            if projection.follows_norm and format.a_scaling != "none" and not format.act_order:
+            # With act-order, the norm's result is reordered before it is quantized. And the helper
+            # cannot write a microscaled type.
+            if format.act_order or format.microscaled_a:
+                continue
+            if projection.follows_norm and format.a_scaling != "none":
                 to = format.quantized_a_type
                 keys = f"scaling: {format.a_scaling}, to: {to}, dtype: {self.dtype}"
                 helpers[f"norm_{dtype_names[format]}"] = f"{norm}, {keys}"
@@ -183,6 +197,7 @@ class Fusion:
         family = self.family
         yield from self._norm_notes()
         yield from self._act_order_notes()
+        yield from self._microscaled_notes()
         if family.routing_weight_on_input:
             yield (
                 "The routing weights multiply the experts' inputs: pass route's row_weights as "
@@ -214,6 +229,36 @@ class Fusion:
                 "of columns to all of a token's experts. Copy the rows that route's a_index names."
             )
 
+    def _microscaled_notes(self) -> Iterator[str]:
+        microscaled = [each for each in self.projections if each.format.microscaled_a]
+        if self.family.norm == "rms" and any(each.follows_norm for each in microscaled):
+            yield (
+                "The norm helper cannot write a microscaled A, so pass its result to the quantizer "
+                "of the next op's dtype."
+            )
+        written_types = {
+            following.format.microscaled_a
+            for projection, following in pairwise(self.projections)
+            if projection.feeds_next and following.format.microscaled_a
+        }
+        if written_types:
+            yield (
+                "An op that ends in a microscaled quantize step writes the next op's A: pass its D "
+                "as that A, and its d_scale as a_scale."
+            )
+        if "nvfp4" in written_types:
+            yield "The quantize step's d_global_scale is the next op's a_global_scale."
+        has_nvfp4_experts = any(
+            each.experts and each.follows_norm and each.format.microscaled_a == "nvfp4"
+            for each in microscaled
+        )
+        if has_nvfp4_experts and self.family.routing_weight_on_input:
+            yield (
+                "The routed experts' first op takes rows that the routing weights have not yet "
+                "made smaller, so their own global scale may clip them. Use that of the shared "
+                "expert's gate and up, which take the same rows, if the checkpoint has it."
+            )
+
     def _norm_notes(self) -> Iterator[str]:
         if self.folds_norms:
             yield "Each RMSNorm lies in the ops before and after it, except the first layer's."
@@ -223,6 +268,11 @@ class Fusion:
                 yield "The head's input is the norm helper's result, from the last layer's aux."
         elif self.family.norm != "rms":
             yield "The LayerNorms are not fused."
+        elif self._has_foldable_layers and "nvfp4" in self._kinds_of_a:
+            yield (
+                "The RMSNorms are the norm helper's, as the checkpoint's global scales fit only "
+                "values that are already normalized."
+            )
         elif self.is_complete:
             yield "The RMSNorms are the norm helper's, as no GEMM of this model can hold them all."
         else:
@@ -234,6 +284,8 @@ def _quantize_steps(consumer: Format | None) -> list[str]:
     none if that A is unquantized, or if it has row scales, which no step can make."""
     if not consumer or consumer.a_scaling not in ("block", "tensor"):
         return []
+    if consumer.microscaled_a:
+        return [f"{{step: quantize, dtype: {consumer.microscaled_a}}}"]
     return [
         f"{{step: quantize, scaling: {consumer.a_scaling}, dtype: {consumer.quantized_a_type}}}"
     ]

@@ -1,7 +1,7 @@
 """Works out what one model needs in a spec: its ops, its helpers and its comments."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from aotgemm.errors import InputError, warn
@@ -10,6 +10,7 @@ from aotgemm.init.act_order import act_order_helpers, act_order_notes
 from aotgemm.init.activations import activations_type
 from aotgemm.init.fusion import Fusion, Steps, basic_steps, with_fp32_result
 from aotgemm.init.matching import Matches, match_settings, match_tensors, split_by_format
+from aotgemm.init.microscaled_activations import MicroscaledChoice
 from aotgemm.init.model.blocks import list_projections
 from aotgemm.init.model.families import FAMILIES, family_of
 from aotgemm.init.model.projection import Projection
@@ -89,16 +90,23 @@ def find_needs(
     sharding: Sharding,
     fuse: bool,
     requested_dtype: Dtype | None,
-    quantize_activations: bool = False,
+    quantize_activations: bool,
+    archs: Sequence[int],
 ) -> Needs:
     model = _identify_model(checkpoint, sharding, fuse, requested_dtype)
     quantizes = quantize_activations or model.scheme.quantizes_activations
-    projections = _find_projections(model, sharding, fuse, quantizes)
+    microscaled = MicroscaledChoice(archs, model.inventory)
+    # Only the flag itself gives microscaled activations. A checkpoint that implies it asks for FP8.
+    projections = _find_projections(
+        model, sharding, fuse, quantizes, microscaled if quantize_activations else None
+    )
     source = checkpoint.config.source
     if quantize_activations:
         quantized_activations.warn_if_nothing_changed(projections.all, source)
-    elif not quantizes:
-        quantized_activations.suggest_the_flag(projections.all, source)
+    else:
+        quantized_activations.suggest_the_flag_for_fp4(projections.all, microscaled, source)
+    if not quantizes:
+        quantized_activations.suggest_the_flag_for_fp8(projections.all, source)
     epilogues = _epilogues(projections, sharding)
     groups = group_ops(zip(projections.all, epilogues, strict=True), sharding)
     notes = list(_notes(model, projections, groups, sharding))
@@ -167,14 +175,20 @@ def _take_inventory(
 
 
 def _find_projections(
-    model: _Model, sharding: Sharding, fuse: bool, quantize_activations: bool
+    model: _Model,
+    sharding: Sharding,
+    fuse: bool,
+    quantize_activations: bool,
+    microscaled: MicroscaledChoice | None,
 ) -> _Projections:
     matches = _match(model)
     if matches.has_unplaced:
         check_missing_need_no_split(sharding, matches.missing, model.config)
     found = matches.found
     if quantize_activations:
-        found = quantized_activations.with_quantized_activations(found, model.checkpoint)
+        found = quantized_activations.with_quantized_activations(
+            found, model.checkpoint, microscaled
+        )
     known = [piece for projection in found for piece in split_by_format(projection)]
     known = [_with_its_result_type(projection, model, fuse) for projection in known]
     fusion = None
@@ -196,7 +210,9 @@ def _find_projections(
     also_plain = set() if sharding.tp > 1 or folds_norms else _had_plain_ops(model, matches)
     plain = _plain_projections(model.inventory, also_plain | set(matches.unused), model.config)
     if quantize_activations:
-        plain = quantized_activations.with_quantized_activations(plain, model.checkpoint)
+        plain = quantized_activations.with_quantized_activations(
+            plain, model.checkpoint, microscaled
+        )
 
     projections = _Projections(
         known=known, plain=plain, also_plain=also_plain, matches=matches, fusion=fusion

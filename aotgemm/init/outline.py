@@ -10,6 +10,12 @@ from aotgemm.init.fusion import Steps
 from aotgemm.init.ops import Batching
 from aotgemm.init.weights.formats import Format
 
+# Where an NVFP4 checkpoint has the global scale of a matrix's activations, by its pack format.
+_GLOBAL_SCALE_SOURCES = {
+    "NVFP4": "the matrix's input_scale",
+    "NVFP4_DIVIDED": "1 / the matrix's input_global_scale",
+}
+
 
 @dataclass(frozen=True)
 class OpOutline:
@@ -71,6 +77,9 @@ def format_notes(
         yield f"{function_of(quantizer)} makes A, with the checkpoint's input_scale."
     elif format.a_scaling != "none":
         yield f"{library}_{quantizer} makes A and its scales."
+    if format.microscaled_a == "nvfp4":
+        source = _GLOBAL_SCALE_SOURCES[format.pack_format]
+        yield f"An op and its quantizer take the same a_global_scale, which is {source}."
     if format.w_scaling == "tensor":
         yield (
             "An op has one scale for w: bring the matrices that it joins to the largest of theirs."

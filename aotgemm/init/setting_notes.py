@@ -96,7 +96,8 @@ def setting_notes(
         yield from _attention_notes(config)
         yield from _routing_notes(family, config, projections)
         yield from _other_keys(checkpoint, family, config)
-    yield from _quantization_notes(checkpoint.quantization, family.served_keys if family else ())
+    served_keys = family.served_keys if family else ()
+    yield from _quantization_notes(checkpoint.quantization, served_keys, projections)
     yield from _cache_notes(checkpoint)
 
 
@@ -165,14 +166,19 @@ def _other_keys(checkpoint: Checkpoint, family: Family, config: Config) -> Itera
         yield f"init does not know these settings, so no op follows them: {full_listing(unknown)}."
 
 
-def _quantization_notes(settings: Config, served_keys: Sequence[str]) -> Iterator[str]:
+def _quantization_notes(
+    settings: Config, served_keys: Sequence[str], projections: Sequence[Projection]
+) -> Iterator[str]:
     # fbgemm has the bound even where its settings leave it out.
     if settings.get("activation_scale_ub") or settings.string("quant_method", "") == "fbgemm_fp8":
         yield (
             "The quantizer has no activation_scale_ub: a row's scale follows its largest value, "
             "where fbgemm clips the values above that bound."
         )
-    if settings.get("scale_fmt"):
+    has_mxfp8 = any(projection.format.microscaled_a == "mxfp8" for projection in projections)
+    if settings.get("scale_fmt") and has_mxfp8:
+        yield "Only the quantizer for MXFP8 rounds its scales to powers of two, as scale_fmt asks."
+    elif settings.get("scale_fmt"):
         yield "The quantizer ignores scale_fmt: it does not round its scales to powers of two."
     groups = settings.section("config_groups")
     if any(groups.section(name).get("output_activations") for name in groups.values):

@@ -32,7 +32,8 @@ def initial_spec(
     """Returns the text of a spec. The arguments are those of `aotgemm init`, and `expert_sets` is
     its --ep. `model` is one model, or several."""
     sources = [model] if isinstance(model, str) else list(dict.fromkeys(model))
-    arch_names = [arch_name(arch) for arch in archs or DEFAULT_ARCHS]
+    archs = archs or DEFAULT_ARCHS
+    arch_names = [arch_name(arch) for arch in archs]
     if log := next((source for source in sources if is_log(Path(source))), None):
         if len(sources) > 1:
             raise InputError(f"{log} is a log of calls, so it has to be the only MODEL")
@@ -44,7 +45,9 @@ def initial_spec(
 
     sharding = Sharding(tp=tp, ep=expert_sets)
     models = {
-        source: find_needs(read_checkpoint(source), sharding, fuse, dtype, quantize_activations)
+        source: find_needs(
+            read_checkpoint(source), sharding, fuse, dtype, quantize_activations, archs
+        )
         for source in sources
     }
     first = models[sources[0]]
@@ -56,8 +59,14 @@ def initial_spec(
     else:
         outline = several_models.outline(models, library)
 
+    formats = (format for needs in models.values() for format in needs.formats)
     text = render(
-        "from_model.yaml.j2", name=library, archs=arch_names, sharding=sharding, outline=outline
+        "from_model.yaml.j2",
+        name=library,
+        archs=arch_names,
+        has_microscaled_dtypes=any(format.microscaled_a for format in formats),
+        sharding=sharding,
+        outline=outline,
     )
     if len(models) > 1 and len(text.encode()) > MAX_BYTES:
         raise InputError(

@@ -85,8 +85,8 @@ def test_the_weights_that_take_fp8_activations(tmp_path, config, settings, expec
     [
         (AWQ, "without zero points"),
         (GPTQ | {"group_size": 64}, "whole rows, and these have 64"),
-        (GPTQ | {"bits": 8}, "int4 or mxfp4 weights, and these are int8"),
-        ({"quant_algo": "NVFP4"}, "and these are nvfp4"),
+        (GPTQ | {"bits": 8}, "int4, mxfp4 or nvfp4 weights, and these are int8"),
+        ({"quant_algo": "NVFP4"}, "only Blackwell has tensor cores for NVFP4"),
         (FP8, "applies only to packed weights"),
         (None, "applies only to packed weights"),
     ],

@@ -6,7 +6,7 @@ Its routed experts usually have 4 bits, and its scales may be E8M0: a byte with 
 from dataclasses import replace
 
 from aotgemm.init.source.config import Config
-from aotgemm.init.weights.formats import MXFP4, packed
+from aotgemm.init.weights.formats import MXFP4, made_for_fp4_a, packed
 from aotgemm.init.weights.patterns import Patterns
 from aotgemm.init.weights.scheme import Rule, Scheme
 
@@ -27,6 +27,7 @@ def adapt_scheme(scheme: Scheme, config: Config, settings: Config) -> None:
     # transformers moves `expert_dtype` from the config into the settings.
     both = settings.with_defaults({"expert_dtype": config.get("expert_dtype")})
     if settings.string("moe_quant_algo", "") == "nvfp4":
-        scheme.rules.append(Rule(routed_experts, packed("NVFP4", "nvfp4", group_size=16)))
+        nvfp4 = made_for_fp4_a(packed("NVFP4", "nvfp4", group_size=16))
+        scheme.rules.append(Rule(routed_experts, nvfp4))
     elif both.one_of("expert_dtype", ("fp4", "fp8"), "fp4") == "fp4":
         scheme.rules.append(Rule(routed_experts, MXFP4))

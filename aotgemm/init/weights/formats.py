@@ -50,6 +50,9 @@ class Format:
     fp32_result: bool = False  # D is fp32, whatever type the model's activations have
     # For packed weights: the scales of the FP8 activations that the checkpoint was made for.
     checkpoint_a_scaling: Scaling = field(default="none", compare=False)
+    # For FP4 weights: their own type, if the checkpoint was made for activations of that type.
+    checkpoint_fp4_a: Dtype | None = field(default=None, compare=False)
+    microscaled_a: Dtype | None = None  # the type of a microscaled A, whose `a_scaling` is "block"
     # Set if int4 codes are stored in two's complement, with one or two of them in a byte.
     signed_codes_per_byte: Literal[0, 1, 2] = 0
 
@@ -59,7 +62,15 @@ class Format:
 
     @property
     def quantized_a_type(self) -> Dtype:
+        if self.microscaled_a:
+            return self.microscaled_a
         return "e4m3" if self.pack_format else self.w
+
+    def with_note(self, note: str) -> "Format":
+        return replace(self, note=f"{self.note}\n{note}".strip())
+
+    def without_note(self, note: str) -> "Format":
+        return replace(self, note=self.note.replace(note, "").strip())
 
     def with_fp32_result(self) -> "Format":
         """The new format has another name, so that a caller whose buffer holds 16-bit values fails
@@ -85,7 +96,11 @@ class Format:
         if self.w == activations and not self.fp32_result:
             return activations
         keys = {"name": name, "a": self.a_type(activations), "w": self.w}
-        if self.pack_format:
+        if self.microscaled_a:
+            keys["d"] = activations
+            if self.fp32_result:
+                keys["quantize_from"] = activations
+        elif self.pack_format:
             if activations == "fp32" or self.packed_with_quantized_a:
                 keys["d"] = activations
             if len(GROUP_SIZES[self.w]) > 1:
@@ -184,6 +199,11 @@ def block_scaled(w: Dtype, block: ScaleBlock) -> Format:
         f"{UNQUANTIZED_ACTIVATIONS_NOTE}"
     )
     return packed("PLAIN", w, group_size=block.columns, scale_rows=block.rows, note=note)
+
+
+def made_for_fp4_a(weights: Format) -> Format:
+    """Marks FP4 weights whose checkpoint quantizes the activations to the same type."""
+    return replace(weights, checkpoint_fp4_a=weights.w)
 
 
 MXFP4 = packed("MXFP4", "mxfp4", group_size=32)

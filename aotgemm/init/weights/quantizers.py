@@ -14,6 +14,7 @@ from aotgemm.init.weights.formats import (
     ScaleBlock,
     block_scaled,
     eight_bit,
+    made_for_fp4_a,
     packed,
     signed_int4,
 )
@@ -194,7 +195,9 @@ def _read_awq(settings: Config) -> Scheme:
 _MODELOPT_FORMATS = {
     "fp8": eight_bit("e4m3", a_scaling="tensor", w_scaling="tensor"),
     "fp8_per_channel_per_token": eight_bit("e4m3", a_scaling="row", w_scaling="row"),
-    "nvfp4": packed("NVFP4", "nvfp4", group_size=16, note=UNQUANTIZED_ACTIVATIONS_NOTE),
+    "nvfp4": made_for_fp4_a(
+        packed("NVFP4", "nvfp4", group_size=16, note=UNQUANTIZED_ACTIVATIONS_NOTE)
+    ),
     "w4a16_nvfp4": packed("NVFP4", "nvfp4", group_size=16),
 }
 
@@ -206,12 +209,16 @@ def _read_modelopt(settings: Config) -> Scheme:
     if not layers.values:
         # TensorRT-LLM's script for DeepSeek writes no more than this, and SGLang reads it so too.
         return _read_w4afp8(settings)
-    names_by_format: dict[Format, list[str]] = {}
+    # NVFP4 and W4A16_NVFP4 are equal formats, so the inner key tells them apart by their A.
+    names_by_format: dict[Format, dict[Dtype | None, list[str]]] = {}
     for name in layers.values:
-        names_by_format.setdefault(_modelopt_format(layers.section(name)), []).append(name)
+        weight_format = _modelopt_format(layers.section(name))
+        names_by_a_type = names_by_format.setdefault(weight_format, {})
+        names_by_a_type.setdefault(weight_format.checkpoint_fp4_a, []).append(name)
     rules = [
-        Rule(Patterns(settings, names), weight_format)
-        for weight_format, names in names_by_format.items()
+        Rule(Patterns(settings, names), replace(weight_format, checkpoint_fp4_a=a_type))
+        for weight_format, names_by_a_type in names_by_format.items()
+        for a_type, names in names_by_a_type.items()
     ]
     return Scheme(rules=rules)
 
@@ -254,8 +261,11 @@ def _read_compressed_tensors(settings: Config) -> Scheme:
         if weight_format and _asks_for_act_order(group.section("weights")):
             weight_format = _with_act_order(weight_format, group)
         if weight_format and weight_format.pack_format:
-            a_scaling = _fp8_input_scaling(group.section("input_activations"))
+            inputs = group.section("input_activations")
+            a_scaling = _fp8_input_scaling(inputs)
             weight_format = replace(weight_format, checkpoint_a_scaling=a_scaling)
+            if _fp4_input_type(inputs) == weight_format.w:
+                weight_format = made_for_fp4_a(weight_format)
             # Only the other layouts need the flag, as releases gave them 16-bit activations.
             if weight_format.signed_codes_per_byte and a_scaling != "none":
                 scheme.quantizes_activations = True
@@ -356,6 +366,20 @@ def _fp8_input_scaling(inputs: Config) -> Scaling:
         return "none"
     is_static = inputs.get("strategy", "tensor") == "tensor" and not inputs.get("dynamic")
     return "tensor" if is_static else "row"
+
+
+def _fp4_input_type(inputs: Config) -> Dtype | None:
+    """The FP4 type that these settings give the activations, if aotgemm has it."""
+    if inputs.get("type") != "float" or str(inputs.get("num_bits")) != "4":
+        return None
+    group_size = str(inputs.get("group_size"))
+    if group_size == "32":
+        return "mxfp4"
+    # The checkpoint has to store NVFP4's global scale. It has none with the strategy `group`, or
+    # with `dynamic: true`. The usual `dynamic: local` leaves only the blocks' scales to run time.
+    is_fully_dynamic = str(inputs.get("dynamic")).lower() == "true"
+    has_global_scale = inputs.get("strategy") != "group" and not is_fully_dynamic
+    return "nvfp4" if group_size == "16" and has_global_scale else None
 
 
 def _input_scaling(inputs: Config, weights_are_float: bool) -> Scaling:

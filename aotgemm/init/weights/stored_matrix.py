@@ -18,6 +18,7 @@ from aotgemm.init.weights.formats import (
     ScaleBlock,
     block_scaled,
     eight_bit,
+    made_for_fp4_a,
     packed,
     unquantized,
 )
@@ -241,6 +242,9 @@ def _read_packed_rows(module: Module, declared: Format | None) -> _Weights:
             raise FormatError(f"its scales are not those of {fp4.name}")
         if declared and declared == fp4:
             fp4 = declared  # it may have a note, which the comparison ignores
+        elif fp4.w == "nvfp4":
+            # No setting speaks of the activations, so it depends on whether they have a scale.
+            fp4 = made_for_fp4_a(fp4)
         return _Weights((*outer_axes, 2 * row_length), fp4)
 
     if codes.type != "I32" or (declared and declared.signed_codes_per_byte):
