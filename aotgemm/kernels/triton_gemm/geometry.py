@@ -187,7 +187,6 @@ def sums_per_thread(program: Program, arch: int) -> int:
     needs_no_conversion = (
         types in ({"fp16"}, {"bf16"})
         or (program.fp8 and has_fp8(arch) and not program.packing)
-        or (program.microscaled_a and microscaled.can_be_native(program.microscaled_a, arch))
         or (types == {"int8"} and program.product.acc == "int32")
     )
     has_costly_layout = program.layout != "mk_nk" and (

@@ -6,7 +6,6 @@ tests/kernels/test_microscaled_tiles.py checks them on cubins.
 """
 
 from aotgemm.ir.archs import ARCHS, has_group_mma, has_tensor_memory
-from aotgemm.ir.microscaling import Microscaling
 from aotgemm.ir.program import Program
 from aotgemm.kernels.triton_gemm.tile import TritonTile
 
@@ -16,16 +15,15 @@ _LEAST_RIGHT_ROWS = 16
 _SPARE_BYTES = 2048  # for barriers, and for rearranging the scales
 
 
-def can_be_native(a_type: Microscaling, arch: int) -> bool:
-    """Whether Triton has a block-scaled instruction for this type of A by its 4-bit weights."""
-    if not ARCHS[arch].has_block_scaled_mma:
+def can_be_native(program: Program, arch: int) -> bool:
+    """Whether the program has a microscaled A, for which Triton has a block-scaled instruction."""
+    if not program.microscaled_a or not ARCHS[arch].has_block_scaled_mma:
         return False
-    return has_tensor_memory(arch) or a_type.code_type == "e2m1"
+    return has_tensor_memory(arch) or program.microscaled_a.code_type == "e2m1"
 
 
 def is_native(tile: TritonTile, program: Program, arch: int) -> bool:
-    a_type = program.microscaled_a
-    if not a_type or not can_be_native(a_type, arch):
+    if not can_be_native(program, arch):
         return False
     if not has_tensor_memory(arch):
         return True

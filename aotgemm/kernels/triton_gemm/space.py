@@ -158,10 +158,11 @@ def space(program: Program, arch: int) -> list[TritonTile]:
 
     # Direct tiles serve the outputs whose rows are not aligned.
     tiles += [replace(tile, direct=True) for tile in tiles if _suits_direct(tile, program, arch)]
-    if program.microscaled_a and microscaled.can_be_native(program.microscaled_a, arch):
+    if microscaled.can_be_native(program, arch):
         tiles = [tile for tile in tiles if microscaled.is_native(tile, program, arch)]
     if ARCHS[arch].has_half_rate_fp8 and rules.takes_unit_scales(program):
-        tiles += [replace(tile, unit_scales=True) for tile in tiles if _suits_unit_scales(tile)]
+        suitable = [tile for tile in tiles if _suits_unit_scales(tile, program, arch)]
+        tiles += [replace(tile, unit_scales=True) for tile in suitable]
     if has_tensor_memory(arch):
         clustered = [replace(tile, cluster=(2, 1)) for tile in tiles]
         tiles += [tile for tile in clustered if _is_valid(tile, program, arch)]
@@ -224,9 +225,9 @@ def _suits_direct(tile: TritonTile, program: Program, arch: int) -> bool:
     return not (factors_in_registers and is_deep and len(program.slots("matrix")) >= 3)
 
 
-def _suits_unit_scales(tile: TritonTile) -> bool:
+def _suits_unit_scales(tile: TritonTile, program: Program, arch: int) -> bool:
     """With fewer rows a tile waits for the weights, and gains nothing from faster tensor cores."""
-    return tile.m >= 64 and not tile.direct
+    return tile.m >= 64 and not tile.direct and tile.tma == _takes_tma(program, arch)
 
 
 def _fitted(
@@ -271,12 +272,21 @@ def _depths(outline: _Outline, program: Program, arch: int, tma: bool) -> list[i
     """Returns the values of k to try, from the largest down."""
     size = geometry.factor_size(program, arch)
     most_bytes = outline.k_bytes
-    # Beyond these two limits, a tile spills.
+    # Beyond these three limits, a tile spills.
+    if program.microscaled_a and not _has_room_for_two_chunks(outline, program, arch):
+        most_bytes = CHUNK_K
     if size == 4 and not tma and not geometry.uses_scalar_fmas(program):
         most_bytes = min(most_bytes, 128)
     if geometry.promotes(program, arch) and not tma and outline.m >= 64:
         most_bytes = min(most_bytes, SCALE_BLOCK * size)
     return [k_bytes // size for k_bytes in (512, 256, 128, 64) if k_bytes <= most_bytes]
+
+
+def _has_room_for_two_chunks(outline: _Outline, program: Program, arch: int) -> bool:
+    """Microscaled factors take many registers if they are widened, and some for mma.sync."""
+    if not microscaled.can_be_native(program, arch):
+        return False
+    return has_tensor_memory(arch) or outline.m * outline.n < 128 * 128
 
 
 def _scale_bytes(tile: TritonTile, program: Program) -> int:
@@ -310,6 +320,8 @@ def _fewest_warps(tile: TritonTile, program: Program, arch: int) -> int | None:
 
     if tile.swap_ab and _converts_in_few_registers(program, arch):
         per_thread *= 2  # more warps would each convert the same weights again
+    if program.gated and microscaled.can_be_native(program, arch):
+        per_thread *= 2  # such an op needs its registers in the epilogue, after the gate has run
     is_lopsided = max(tile.m, tile.n) >= 4 * min(tile.m, tile.n)
     factors_in_registers = not geometry.uses_group_mma(replace(tile, warps=4), program, arch)
     if factors_in_registers and (program.gated or is_lopsided or tile.tma):
@@ -337,5 +349,7 @@ def _least_warps(tile: TritonTile, program: Program) -> int:
         if sums >= 64 * 128:
             return 8
         return 4 if sums >= 64 * 64 or tile.m == 8 else 2
+    if program.microscaled_a and tile.m * tile.n >= 64 * 128:
+        return 8
     cols = tile.n // len(program.weights)
     return 2 if cols < (64 if tile.swap_ab else 32) else 4
