@@ -114,7 +114,7 @@ def test_as_editors_save_it(tmp_path, encoding, newline):
         ({"batching": "pointers", "tiles": "[{backend: cute, m: 64, n: 64}]"}, "no pointer arrays"),
         ({"backends": "[]"}, "6: backends cannot be empty"),
         ({"tiles": "[{backend: cute, m: 256, n: 256}]"}, "needs 256 accumulators"),
-        ({"tiles": "[{backend: cute, m: 48, n: 64}]"}, "m must be a multiple of 128"),
+        ({"tiles": "[{backend: cute, m: 48, n: 64}]"}, "m must be a multiple of 64"),
         ({"tiles": "[{backend: cute, m: 64, n: 64, split_k: 9}]"}, "at most 8 CTAs"),
         ({"tiles": "[{backend: cute, m: 64, n: 64}]", "archs": "[80]"}, "only for sm_90"),
         (

@@ -74,17 +74,10 @@ def _check_shape(config: Config) -> None:
         raise TileError(f"8 warps on 64 rows of narrow weights need a k of {depths}")
     if config.program.packing and tile.cluster[0] > 1:
         raise TileError("the CTAs of a cluster cannot share packed weights")
-    rows, cols = ("n", "m") if tile.swap_ab else ("m", "n")
     if tile.warps not in ((8,) if tile.pingpong else (4, 8, 12)):
         raise TileError("warps must be 4, 8 or 12, and 8 with pingpong")
-    row_unit = 64 * geometry.cooperating * (geometry.products if tile.swap_ab else 1)
-    if geometry.rows % row_unit or geometry.rows > 256:
-        raise TileError(f"{rows} must be a multiple of {row_unit}, up to 256")
-    col_unit = geometry.least_sub_cols * (1 if tile.swap_ab else geometry.products)
-    if geometry.cols % col_unit or geometry.cols > 256:
-        raise TileError(f"{cols} must be a multiple of {col_unit}, up to 256")
-    if geometry.cols > 32 and geometry.cols % geometry.col_step:
-        raise TileError(f"for int8, {cols} must be a multiple of {geometry.col_step} above 32")
+    _check_rows(geometry)
+    _check_cols(geometry)
     if tile.k % geometry.slab_k or geometry.slabs > 4:
         raise TileError(f"k must be a multiple of {geometry.slab_k}, up to {4 * geometry.slab_k}")
     config.registers.check()
@@ -98,6 +91,31 @@ def _check_shape(config: Config) -> None:
             raise TileError(
                 f"in {geometry.program.layout}, {key} must be a multiple of 16 a matrix"
             )
+
+
+def _check_rows(geometry: Geometry) -> None:
+    """The default warps depend on the size, so the size is first judged without them."""
+    tile = geometry.tile
+    key = "n" if tile.swap_ab else "m"
+    unit = 64 * (geometry.products if tile.swap_ab else 1)
+    if geometry.rows % unit or geometry.rows > 256:
+        raise TileError(f"{key} must be a multiple of {unit}, up to 256")
+    if geometry.rows % (unit * geometry.cooperating):
+        warps = default_warps(tile.m, tile.n, tile.swap_ab, tile.pingpong, geometry.program.gated)
+        raise TileError(
+            f"{tile.warps} warps cannot share an {key} of {geometry.rows} evenly, but {warps} can"
+        )
+
+
+def _check_cols(geometry: Geometry) -> None:
+    tile = geometry.tile
+    key = "m" if tile.swap_ab else "n"
+    unit = geometry.least_sub_cols * (1 if tile.swap_ab else geometry.products)
+    if geometry.cols % unit or geometry.cols > 256:
+        if_direct = "" if tile.direct else f", or of {unit // 2} in a direct tile"
+        raise TileError(f"{key} must be a multiple of {unit}{if_direct}, up to 256")
+    if geometry.cols > 32 and geometry.cols % geometry.col_step:
+        raise TileError(f"for int8, {key} must be a multiple of {geometry.col_step} above 32")
 
 
 def _check_steps(geometry: Geometry) -> None:
