@@ -11,6 +11,8 @@ from aotgemm.kernels.hopper.warps import Role
 
 def _weights(config):
     program = config.program
+    if program.packing and program.fp8:  # these have decoders of their own
+        return f"packed {program.operands[W].dtype} with fp8"
     if program.narrow_weights:
         return ("packed " if program.packing else "converted ") + program.operands[W].dtype
     return {1: "fp8" if program.fp8 else "int8", 2: "16-bit", 4: "tf32"}[program.operands[W].size]
@@ -118,7 +120,7 @@ NOT_FLAGS = {
         "program.operands",
         "program.nodes",
         "program.product",
-        "program.fp8",  # with packed weights, tests/support/fp8_weights.py has the variants
+        "program.fp8",
         "program.grouped",
         "program.stacked",
         "program.narrow_weights",

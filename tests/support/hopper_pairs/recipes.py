@@ -35,6 +35,8 @@ _INPUTS = {
     "int8 by 64": ("half", "int8", {"group_size": 64}),
     "e4m3 by 128": ("half", "e4m3", {"group_size": 128}),
     "e4m3 by 16": ("half", "e4m3", {"group_size": 16}),
+    "int4 with fp8": ("e4m3", "int4", {}),
+    "mxfp4 with fp8": ("e4m3", "mxfp4", {}),
     "plain int8": ("half", "int8", {}),
     "plain e4m3": ("half", "e4m3", {}),
     "plain e5m2": ("half", "e5m2", {}),
