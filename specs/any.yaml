@@ -6,8 +6,8 @@
 #     sed -e 's/^archs:.*/archs: [sm_90]/' -e '/^ptx:/d' specs/any.yaml > any_sm90.yaml
 #     aotgemm build any_sm90.yaml
 #
-# The activations are bf16, or e4m3 with FP8 weights, or fp16 with fp16 weights. Three kinds of
-# matrix need some work when you load them:
+# The activations are bf16, or e4m3 with FP8 weights, or fp16 with fp16 weights. MXFP4 and symmetric
+# int4 weights take either bf16 or e4m3. Three kinds of matrix need some work when you load them:
 #
 # - Pack quantized weights with any_pack_DTYPE. FP8 weights are used as they are stored.
 # - Convert fp32 weights, such as Whisper's, with any_fp32_to_bf16 or any_fp32_to_fp16.
@@ -21,7 +21,7 @@ ptx: true
 # for such weights, and they get the most tiles.
 dtypes: &common_dtypes
   - bf16
-  - {name: fp8_block, a: e4m3, w: e4m3, d: bf16, scaling: block}
+  - &fp8_block {name: fp8_block, a: e4m3, w: e4m3, d: bf16, scaling: block}
   - {name: int4_g128, a: bf16, w: int4, group_size: 128}  # symmetric GPTQ and compressed-tensors
 
 # `plain` is a product with no steps. `linear`, below, gives the same results if its bias and residual
@@ -31,7 +31,7 @@ epilogues:
   plain: []
 tile_budget: {sm_90: 24, default: 4}
 # The shapes in this file are Llama-3-8B's and Qwen3-30B-A3B's, except for those of DeepSeek's router
-# and of gpt-oss's gate.
+# and of the gates of gpt-oss and DeepSeek-V4.
 # `tiles: auto` gives as much weight to the sizes of other models as to these.
 shapes:
   - {n: 6144, k: 4096}
@@ -73,7 +73,7 @@ groups:
       - {name: nvfp4, a: bf16, w: nvfp4}
     epilogues: *linear
     tile_budget: {sm_90: 12, default: 4}
-    shapes:
+    shapes: &linear_shapes
       - {n: 6144, k: 4096}
       - {n: 4096, k: 4096}
       - {n: 4096, k: 14336}
@@ -112,13 +112,13 @@ groups:
     shapes: *experts_in_shapes
   - dtypes: [*mxfp4]
     batching: grouped
-    epilogues:
+    epilogues: &experts_gpt_oss
       experts_gpt_oss:
         - gather
         - bias
         - {gate: "min(gate, 7.0) * sigmoid(1.702 * min(gate, 7.0)) * (clamp(up, -7.0, 7.0) + 1)"}
     tile_budget: {sm_90: 7, default: 3}
-    shapes: [{n: 2880, k: 2880, batch: 32, m: [4, 64, 256, 1024, 4096, 16384]}]
+    shapes: &gpt_oss_shapes [{n: 2880, k: 2880, batch: 32, m: [4, 64, 256, 1024, 4096, 16384]}]
 
   # The experts' first matrix in a model that has another gate or activation, such as Gemma 4.
   - dtypes: *common_dtypes
@@ -147,7 +147,56 @@ groups:
     tile_budget: {sm_90: 6, default: 3}
     shapes: *experts_down_shapes
 
-# Each FP8 dtype also brings its own quantizer, any_quantize_DTYPE, and each packed one its packer.
+  # The same ops for 4-bit weights with e4m3 activations. A has a scale for each row, or a single one
+  # with a row_stride of 0. The code for sm_80, and the PTX, cannot use FP8 tensor cores. Their
+  # kernels are large and gain nothing from e4m3, so they get one tile.
+  - dtypes: &packed_fp8_dtypes
+      - {name: int4_fp8, a: e4m3, w: int4, group_size: 128, d: bf16, scaling: {a: row}}
+      - &mxfp4_fp8 {name: mxfp4_fp8, a: e4m3, w: mxfp4, d: bf16, scaling: {a: row}}
+    epilogues: *linear
+    tile_budget: {sm_90: 12, sm_80: 1, ptx: 1, default: 4}
+    shapes: *linear_shapes
+  - dtypes: *packed_fp8_dtypes
+    epilogues: *swiglu
+    tile_budget: {sm_90: 7, sm_80: 1, ptx: 1, default: 4}
+    shapes: *swiglu_shapes
+  - dtypes: *packed_fp8_dtypes
+    batching: grouped
+    epilogues: *experts_swiglu
+    tile_budget: {sm_90: 5, sm_80: 1, ptx: 1, default: 3}
+    shapes: *experts_in_shapes
+  - dtypes: [*mxfp4_fp8]
+    batching: grouped
+    epilogues: *experts_gpt_oss
+    tile_budget: {sm_90: 7, sm_80: 1, ptx: 1, default: 3}
+    shapes: *gpt_oss_shapes
+  - dtypes: *packed_fp8_dtypes
+    batching: grouped
+    epilogues: *experts_linear
+    tile_budget: {sm_90: 3, sm_80: 1, ptx: 1, default: 2}
+    shapes: *experts_in_shapes
+  - dtypes: *packed_fp8_dtypes
+    batching: grouped
+    epilogues: *experts_down
+    tile_budget: {sm_90: 6, sm_80: 1, ptx: 1, default: 3}
+    shapes: *experts_down_shapes
+
+  # DeepSeek-V4 clamps its SwiGLU. Its shared expert is in block FP8. Its routed experts are in MXFP4,
+  # or in block FP8 in the base model.
+  - dtypes: [*fp8_block]
+    epilogues:
+      deepseek_v4: [&clamped_swiglu {gate: "silu(min(gate, 10.0)) * clamp(up, -10.0, 10.0)"}]
+    tile_budget: {sm_90: 5, default: 2}
+    shapes: [{n: 2048, k: 4096}]
+  - dtypes: [*fp8_block, *mxfp4, *mxfp4_fp8]
+    batching: grouped
+    epilogues:
+      experts_deepseek_v4: [gather, *clamped_swiglu]
+    tile_budget: {sm_90: 5, default: 2}
+    shapes: [{n: 2048, k: 4096, batch: 256, m: [6, 96, 384, 1536, 6144, 24576]}]
+
+# Each dtype with e4m3 activations also brings its own quantizer, any_quantize_DTYPE, and each packed
+# one its packer.
 helpers:
   # For bf16 activations. docs/run-time-helpers.md describes those that take a model's constants.
   norm: {helper: rms_norm}
@@ -160,7 +209,7 @@ helpers:
   route_fp32: {helper: dynamic_route, dtype: fp32}  # for the logits from any_linear_bf16_to_fp32
   sort_experts: {helper: sort_experts}
   combine: {helper: dynamic_combine}
-  quantize_static: {helper: quantize, scaling: tensor}  # for FP8 checkpoints with an input_scale
+  quantize_static: {helper: quantize, scaling: tensor}  # for checkpoints with an input_scale
 
   # For fp16 activations.
   norm_fp16: {helper: rms_norm, dtype: fp16}

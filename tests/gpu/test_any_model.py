@@ -4,8 +4,9 @@ The matrices have real models' shapes. A quantized one is put together from rand
 sample that the format's own library wrote, so its exact weights are that library's.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+import fp8_weights
 import gguf_samples
 import numpy as np
 import pytest
@@ -22,6 +23,8 @@ LLAMA_KV = (1024, 4096)
 QWEN3_EXPERT = (768, 2048)  # Qwen3-30B-A3B's gate and up
 GPT_OSS_EXPERT = (2880, 2880)
 GPT_OSS_GATE = "gate(min(gate,7.0)*sigmoid(1.702*min(gate,7.0))*(clamp(up,-7.0,7.0)+1))"
+DEEPSEEK_V4_MLP = (2048, 4096)
+DEEPSEEK_V4_GATE = "gate(silu(min(gate,10.0))*clamp(up,-10.0,10.0))"
 
 PIECE_ROWS = 8  # whose zero points share a word
 PIECE_COLS = 256
@@ -98,6 +101,21 @@ def fp8_matrix(random, shape, scaling):
     return Matrix({}, {"codes": codes, "scales": scales}, exact, op_keys)
 
 
+def for_fp8_activations(matrix):
+    """Asks for e4m3 activations. That rounds int4 weights, so `exact` becomes the rounded ones.
+
+    MXFP4 rounds only blocks that are 2^11 times smaller than their row's largest, which is far
+    within the tolerance.
+    """
+    exact = matrix.exact
+    if "MXFP4" not in matrix.keys["format"]:
+        scales = matrix.tensors["scales"]
+        scales = scales.T if matrix.keys["format"] == "GPTQ" else scales
+        values = np.rint(exact / scales.repeat(matrix.keys["group_size"], axis=1))
+        exact = fp8_weights.int4_weights(values, scales)
+    return replace(matrix, exact=exact, op_keys={"a_type": "e4m3", "a_scaling": "row"})
+
+
 def stack(experts):
     first = experts[0]
     tensors = {name: np.stack([one.tensors[name] for one in experts]) for name in first.tensors}
@@ -122,6 +140,10 @@ def fp8(scaling):
 
 def integers(sample, format, bits, group_size, **keys):
     return safetensors(sample, format, bits=bits, group_size=group_size, **keys)
+
+
+def with_fp8(make):
+    return lambda random, shape: for_fp8_activations(make(random, shape))
 
 
 COMPRESSED = "COMPRESSED_TENSORS"
@@ -154,6 +176,13 @@ FORMATS = {
     "Q8_0": ("int8", gguf("Q8_0")),
     "gguf_mxfp4": ("mxfp4", gguf("MXFP4")),
 }
+FORMATS |= {
+    "gptq_with_fp8": ("int4_fp8", with_fp8(FORMATS["gptq_symmetric"][1])),
+    "compressed_with_fp8": ("int4_fp8", with_fp8(FORMATS["compressed"][1])),
+    "mxfp4_with_fp8": ("mxfp4_fp8", with_fp8(FORMATS["mxfp4"][1])),
+    "gguf_mxfp4_with_fp8": ("mxfp4_fp8", with_fp8(FORMATS["gguf_mxfp4"][1])),
+}
+WITH_FP8 = ["gptq_with_fp8", "mxfp4_with_fp8"]  # one format for each of those two dtypes
 
 
 def activations(random, w):
@@ -174,7 +203,8 @@ def product(x, exact):
 
     A kernel's weights are rounded up to three times to 8 bits, which leaves an error of about 2^-8
     of each. The signs of x are random, so those errors add up as a root of a sum of squares. The
-    tolerance is 8 times that.
+    tolerance is 8 times that. For packed weights with FP8 activations, `exact` is already rounded,
+    and the tolerance covers the sums, which keep about 14 bits.
     """
     return x @ exact.T, 2.0**-5 * np.sqrt(x**2 @ (exact**2).T)
 
@@ -284,7 +314,7 @@ def test_q_k_and_v_of_mixed_types_are_joined(program, tmp_path, random):
     run.check("linear_int5", *product(x, np.concatenate([part.exact for part in parts])))
 
 
-@pytest.mark.parametrize("format", ["bf16", "fp8_block", "gptq_act_order", "Q4_K"])
+@pytest.mark.parametrize("format", ["bf16", "fp8_block", "gptq_act_order", "Q4_K", *WITH_FP8])
 def test_swiglu(program, tmp_path, random, format):
     dtype, make = FORMATS[format]
     gate, up = make(random, QWEN3_EXPERT), make(random, QWEN3_EXPERT)
@@ -294,7 +324,9 @@ def test_swiglu(program, tmp_path, random, format):
     run.check(f"swiglu_{dtype}", expected, tolerance, steps="swiglu")
 
 
-@pytest.mark.parametrize("format", ["bf16", "fp8_tensor", "fp8_block", "awq", "nvfp4", "Q6_K"])
+@pytest.mark.parametrize(
+    "format", ["bf16", "fp8_tensor", "fp8_block", "awq", "nvfp4", "Q6_K", *WITH_FP8]
+)
 def test_experts(program, tmp_path, random, format):
     dtype, make = FORMATS[format]
     gate, up = (stack([make(random, QWEN3_EXPERT) for _ in range(4)]) for _ in range(2))
@@ -304,10 +336,10 @@ def test_experts(program, tmp_path, random, format):
     run.check(f"experts_swiglu_{dtype}", expected, tolerance, steps="gather,swiglu", experts=4)
 
 
-def test_the_experts_of_gpt_oss(program, tmp_path, random):
-    matrices = [
-        stack([gguf_matrix(random, GPT_OSS_EXPERT, "MXFP4") for _ in range(2)]) for _ in range(2)
-    ]
+@pytest.mark.parametrize("format", ["gguf_mxfp4", "gguf_mxfp4_with_fp8"])
+def test_the_experts_of_gpt_oss(program, tmp_path, random, format):
+    dtype, make = FORMATS[format]
+    matrices = [stack([make(random, GPT_OSS_EXPERT) for _ in range(2)]) for _ in range(2)]
     run = Product(program, tmp_path, matrices[:1], matrices[1:])
     x = run.give("x", activations(random, matrices[0]))
     gate, gate_tolerance = grouped_product(x, matrices[0].exact)
@@ -319,4 +351,31 @@ def test_the_experts_of_gpt_oss(program, tmp_path, random):
     activated = capped * sigmoid(1.702 * capped)
     expected, tolerance = gated(activated, gate_tolerance, up.clip(-7, 7) + 1, up_tolerance)
     steps = f"gather,bias,{GPT_OSS_GATE}"
-    run.check("experts_gpt_oss_mxfp4", expected, tolerance, steps=steps, experts=2)
+    run.check(f"experts_gpt_oss_{dtype}", expected, tolerance, steps=steps, experts=2)
+
+
+def clamped_swiglu(gate_product, up_product):
+    gate, gate_tolerance = gate_product
+    up, up_tolerance = up_product
+    assert (gate > 10).any() and (np.abs(up) > 10).any(), "the clamps change nothing"
+    return swiglu((np.minimum(gate, 10), gate_tolerance), (up.clip(-10, 10), up_tolerance))
+
+
+def test_the_shared_expert_of_deepseek_v4(program, tmp_path, random):
+    gate, up = (fp8_matrix(random, DEEPSEEK_V4_MLP, "block") for _ in range(2))
+    run = Product(program, tmp_path, [gate], [up])
+    x = run.give("x", 8 * activations(random, gate))  # so that some products reach the clamps
+    expected, tolerance = clamped_swiglu(product(x, gate.exact), product(x, up.exact))
+    run.check("deepseek_v4_fp8_block", expected, tolerance, steps=DEEPSEEK_V4_GATE)
+
+
+@pytest.mark.parametrize("format", ["fp8_block", "mxfp4", "mxfp4_with_fp8"])
+def test_the_experts_of_deepseek_v4(program, tmp_path, random, format):
+    dtype, make = FORMATS[format]
+    gate, up = (stack([make(random, DEEPSEEK_V4_MLP) for _ in range(2)]) for _ in range(2))
+    run = Product(program, tmp_path, [gate], [up])
+    x = run.give("x", 8 * activations(random, gate))  # so that some products reach the clamps
+    products = grouped_product(x, gate.exact), grouped_product(x, up.exact)
+    expected, tolerance = clamped_swiglu(*products)
+    steps = f"gather,{DEEPSEEK_V4_GATE}"
+    run.check(f"experts_deepseek_v4_{dtype}", expected, tolerance, steps=steps, experts=2)

@@ -13,7 +13,7 @@ from aotgemm.init.source.locate import read_checkpoint
 from aotgemm.init.weights.gguf_types import GGUF_FORMATS
 from aotgemm.ir.checkpoint import Format as CheckpointFormat
 from aotgemm.ir.packing import CHUNK_K, FORMATS, PANEL_ROWS
-from aotgemm.ir.program import W
+from aotgemm.ir.program import A, W
 from aotgemm.spec.resolve import read_spec
 
 # Each kind of zero point can also represent those before it. These are init's words, and the IR's.
@@ -43,6 +43,9 @@ def holds(program, format):
         w_scaling = "row" if format.w_scaling == "tensor" else format.w_scaling
         is_same_type = program.operands[W].dtype == format.w
         return is_same_type and not format.pack_format and program.product.w_scaling == w_scaling
+
+    if format.packed_with_quantized_a != (program.operands[A].dtype == "e4m3"):
+        return False
 
     # Weights of one byte each are packed as AOTGEMM_PLAIN, which keeps their type.
     checkpoint = CheckpointFormat[format.pack_format or "PLAIN"]
@@ -115,6 +118,22 @@ def test_the_dtype_for_each_quantization(tmp_path, dtypes, settings, expected):
     assert smallest_holder(dtypes, needs.projections[0].format) == expected
 
 
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        (GPTQ, "int4_fp8"),
+        (GPTQ | {"group_size": -1}, "int4_fp8"),
+        (packed_integers(group_size=128), "int4_fp8"),
+        (compressed(group(INT4)), "mxfp4_fp8"),
+    ],
+)
+def test_the_dtypes_for_quantized_activations(tmp_path, dtypes, settings, expected):
+    spec_for(tmp_path, LLAMA | {"num_hidden_layers": 1, "quantization_config": settings})
+    checkpoint = read_checkpoint(str(tmp_path))
+    needs = find_needs(checkpoint, Sharding(), False, None, quantize_activations=True)
+    assert smallest_holder(dtypes, needs.projections[0].format) == expected
+
+
 def test_the_dtypes_for_deepseek_v4(tmp_path, dtypes):
     spec_for(tmp_path, V4)
     needs = find_needs(read_checkpoint(str(tmp_path)), Sharding(), False, None)
@@ -147,7 +166,20 @@ def test_every_dtype_has_the_dense_and_the_grouped_ops(programs, dtypes):
         assert programs[f"experts_down_{dtype}"].grouped
 
 
-def test_the_gate_of_gpt_oss_is_the_one_that_init_writes(tmp_path, programs):
-    config = GPT_OSS | {"quantization_config": {"quant_method": "mxfp4"}}
-    ops = {op.name: op for op in spec_for(tmp_path, config, fuse=True).ops}
-    assert programs["experts_gpt_oss_mxfp4"] == ops["t_expert_gate_up_mxfp4"].program
+@pytest.mark.parametrize("dtype", ["mxfp4", "mxfp4_fp8"])
+@pytest.mark.parametrize(
+    ("config", "op"),
+    [
+        (GPT_OSS | {"quantization_config": {"quant_method": "mxfp4"}}, "experts_gpt_oss"),
+        (V4, "experts_deepseek_v4"),
+    ],
+)
+def test_the_clamped_gates_are_those_that_init_writes(tmp_path, programs, config, op, dtype):
+    spec = spec_for(tmp_path, config, fuse=True, quantize_activations=dtype == "mxfp4_fp8")
+    from_init = {op.name: op.program for op in spec.ops}
+    assert programs[f"{op}_{dtype}"] == from_init[f"t_expert_gate_up_{dtype}"]
+
+
+def test_the_shared_expert_of_deepseek_v4_is_the_one_that_init_writes(tmp_path, programs):
+    from_init = {op.name: op.program for op in spec_for(tmp_path, V4).ops}
+    assert programs["deepseek_v4_fp8_block"] == from_init["t_shared_gate_up_fp8"]

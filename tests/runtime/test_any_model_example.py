@@ -17,6 +17,9 @@ pytestmark = pytest.mark.slow
 MOE = model("qwen3_moe", 2048, 6144, 32, 4, 151936, head_dim=128, num_experts=128)
 MOE |= {"num_experts_per_tok": 8, "moe_intermediate_size": 768}
 GPT_OSS = model("gpt_oss", 2880, 2880, 64, 8, 201088, num_local_experts=32, num_experts_per_tok=4)
+DEEPSEEK_V4 = model("deepseek_v4", 4096, 2048, 64, 1, 1000, q_lora_rank=1024, compress_ratios=[0])
+DEEPSEEK_V4 |= {"o_groups": 8, "o_lora_rank": 1024, "moe_intermediate_size": 2048}
+DEEPSEEK_V4 |= {"n_routed_experts": 4, "num_experts_per_tok": 2}
 GPT2 = {"model_type": "gpt2", "n_embd": 768, "n_head": 12, "n_inner": None, "vocab_size": 50257}
 GPTQ = {"quant_method": "gptq", "bits": 4, "group_size": 128, "sym": True, "desc_act": False}
 AWQ = {"quant_method": "awq", "bits": 4, "group_size": 128, "zero_point": True, "version": "gemm"}
@@ -38,9 +41,14 @@ def run_lines(cut, tmp_path_factory):
     return lambda lines, working_folder: run_list(program, working_folder, lines, environment)
 
 
-def ops_of(run_lines, source, folder):
+def write_config(folder, config, quantization):
+    settings = config | {"num_hidden_layers": 1, "quantization_config": quantization}
+    (folder / "config.json").write_text(json.dumps(settings))
+
+
+def ops_of(run_lines, source, folder, quantize_activations=False):
     """Runs all of a model's products, and returns the names of their ops."""
-    lines = model_lines(source, folder)
+    lines = model_lines(source, folder, quantize_activations)
     done = run_lines(lines, folder)
     assert done.returncode == 0, done.stderr
     launches, violations = map(int, re.findall(r"\d+", done.stderr))
@@ -74,13 +82,32 @@ def dense(dtype, has_plain_op):
         (MOE, {"quant_algo": "NVFP4"}, "experts_swiglu_nvfp4 experts_down_nvfp4"),
         (GPT_OSS, {"quant_method": "mxfp4"}, "experts_gpt_oss_mxfp4 experts_down_mxfp4"),
         (GPT_OSS, None, "experts_linear_bf16 experts_linear_bf16 experts_down_bf16"),
+        (DEEPSEEK_V4, BLOCK_FP8, "deepseek_v4_fp8_block plain_fp8_block"),
+        (DEEPSEEK_V4, BLOCK_FP8, "experts_deepseek_v4_mxfp4 experts_down_mxfp4"),
+        (DEEPSEEK_V4 | {"expert_dtype": "fp8"}, BLOCK_FP8, "experts_deepseek_v4_fp8_block"),
         (GPT2 | {"torch_dtype": "float16"}, None, "linear_fp16 " * 4),
     ],
 )
 def test_a_config(run_lines, tmp_path, config, quantization, expected):
-    settings = config | {"num_hidden_layers": 1, "quantization_config": quantization}
-    (tmp_path / "config.json").write_text(json.dumps(settings))
-    assert expected in ops_of(run_lines, tmp_path, tmp_path)
+    write_config(tmp_path, config, quantization)
+    # The last space keeps `mxfp4` from matching `mxfp4_fp8`.
+    assert f"{expected.strip()} " in f"{ops_of(run_lines, tmp_path, tmp_path)} "
+
+
+@pytest.mark.parametrize(
+    ("config", "quantization", "expected"),
+    [
+        (LLAMA, GPTQ, dense("int4_fp8", False)),
+        (LLAMA, GPTQ | {"desc_act": True}, dense("int4_fp8", False)),
+        (MOE, GPTQ, "experts_swiglu_int4_fp8 experts_down_int4_fp8"),
+        (MOE, {"quant_method": "w4afp8"}, "experts_swiglu_int4_fp8 experts_down_int4_fp8"),
+        (GPT_OSS, {"quant_method": "mxfp4"}, "experts_gpt_oss_mxfp4_fp8 experts_down_mxfp4_fp8"),
+        (DEEPSEEK_V4, BLOCK_FP8, "experts_deepseek_v4_mxfp4_fp8 experts_down_mxfp4_fp8"),
+    ],
+)
+def test_a_config_with_fp8_activations(run_lines, tmp_path, config, quantization, expected):
+    write_config(tmp_path, config, quantization)
+    assert expected in ops_of(run_lines, tmp_path, tmp_path, quantize_activations=True)
 
 
 @pytest.mark.parametrize("type_name", GGUF_FORMATS)

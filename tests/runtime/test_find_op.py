@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from run_time_table import link_without_compiling, part
-from support import INVALID_ARGUMENT, NOT_SUPPORTED, OK
+from support import INVALID_ARGUMENT, NOT_SUPPORTED, OK, ROOT
 
 from aotgemm.ir.checkpoint import Format
 
@@ -246,3 +246,42 @@ def test_e4m3_activations_find_the_packed_dtypes_for_them(table):
     status, message = table.find("", [gptq(group_size=64)], "e4m3", a_scaling="row")
     assert status == NOT_SUPPORTED
     assert "has groups of 64" in message
+
+
+@pytest.fixture(scope="module")
+def any_table(built, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("any")
+    packed_build = built("tests/specs/packed.yaml")
+    return link_without_compiling(ROOT / "specs" / "any.yaml", folder, packed_build)
+
+
+@pytest.mark.parametrize(
+    ("weights", "with_bf16", "with_e4m3"),
+    [
+        (gptq(), "int4_g128", "int4_fp8"),
+        (gptq(group_size=-1), "int4_g128", "int4_fp8"),
+        (gptq(act_order=1, g_idx=G_IDX), "int4_g128", "int4_fp8"),
+        (part("COMPRESSED_TENSORS", bits=4, group_size=128), "int4_g128", "int4_fp8"),
+        (part("MXFP4"), "mxfp4", "mxfp4_fp8"),
+        (part("GGUF_MXFP4"), "mxfp4", "mxfp4_fp8"),
+        (gptq(group_size=64), "int4_g32", None),
+        (gptq(zeros=ZEROS), "int4_g32", None),
+        (part("GGUF_Q4_0"), "int4_g32", None),
+    ],
+)
+def test_in_the_any_library_the_type_of_a_decides(any_table, weights, with_bf16, with_e4m3):
+    ops = [
+        ("linear", "bias, residual", "none"),
+        ("swiglu", "swiglu", "none"),
+        ("experts_linear", "gather", "grouped"),
+        ("experts_swiglu", "gather, swiglu", "grouped"),
+        ("experts_down", "", "grouped"),
+    ]
+    for op, steps, batching in ops:
+        assert any_table.find(steps, [weights], batching=batching) == (OK, f"{op}_{with_bf16}")
+        for a_scaling in ("row", "tensor"):
+            found = any_table.find(steps, [weights], "e4m3", batching=batching, a_scaling=a_scaling)
+            if with_e4m3:
+                assert found == (OK, f"{op}_{with_e4m3}")
+            else:
+                assert found[0] == NOT_SUPPORTED

@@ -17,11 +17,12 @@ from aotgemm.ir.dtypes import BITS, FLOATS, bytes_of
 from aotgemm.ir.packing import Packing
 
 M = 16
+DEEPSEEK_V4_GATE = '{gate: "silu(min(gate, 10.0)) * clamp(up, -10.0, 10.0)"}'
 
 
-def model_lines(model, folder):
+def model_lines(model, folder, quantize_activations=False):
     """Returns the lines for each distinct GEMM of a model. Any files go into `folder`."""
-    needs = find_needs(read_checkpoint(str(model)), Sharding(), False, None)
+    needs = find_needs(read_checkpoint(str(model)), Sharding(), False, None, quantize_activations)
     lines = []
     for projection in dict.fromkeys(needs.projections):
         for product in _products(projection):
@@ -34,7 +35,10 @@ def _products(projection):
     has_bias = any(matrix.bias for matrix in projection.matrices)
     is_swiglu = projection.steps == ("swiglu",) and not has_bias
     is_gpt_oss = projection.gated and has_bias and projection.format.w == "mxfp4"
-    if not projection.steps or is_swiglu or is_gpt_oss:
+    is_deepseek_v4 = projection.steps == (DEEPSEEK_V4_GATE,) and (
+        projection.format.w == "mxfp4" or projection.format.w_scaling == "block"
+    )
+    if not projection.steps or is_swiglu or is_gpt_oss or is_deepseek_v4:
         return [projection]
     plain = replace(projection, steps=(), gated=False, adds_residual=False)
     if projection.gated:
@@ -87,7 +91,10 @@ def _is_packed(format):
 
 def _types(format, is_joined):
     if _is_packed(format):
-        return {"w_type": format.w if format.pack_format in ("", "PLAIN") else None}
+        types = {"w_type": format.w if format.pack_format in ("", "PLAIN") else None}
+        if format.packed_with_quantized_a:
+            types |= {"a_type": format.quantized_a_type, "a_scaling": format.a_scaling}
+        return types
     if format.w in FLOATS:
         dtype = "fp16" if format.w == "fp16" else "bf16"
         return {"a_type": dtype, "w_type": dtype, "d_type": dtype}
