@@ -31,7 +31,7 @@ _E8M0_BIAS = 127
 
 def decoded(data: Bytes, type_name: str) -> Array:
     """Returns the values of codes or scales of the type e2m1, e4m3 or e8m0."""
-    return data.view(_NUMPY_TYPES[type_name]).astype(np.float64)
+    return np.asarray(data.view(_NUMPY_TYPES[type_name]), np.float64)
 
 
 def encoded(values: NDArray[Any], type_name: str) -> Bytes:
@@ -66,7 +66,7 @@ def in_bytes(codes: Bytes, kind: Microscaling) -> NDArray[np.int8]:
     """A last half of a byte that has no code gets poison."""
     if kind.codes_in_byte == 2:
         codes = np.pad(codes, ((0, 0), (0, codes.shape[1] % 2)), constant_values=POISON & 0xF)
-        codes = codes[:, 0::2] | codes[:, 1::2] << 4
+        codes = np.asarray(codes[:, 0::2] | codes[:, 1::2] << 4)
     return codes.view(np.int8)
 
 
@@ -98,7 +98,8 @@ def scales_for(largest: NDArray[Any], kind: Microscaling, global_scale: float) -
     largest = largest.astype(np.float32)
     if kind.name == "nvfp4":
         ratio = _nvfp4_ratio(largest, global_scale)
-        return encoded(np.where(ratio == 0, 1, np.maximum(ratio, 2.0**-9)), "e4m3") & 0x7F
+        scale = np.where(ratio == 0, 1, np.maximum(ratio, 2.0**-9))
+        return encoded(np.abs(scale), "e4m3")  # a NaN may have had a sign
 
     # `largest` is fraction * 2^exponent, with a fraction from 1 to 2.
     half_fraction, exponent = np.frexp(largest)

@@ -32,7 +32,7 @@ class Arch:
     has_dependent_launch: bool = False  # a kernel may start before the previous one has ended
     has_tensor_memory: bool = False
     has_block_scaled_mma: bool = False
-    # Only the block-scaled instruction multiplies FP8 with fp32 sums at the tensor cores' full rate.
+    # With fp32 sums, only the block-scaled instruction multiplies FP8 at the full rate.
     has_half_rate_fp8: bool = False
     runs_earlier_cubins: bool = False  # it runs the cubins of an earlier sm_8x
 

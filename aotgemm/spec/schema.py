@@ -13,6 +13,7 @@ from pydantic import (
     Field,
     Tag,
     WithJsonSchema,
+    field_validator,
     model_validator,
 )
 
@@ -158,6 +159,15 @@ class DtypeEntry(Section):
         elif self.a in LARGEST and scaling in ("row", "block"):
             helpers["quantize"] = (self.quantize_from or self.output, self.a, scaling)
         return helpers
+
+    @field_validator("d", mode="before")
+    @classmethod
+    def _refuse_microscaled_d(cls, name: Any) -> Any:
+        if isinstance(name, str) and name.lower() in MICROSCALED:
+            raise ValueError(
+                f"d cannot be {name}; end the epilogue with {{step: quantize, dtype: {name}}}"
+            )
+        return name
 
     @model_validator(mode="after")
     def _check_packing(self) -> "DtypeEntry":

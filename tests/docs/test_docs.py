@@ -62,7 +62,8 @@ def test_a_pages_specs_build_and_its_c_compiles_against_them(page, tmp_path):
     for index, text in enumerate(specs):
         (tmp_path / "spec.yaml").write_text(text)
         assert plan(read_spec(tmp_path / "spec.yaml"))
-        small = {"tiles": ["16x128x32"], "fallback": False, "archs": [90], "ptx": False}
+        tile = "16x128x128" if page.name == "microscaling.md" else "16x128x32"
+        small = {"tiles": [tile], "fallback": False, "archs": [90], "ptx": False}
         (tmp_path / "spec.yaml").write_text(json.dumps(YAML(typ="safe").load(text) | small))
         build(tmp_path / "spec.yaml", tmp_path / str(index))
     includes = [f"-I{folder}" for folder in tmp_path.glob("*/include")]

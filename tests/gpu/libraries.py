@@ -37,6 +37,7 @@ GENERATED = (
     "formats",
     "gguf_steps",
     "fp8_weights",
+    "microscaled",
     "layer_steps",
     "pairs",
 )
@@ -87,6 +88,7 @@ def generated_spec(name):
     import fp8_weights
     import gguf_steps
     import layer_steps
+    import microscaled_types
     import stored_formats
 
     make_groups = {
@@ -99,6 +101,7 @@ def generated_spec(name):
         "formats": stored_formats.identity_groups,
         "gguf_steps": gguf_steps.groups,
         "fp8_weights": fp8_weights.groups,
+        "microscaled": microscaled_types.groups,
         "layer_steps": layer_steps.groups,
     }[name]
     first_group, *other_groups = make_groups()

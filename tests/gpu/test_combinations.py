@@ -5,6 +5,7 @@ from collections import Counter
 import combinations
 import fp8_weights
 import gguf_steps
+import microscaled_types
 import pytest
 from epilogue_reference import BELOW_ONE
 
@@ -33,6 +34,7 @@ def names(library, groups):
         *names("narrow", combinations.narrow_groups()),
         *names("gguf_steps", gguf_steps.groups()),
         *names("fp8_weights", fp8_weights.groups()),
+        *names("microscaled", microscaled_types.groups()),
         *names("portable", combinations.triton_groups()),
         *names("tma", combinations.tma_groups()),
         *names("ptx", combinations.triton_groups()),

@@ -27,6 +27,7 @@ OTHER_LIBRARIES = (
     "hopper",
     "narrow",
     "fp8_weights",
+    "microscaled",
     "portable",
     "tma",
     "run_time_helpers",

@@ -69,6 +69,14 @@ def test_the_run_time_helpers(prepared, tool, share):
 
 
 @pytest.mark.parametrize("share", range(SHARES))
+@pytest.mark.parametrize("name", ["fp8_weights", "microscaled"])
+def test_quantized_activations_by_packed_weights(prepared, tool, name, share):
+    library = Library(prepared(name))
+    functions = [*library.ops, *library.helpers][share::SHARES]
+    assert results_under(tool, prepared(name), 99, functions) > 40
+
+
+@pytest.mark.parametrize("share", range(SHARES))
 def test_every_step(prepared, tool, share):
     names = list(Library(prepared("steps")).ops)[share::SHARES]
     assert results_under(tool, prepared("steps"), 3, names) >= 15 * len(names)

@@ -3,6 +3,7 @@
 import json
 import warnings
 
+import microscaled_types
 import pytest
 from model_folders import gguf_model
 from model_headers import write_model
@@ -16,7 +17,8 @@ from aotgemm.init.spec import initial_spec
 from aotgemm.ir.archs import GPU_ARCHS, PTX
 from aotgemm.ir.microscaling import MICROSCALINGS
 from aotgemm.kernels.triton_gemm.microscaled import can_be_native
-from aotgemm.spec.resolve import read_spec
+from aotgemm.spec.resolve import program_of, read_spec
+from aotgemm.spec.schema import DtypeEntry
 
 # These have the values of compressed-tensors' presets of the same names.
 NV_BLOCKS = {"num_bits": 4, "strategy": "tensor_group", "group_size": 16, "dynamic": False}
@@ -103,7 +105,8 @@ def test_the_type_of_a(tmp_path, config, settings, archs, expected):
 def test_a_is_microscaled_just_where_the_kernels_are_native(tmp_path, arch):
     for a_type, settings in {"nvfp4": NVFP4, "mxfp4": MXFP4, "mxfp8": MXFP4A16}.items():
         is_chosen = a_types(spec_for(tmp_path, DENSE, settings, [arch])) == {a_type}
-        assert is_chosen == can_be_native(MICROSCALINGS[a_type], arch)
+        program = program_of([], DtypeEntry(**microscaled_types.DTYPES[a_type]), "none")
+        assert is_chosen == can_be_native(program, arch)
 
 
 @changes_nothing

@@ -12,8 +12,10 @@ from aotgemm.check.intervals import around
 from aotgemm.check.reference import evaluate
 from aotgemm.ir.compose import compose
 from aotgemm.ir.nodes import Node, NodeKind
+from aotgemm.ir.program import D
 from aotgemm.ir.steps import STEPS, Step, StepUse
 from aotgemm.kernels import families
+from aotgemm.kernels.hopper import rules as hopper_rules
 from aotgemm.kernels.hopper.device import epilogue as hopper_epilogue
 from aotgemm.kernels.triton_gemm.device.calls import kernel_call
 
@@ -26,7 +28,8 @@ def layer_step(name, **options):
 
 
 @pytest.fixture
-def program_with_every_kind():
+def programs_with_every_kind():
+    """There are two, because an epilogue can have only one `quantize`."""
     primitives = "min(max(log(x), sqrt(x)), tanh(x) - abs(x))"
     formula_steps = ["rms_scale", "device_add_c", "gelu", "row_sum", "row_absmax", "row_lse"]
     steps = [
@@ -40,10 +43,11 @@ def program_with_every_kind():
         layer_step("kv_cache"),
         layer_step("quantize"),
     ]
-    program = compose(steps, "fp16", "fp16", "fp16")
-    missing = set(NodeKind) - {node.op for node in program.nodes}
+    to_nvfp4 = replace(layer_step("quantize"), dtype="nvfp4")
+    programs = [compose(each, "fp16", "fp16", "fp16") for each in (steps, [to_nvfp4])]
+    missing = set(NodeKind) - {node.op for program in programs for node in program.nodes}
     assert not missing, "add a step above that has a node of each of these kinds"
-    return program
+    return programs
 
 
 def program_with_unknown_node(input_count):
@@ -76,18 +80,23 @@ def trace_triton_gemm(program):
     kernel_call(job).source().make_ir(target, options, codegen, backend.get_module_map(), context)
 
 
-def test_the_reference_handles_every_kind(program_with_every_kind):
-    outputs = run_reference(program_with_every_kind)
-    operands = program_with_every_kind.operands
-    assert set(outputs) == {slot for slot, operand in enumerate(operands) if operand.output}
+def test_the_reference_handles_every_kind(programs_with_every_kind):
+    for program in programs_with_every_kind:
+        expected = {slot for slot, operand in enumerate(program.operands) if operand.output}
+        if program.microscaled_d:  # its codes are checked along with its scales
+            expected.remove(D)
+        assert set(run_reference(program)) == expected
 
 
-def test_the_triton_gemm_handles_every_kind(program_with_every_kind):
-    trace_triton_gemm(program_with_every_kind)
+def test_the_triton_gemm_handles_every_kind(programs_with_every_kind):
+    for program in programs_with_every_kind:
+        trace_triton_gemm(program)
 
 
-def test_the_hopper_kernel_handles_every_kind():
-    assert set(NodeKind) == hopper_epilogue.HANDLED_KINDS
+def test_the_hopper_kernel_handles_every_kind_that_it_does_not_refuse(programs_with_every_kind):
+    _, microscaled = programs_with_every_kind
+    assert hopper_rules.refusal(microscaled)
+    assert set(NodeKind) - {NodeKind.STORE_MICROSCALED} == hopper_epilogue.HANDLED_KINDS
 
 
 @pytest.mark.parametrize("input_count", [0, 1, 2, 3])

@@ -27,6 +27,7 @@ def test_each_file_that_defines_a_format_is_in_the_table():
     triton = {
         path.stem for path in TRITON_FILES.glob("*.py") if "\nFUNCTIONS = " in path.read_text()
     }
+    triton.remove("microscaled")  # which serves two formats, and has a table of its own
     assert classes == triton == {*FORMATS, *(f"{name}_fp8" for name in FP8_FORMATS)}
     assert set(BITS) == set(get_args(Dtype))
 
@@ -47,6 +48,8 @@ def test_a_format_is_complete(name):
 def test_the_codes_of_a_fragment_use_each_of_its_bits_once(name):
     for a_type, format_class in formats_by_a_type(name).items():
         weight_format = format_class(format_class.group_sizes[0], "none", a_type)
+        if weight_format.is_row_major:
+            continue
         stored = [
             bit
             for pair, second in product(range(4), (False, True))

@@ -3,17 +3,20 @@
 from collections import Counter
 from dataclasses import replace
 
+import combinations
 import microscaled_types
 import numpy as np
 import pytest
 import stored_formats
+import triton.language as tl
 from interpreted_helpers import packed_from
 from interpreter_launches import Buffer, launch, read_ops
 from simulated_gpu import simulated_library
 from stored_formats import K, N
 from support import ROOT, aotgemm
 
-from aotgemm.check import microscaling, verify
+from aotgemm.check import verify
+from aotgemm.check.bounds import rounded
 from aotgemm.check.case import Case
 from aotgemm.check.helpers.call import on_gpu
 from aotgemm.check.trials import widened_for_4_bits
@@ -99,10 +102,7 @@ def test_the_quantizers_give_the_bytes_of_the_public_libraries(library, sample):
 
 def weights_of(part, program):
     """Packs a checkpoint in two parts, and multiplies the identity by it."""
-    kind = program.microscaled_a
-    codes = microscaling.in_bytes(microscaling.encoded(np.eye(K), kind.code_type), kind)
-    ones = microscaling.encoded(np.ones((K, K // kind.block)), kind.scale_type)
-    scales = microscaling.in_words(ones)
+    codes, scales = microscaled_types.identity(program.microscaled_a, K)
     d = Buffer((K, N), "fp32", (N, 1))
     buffers = [
         Buffer(codes.shape, "int8", (codes.shape[1], 1)).put(codes),
@@ -139,3 +139,24 @@ def test_a_negative_nvfp4_scale_negates_its_weights(tmp_path):
     first_scales = packing.header_bytes + packing.format.code_bytes
     packed = packed_from(negated, program, cut=5).bits[0, 0]
     assert (packed[first_scales:][: N * 8] >= 0).all()
+
+
+@pytest.mark.parametrize("a_type", ["e4m3", "e5m2"])
+@pytest.mark.parametrize("flags", ["unit", "swap_unit"])
+@pytest.mark.parametrize("fast_accum", [False, True])
+def test_unit_scales_leave_an_fp8_product_as_it_is(tmp_path, a_type, flags, fast_accum):
+    dtype = combinations.dtype("fp8", a_type, "e4m3", d="fp32", fast_accum=fast_accum)
+    program = read_ops(tmp_path, [], dtype)[0].program
+    random = np.random.default_rng(0)
+    # Products of small integers have exact sums.
+    values = [rounded(random.integers(-8, 8, (rows, 144)), "e5m2") for rows in (20, 40)]
+    a, w = (
+        Buffer(factor.shape, name, (144, 1)).put(factor)
+        for factor, name in zip(values, (a_type, "e4m3"), strict=True)
+    )
+    a.dtype = tl.float8e4nv if a_type == "e4m3" else tl.float8e5
+    w.dtype = tl.float8e4nv
+    d = Buffer((20, 40), "fp32", (40, 1))
+    plan = recipe(parse_name(f"triton_32x32x64_s2_w4_{flags}"), program, 120)
+    launch(plan, (20, 40, 144, 1), [a, w, d], program)
+    np.testing.assert_array_equal(d.take()[0], values[0] @ values[1].T)

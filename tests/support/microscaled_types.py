@@ -1,9 +1,13 @@
-"""The dtypes with microscaled activations, and the public libraries' samples of those types."""
+"""The dtypes with microscaled activations, the GPU tests' library of them, and the public libraries'
+samples of those types."""
 
+import combinations
+import layer_steps
 import numpy as np
 import stored_formats
 from support import ROOT
 
+from aotgemm.check import microscaling
 from aotgemm.ir.operand import Shape
 
 DTYPES = {
@@ -33,6 +37,43 @@ QUANTIZED = [
     ("mxfp8", 1.0, _SAMPLES["mxfp8_codes"], _SAMPLES["mxfp8_scales"]),
 ]
 QUANTIZED_IDS = [f"{name}-{global_scale:.2g}" for name, global_scale, _, _ in QUANTIZED]
+
+
+def identity(kind, size):
+    """Returns the bytes and the words of scales of an identity matrix."""
+    codes = microscaling.encoded(np.eye(size), kind.code_type)
+    ones = microscaling.encoded(np.ones((size, size // kind.block)), kind.scale_type)
+    return microscaling.in_bytes(codes, kind), microscaling.in_words(ones)
+
+
+def groups():
+    """The groups of the library `microscaled`. Each type has its default tiles with no steps. The
+    other groups have each batching, each type of D, and the tiles with `unit_scales`."""
+    nvfp4, mxfp4, mxfp8 = (dtype | {"name": f"{name}_bf16"} for name, dtype in DTYPES.items())
+    swapped = {"m": 16, "n": 256, "stages": 3, "warps": 8, "swap_ab": True, "split_k": 2}
+    square = {"m": 64, "n": 128, "stages": 3, "warps": 8}
+    unit = {"stages": 2, "k": 128, "unit_scales": True}
+
+    def to(name):
+        return {"step": "quantize", "dtype": name}
+
+    def group(dtype, batching, tiles, **epilogues):
+        return {"dtypes": [dtype], "batching": batching, "tiles": tiles, "epilogues": epilogues}
+
+    return [
+        {
+            "dtypes": [dtype | {"d": "fp32"} for dtype in DTYPES.values()],
+            "epilogues": {"linear": []},
+        },
+        group(nvfp4, "grouped", [swapped, square], experts=["gather", "swiglu", to("nvfp4")]),
+        group(mxfp8, "grouped", [swapped, square], experts=["bias", "swiglu", to("mxfp8")]),
+        group(mxfp4, "strided", [square], batch=["residual", "store", "part_sumsq", to("mxfp4")]),
+        group(mxfp4, "pointers", [square], crowded=combinations.EPILOGUES["crowded"]),
+        group(nvfp4, "none", [square], qwen=layer_steps.EPILOGUES["qwen"]),
+        group("bf16", "none", [{"m": 128, "n": 128, "warps": 8, "tma": True}], out=[to("nvfp4")]),
+        group(combinations.BY_NAME["tensor"], "none", [square | unit | {"tma": True}], unit=[]),
+        group(combinations.BY_NAME["e5m2"], "none", [square | unit], unit=[]),
+    ]
 
 
 def assert_quantizer_gives(run, sample):

@@ -69,7 +69,7 @@ def open_weights(weights, first_row, n, OP: tl.constexpr, TILE: tl.constexpr):
     """A tile that reaches past the last panel repeats it.
 
     Rows past N may hold anything, but they only affect columns of D that are never stored. Not
-    clamping them keeps a thread's addresses within a panel at fixed distances, which saves registers.
+    clamping them keeps a thread's addresses in a panel at fixed distances, which saves registers.
     """
     PACKED: tl.constexpr = OP.packed[0]
     in_tile = tl.arange(0, TILE.n)[:, None]
