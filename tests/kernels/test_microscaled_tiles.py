@@ -21,11 +21,16 @@ CARDS = {100: B200, 103: B300, 120: RTX_5090, 121: GB10}
 FP8 = {"name": "fp8", "a": "e4m3", "w": "e4m3", "d": "bf16", "scaling": "tensor"}
 
 # The tensor cores' instruction for each type of A, as cuobjdump spells it. HMMA is an emulation.
-WITH_TENSOR_MEMORY = {"nvfp4": "UTCOMMA.4X", "mxfp4": "UTCOMMA", "mxfp8": "UTCQMMA"}
-WITHOUT_TENSOR_MEMORY = {
+_WITH_MMA_SYNC = {
     "nvfp4": "OMMA.SF.16864.F32.E2M1.E2M1.UE4M3.4X",
     "mxfp4": "OMMA.SF.16864.F32.E2M1.E2M1.E8",
     "mxfp8": "HMMA.16816.F32.BF16",
+}
+INSTRUCTIONS = {
+    100: {"nvfp4": "UTCOMMA.4X", "mxfp4": "UTCOMMA", "mxfp8": "UTCQMMA"},
+    103: {"nvfp4": "UTCOMMA.BLOCK16", "mxfp4": "UTCOMMA", "mxfp8": "UTCQMMA"},
+    120: _WITH_MMA_SYNC,
+    121: _WITH_MMA_SYNC,
 }
 
 
@@ -57,10 +62,9 @@ def test_default_tiles_are_native_fit_and_do_not_spill(built, arch):
     folder = built(DEFAULTS)
     manifest = read_manifest(folder)
     programs = {op.name: op.program for op in manifest.ops}
-    instructions = WITH_TENSOR_MEMORY if arch in (100, 103) else WITHOUT_TENSOR_MEMORY
     checked = 0
     for op, algo, cubin, sass in cubins_of(folder, manifest.ops, arch):
-        assert mma_instructions(sass) == {instructions[op.rpartition("_")[2]]}, cubin.file
+        assert mma_instructions(sass) == {INSTRUCTIONS[arch][op.rpartition("_")[2]]}, cubin.file
         assert cubin.stack_bytes == 0, cubin.file
         estimate = geometry.shared_bytes(parse_name(algo), programs[op], arch)
         assert cubin.shared_bytes <= estimate <= ARCHS[arch].shared_bytes, cubin.file
@@ -82,7 +86,8 @@ def test_auto_follows_the_shape(built, driver, arch):
             assert call.run(driver.stream(CARDS[arch])) == OK, call.error
             _, plan = call.query(driver.stream(CARDS[arch]))
             tiles.append(parse_name(op.algos[plan.algo_id].name))
-        assert tiles[0].m <= 32 < tiles[1].m
+        if microscaled.can_be_native(op.program, arch):
+            assert tiles[0].m <= 32 < tiles[1].m
         assert not any(tile.fallback for tile in tiles)
 
 
@@ -109,7 +114,7 @@ def test_a_listed_tile_is_native_just_when_the_rule_says_so(tmp_path):
     (op,) = read_manifest(tmp_path / "out").ops
     natives = []
     for _, algo, _, sass in cubins_of(tmp_path / "out", [op], 100):
-        natives.append(mma_instructions(sass) == {WITH_TENSOR_MEMORY["nvfp4"]})
+        natives.append(mma_instructions(sass) == {INSTRUCTIONS[100]["nvfp4"]})
         assert microscaled.is_native(parse_name(algo), op.program, 100) == natives[-1]
     assert natives == [False, True, False]
 

@@ -1,5 +1,5 @@
-"""The dtypes with microscaled activations, the GPU tests' library of them, and the public libraries'
-samples of those types."""
+"""What the tests of the microscaled types share: their dtypes, the GPU tests' library of them, and
+the bytes that public libraries quantize some activations to."""
 
 import combinations
 import layer_steps

@@ -89,9 +89,13 @@ _MICROSCALED_OUTLINES = (
     _Outline(m=32, n=128, k_bytes=256, most_stages=5, splits=(1, 2, 4, 8), swap_ab=True),
     _Outline(m=64, n=64, k_bytes=256, most_stages=4, splits=(1, 4)),
     _Outline(m=64, n=128, k_bytes=256, most_stages=4, splits=(1, 2, 4), swap_ab=True),
-    _Outline(m=64, n=256, k_bytes=256, most_stages=4, swap_ab=True),
     _Outline(m=128, n=64, k_bytes=256, most_stages=4, splits=(1, 2)),
     _Outline(m=128, n=128, k_bytes=256, most_stages=4),
+)
+
+# These are more of them for tcgen05. They would spill where the factors pass through registers.
+_WIDE_MICROSCALED_OUTLINES = (
+    _Outline(m=64, n=256, k_bytes=256, most_stages=4, swap_ab=True),
     _Outline(m=128, n=256, k_bytes=256, most_stages=4),
 )
 
@@ -151,7 +155,7 @@ def space(program: Program, arch: int) -> list[TritonTile]:
     target = compiled_for(arch)
     tiles = []
     for limit in limits:
-        for outline in _pointer_outlines(program):
+        for outline in _pointer_outlines(program, arch):
             tiles += _fitted(outline, program, target, limit, tma=False)
         for outline in _tma_outlines(program, arch):
             tiles += _fitted(outline, program, target, limit, tma=True)
@@ -187,9 +191,11 @@ def candidates(program: Program, arch: int) -> list[TritonTile]:
     ]
 
 
-def _pointer_outlines(program: Program) -> tuple[_Outline, ...]:
+def _pointer_outlines(program: Program, arch: int) -> tuple[_Outline, ...]:
     if geometry.uses_scalar_fmas(program):
         return _SCALAR_OUTLINES
+    if program.microscaled_a and has_tensor_memory(arch):
+        return _MICROSCALED_OUTLINES + _WIDE_MICROSCALED_OUTLINES
     if program.microscaled_a:
         return _MICROSCALED_OUTLINES
     return _NARROW_WEIGHT_OUTLINES if program.narrow_weights else _POINTER_OUTLINES
