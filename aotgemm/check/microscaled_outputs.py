@@ -1,7 +1,8 @@
 """This module checks the codes and scales that a kernel wrote for a microscaled matrix.
 
-The `visit` kernel compares whole elements with fixed bounds. But a byte has two codes here, and
-their bounds depend on the scales that the kernel chose. So this check runs on the host.
+Other outputs are checked on the GPU, where each element is compared with fixed bounds. But a byte
+has two codes here, and their bounds depend on the scales that the kernel chose. So this check runs
+on the host.
 """
 
 import numpy as np
@@ -34,7 +35,8 @@ def microscaled_fault(
     for view in views:
         view.fill(_POISON_ELEMENT)
 
-    # A row that has the same bytes as its twin in the first period needs no check of its own.
+    # The expected values repeat every `period` rows. So row r needs no check of its own if it has
+    # the same bytes as its *twin*, which is row r % period.
     period, pattern_columns = x.value.shape
     twins = np.arange(scales.shape[0]) % period
     needs_check = np.arange(scales.shape[0]) < period

@@ -25,7 +25,11 @@ _NUMPY_TYPES: dict[str, Any] = {
     "e4m3": ml_dtypes.float8_e4m3fn,
     "e8m0": ml_dtypes.float8_e8m0fnu,
 }
+# These are the bytes of some scales.
 _E4M3_ONE = 0x38
+_E4M3_LEAST = 0x01  # 2^-9
+_E8M0_NAN = 0xFF
+
 _E8M0_BIAS = 127
 
 
@@ -107,12 +111,12 @@ def scales_for(largest: NDArray[Any], kind: Microscaling, global_scale: float) -
     if kind.name == "mxfp4":
         exponent = exponent + (fraction >= 1.75)
         scales = exponent - 2 + _E8M0_BIAS
-        scales[np.isinf(largest) | (exponent > 127)] = POISON
+        scales[np.isinf(largest) | (exponent > 127)] = _E8M0_NAN
     else:
         scales = exponent + (fraction > 1.75) - 8 + _E8M0_BIAS
         scales[np.isinf(largest)] = 254
     scales[largest == 0] = 0
-    scales[np.isnan(largest)] = POISON
+    scales[np.isnan(largest)] = _E8M0_NAN
     return np.asarray(scales.clip(0).astype(np.uint8))
 
 
@@ -185,7 +189,7 @@ def _are_right_scales(
     if kind.name == "nvfp4":
         # The exception is a block of zeros, whose scale is 1 and not the least one.
         may_be_zeros = _nvfp4_ratio(least, global_scale) == 0
-        low = np.where(may_be_zeros & (_nvfp4_ratio(most, global_scale) != 0), 1, low)
+        low = np.where(may_be_zeros & (_nvfp4_ratio(most, global_scale) != 0), _E4M3_LEAST, low)
         is_right = (low <= scales) & (scales <= high) | may_be_zeros & (scales == _E4M3_ONE)
     else:
         is_right = (low <= scales) & (scales <= high)

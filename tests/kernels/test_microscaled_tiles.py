@@ -66,10 +66,12 @@ def test_default_tiles_are_native_fit_and_do_not_spill(built, arch):
     for op, algo, cubin, sass in cubins_of(folder, manifest.ops, arch):
         assert mma_instructions(sass) == {INSTRUCTIONS[arch][op.rpartition("_")[2]]}, cubin.file
         assert cubin.stack_bytes == 0, cubin.file
+        if not parse_name(algo).fallback:
+            assert "LDG.E.U8" not in sass, f"{cubin.file} reads a factor byte by byte"
         estimate = geometry.shared_bytes(parse_name(algo), programs[op], arch)
         assert cubin.shared_bytes <= estimate <= ARCHS[arch].shared_bytes, cubin.file
         checked += 1
-    assert checked >= 5 * len(DTYPES)
+    assert checked >= 4 * len(DTYPES)
     for *_, cubin, _ in cubins_of(folder, manifest.helpers, arch):
         assert cubin.stack_bytes == 0, cubin.file
 

@@ -5,7 +5,7 @@ interpreter then runs the kernel's source on those. Device memory is host memory
 work of check/support.ptx. So this tests the C, the kernels' source and the checker together. It
 says nothing about what the compiler makes of that source.
 
-It takes no tensor maps, and no bf16 or plain FP8 operands.
+The library has to be built for sm_90 alone, with no tensor maps, and no bf16 or plain FP8 operands.
 """
 
 import ctypes
@@ -47,10 +47,21 @@ class HostMemory(real.Memory):
         return self.bytes[offset : offset + size].copy()
 
 
-def _visit(address, rows, cols, row_bytes, col_bytes, size, mask, pattern, *rest):
+def _visit(
+    address,
+    rows,
+    cols,
+    row_bytes,
+    col_bytes,
+    size,
+    mask,
+    pattern,
+    pattern_rows,
+    pattern_cols,
+    counters,
+):
     """Fills a matrix with a pattern. With `counters`, it compares the matrix with a pattern of
     bounds instead, and poisons the elements that are right."""
-    pattern_rows, pattern_cols, counters = rest
     matrix = _array_at(address, (rows, cols), (row_bytes, col_bytes), f"i{size}")
     words = 4 if counters else 1
     strides = (4 * words * pattern_cols, 4 * words, 4)
@@ -110,8 +121,8 @@ def _interpret(job, ctas, recorded_args):
 
 
 def simulated_library(spec_path, folder, driver, monkeypatch):
-    """Opens the build in `folder`, which has to be for sm_90 alone, and puts the simulated GPU in
-    the place of the real one in all of `aotgemm.check`."""
+    """Opens the build in `folder`, and puts the simulated GPU in the place of the real one in all
+    of `aotgemm.check`."""
     library = driver.open(folder)
     jobs = _jobs_by_cubin(spec_path, folder)
     launches_done = 0

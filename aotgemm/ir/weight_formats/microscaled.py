@@ -1,9 +1,10 @@
 """NVFP4 and MXFP4 weights for microscaled activations, which ir/microscaling.py describes.
 
 The block-scaled tensor cores take these weights as they are, so no kernel of ours decodes them.
-Panels, headers and chunks are those of `base.py`, but within a chunk everything is row-major. First
-come 64 bytes of codes for each row, with the first of two codes in a byte's low four bits. Then
-come each row's scales, as the checkpoint has them.
+Panels, headers and chunks are those of `base.py`, but within a chunk everything is row-major. It
+has the codes of all 64 rows, and then the scales of all 64 rows. A row's codes take 64 bytes, with
+the first of two codes in a byte's low four bits. A scale is the checkpoint's byte, except that the
+sign of an NVFP4 scale moves into its codes.
 """
 
 from aotgemm.ir.dtypes import Dtype

@@ -34,7 +34,8 @@ def is_native(tile: TritonTile, program: Program, arch: int) -> bool:
 def shared_bytes(tile: TritonTile, program: Program, arch: int) -> int:
     """Returns an upper bound on the shared memory of the main loop.
 
-    The scales pass through registers, so Triton keeps one stage less than the tile has.
+    Triton waits for each MMA before it starts the next copies, and so it keeps one stage less than
+    the tile has.
     """
     a_type = program.microscaled_a
     assert a_type

@@ -278,7 +278,7 @@ def _depths(outline: _Outline, program: Program, arch: int, tma: bool) -> list[i
     """Returns the values of k to try, from the largest down."""
     size = geometry.factor_size(program, arch)
     most_bytes = outline.k_bytes
-    # Beyond these three limits, a tile spills.
+    # A deeper tile than each of these allows would spill.
     if program.microscaled_a and not _has_room_for_two_chunks(outline, program, arch):
         most_bytes = CHUNK_K
     if size == 4 and not tma and not geometry.uses_scalar_fmas(program):
@@ -289,7 +289,10 @@ def _depths(outline: _Outline, program: Program, arch: int, tma: bool) -> list[i
 
 
 def _has_room_for_two_chunks(outline: _Outline, program: Program, arch: int) -> bool:
-    """Microscaled factors take many registers if they are widened, and some for mma.sync."""
+    """Whether a microscaled tile's k can be 256, and not only 128, without spilling.
+
+    The factors take many registers if Triton widens them, and still some for mma.sync.
+    """
     if not microscaled.can_be_native(program, arch):
         return False
     return has_tensor_memory(arch) or outline.m * outline.n < 128 * 128
@@ -330,6 +333,12 @@ def _fewest_warps(tile: TritonTile, program: Program, arch: int) -> int | None:
         per_thread *= 2  # such an op needs its registers in the epilogue, after the gate has run
     is_lopsided = max(tile.m, tile.n) >= 4 * min(tile.m, tile.n)
     factors_in_registers = not geometry.uses_group_mma(replace(tile, warps=4), program, arch)
+    if (
+        factors_in_registers
+        and program.microscaled_a
+        and not microscaled.can_be_native(program, arch)
+    ):
+        per_thread = min(per_thread, 32)  # both factors are widened in registers
     if factors_in_registers and (program.gated or is_lopsided or tile.tma):
         per_thread = min(per_thread, 64)  # the factors crowd the sums out
 

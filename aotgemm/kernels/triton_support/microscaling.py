@@ -29,12 +29,13 @@ _E8M0_NAN = tl.constexpr(255)
 
 
 @triton.jit
-def scale_addresses(scales, rows, blocks):
+def _scale_addresses(scales, rows, blocks):
     """Returns pointers to the bytes of an operand of scales, whose strides count words."""
     words = (blocks // SCALES_IN_WORD).to(tl.int64)
     word_offsets = rows.to(tl.int64) * scales.row_stride + words * scales.col_stride
-    start = tl.multiple_of(as_pointer(scales.pointer, tl.uint8), SCALES_IN_WORD)
-    return start + (word_offsets * SCALES_IN_WORD + blocks % SCALES_IN_WORD)
+    return as_pointer(scales.pointer, tl.uint8) + (
+        word_offsets * SCALES_IN_WORD + blocks % SCALES_IN_WORD
+    )
 
 
 @triton.jit
@@ -123,7 +124,7 @@ def write_microscaled(
     block_numbers = first_col // TYPE.block + tl.arange(0, BLOCKS)[None, :]
     inside = (rows < row_end) & (block_numbers < tl.cdiv(col_end, TYPE.block))
     scale_bytes = scale_bits.reshape(M, BLOCKS).to(tl.uint8)
-    tl.store(scale_addresses(scales, rows, block_numbers), scale_bytes, inside)
+    tl.store(_scale_addresses(scales, rows, block_numbers), scale_bytes, inside)
 
     if TYPE.codes_in_byte == 2:
         first, second = code_bits.reshape(M, BYTES, 2).split()

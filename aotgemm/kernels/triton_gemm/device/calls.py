@@ -175,6 +175,10 @@ def _op_facts(tile: TritonTile, program: Program, arch: int) -> OpFacts:
 def _operand_facts(tile: TritonTile, program: Program) -> tuple[OperandFacts, ...]:
     aligned = aligned_slots(tile, program)
     with_aligned_start = _slots_with_aligned_start(tile, program)
+    if program.microscaled_a:
+        # Unless it knows that each matrix of a batch is aligned, Triton reads the weights byte by
+        # byte. `unpack` has hints of its own for other packed weights.
+        aligned = with_aligned_start
     map_numbers = {arg.value: number for number, arg in enumerate(tensor_maps(tile, program), 1)}
     facts = []
     for slot, operand in enumerate(program.operands):

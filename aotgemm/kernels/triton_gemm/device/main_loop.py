@@ -76,7 +76,7 @@ def _accumulate(sums, a, w, scale, OP: tl.constexpr, TILE: tl.constexpr):
 
 @triton.jit
 def _add_microscaled_k_tile(product, up, inputs, k_tile, OP: tl.constexpr, TILE: tl.constexpr):
-    """These reads are always masked."""
+    """These reads are always masked along K, so there is no MASKED."""
     a = microscaled.read_activations(inputs.a, k_tile, inputs.k, OP, TILE)
     w = microscaled.read_weights(inputs.w, k_tile, inputs.k, OP, TILE)
     product = microscaled.accumulate(product, a, w, OP, TILE)

@@ -13,7 +13,7 @@ import triton
 import triton.language as tl
 
 from aotgemm.kernels.triton_gemm.device.facts import A_SLOT
-from aotgemm.kernels.triton_support.microscaling import SCALES_IN_WORD, scale_addresses
+from aotgemm.kernels.triton_support.microscaling import SCALES_IN_WORD
 from aotgemm.kernels.triton_support.operands import addresses, as_multiple_of, source_rows
 from aotgemm.kernels.triton_support.packed import (
     CHUNK_K,
@@ -26,17 +26,21 @@ from aotgemm.kernels.triton_support.packed import (
 
 
 class _Factor(NamedTuple):
-    """Pointers to the bytes of a factor's first K tile, as [rows, K]."""
+    """Pointers into a factor's first K tile, each with a row for each of the factor's rows.
 
-    codes: Any
-    scales: Any
-    # The bytes from one K tile to the next.
-    code_step: Any
-    scale_step: Any
+    Scales are read in words of four. As single bytes, a small tile would give each thread too few
+    of them for an asynchronous copy.
+    """
+
+    code_bytes: Any
+    scale_words: Any
+    # How far the pointers move from one K tile to the next.
+    byte_step: Any
+    word_step: Any
 
 
 class _KTile(NamedTuple):
-    """One K tile of a factor, as [rows, K]."""
+    """One K tile of a factor: its bytes of codes, and a byte for each block's scale."""
 
     codes: Any
     scales: Any
@@ -47,21 +51,19 @@ def open_activations(operands, first_row, end, OP: tl.constexpr, TILE: tl.conste
     """Rows past `end` wrap around, so that the main loop needs no masks for them."""
     TYPE: tl.constexpr = OP.microscaled_a[0]
     FACTS: tl.constexpr = OP.operands[A_SLOT]
+    SCALE_FACTS: tl.constexpr = OP.operands[OP.a_microscales]
     BYTES: tl.constexpr = TILE.k // TYPE.codes_in_byte
-    BLOCKS: tl.constexpr = TILE.k // TYPE.block
+    WORDS: tl.constexpr = TILE.k // TYPE.block // SCALES_IN_WORD
     rows = first_row + tl.arange(0, TILE.m)
     rows = source_rows(operands, FACTS, rows, end) if FACTS.index_slot else rows % end
 
-    byte_cols = tl.arange(0, BYTES)[None, :]
-    codes, col_stride = addresses(operands[A_SLOT], FACTS, rows[:, None], byte_cols)
-    scales = operands[OP.a_microscales]
-    words_in_tile: tl.constexpr = BLOCKS // SCALES_IN_WORD
-    return _Factor(
-        codes=codes,
-        scales=scale_addresses(scales, rows[:, None], tl.arange(0, BLOCKS)[None, :]),
-        code_step=BYTES * col_stride,
-        scale_step=words_in_tile * scales.col_stride * SCALES_IN_WORD,
+    code_bytes, byte_stride = addresses(
+        operands[A_SLOT], FACTS, rows[:, None], tl.arange(0, BYTES)[None, :]
     )
+    scale_words, word_stride = addresses(
+        operands[OP.a_microscales], SCALE_FACTS, rows[:, None], tl.arange(0, WORDS)[None, :]
+    )
+    return _Factor(code_bytes, scale_words, BYTES * byte_stride, WORDS * word_stride)
 
 
 @triton.jit
@@ -72,32 +74,42 @@ def open_weights(weights, first_row, n, OP: tl.constexpr, TILE: tl.constexpr):
     clamping them keeps a thread's addresses in a panel at fixed distances, which saves registers.
     """
     PACKED: tl.constexpr = OP.packed[0]
+    matrix = as_pointer(weights.pointer, tl.uint8)
+    panel_bytes = as_multiple_of(weights.row_stride, 16)
+
     in_tile = tl.arange(0, TILE.n)[:, None]
     panel_tops = tl.minimum(first_row + in_tile // PANEL_ROWS * PANEL_ROWS, n - 1)
-    # Rounding the panels' stride changes nothing, but tells Triton that it is a multiple of 16.
-    panel_bytes = weights.row_stride // 16 * 16
-    panels = panel_of(as_pointer(weights.pointer, tl.uint8), panel_bytes, panel_tops)
+    panels = panel_of(matrix, panel_bytes, panel_tops)
     rows = first_row % PANEL_ROWS + in_tile
     byte_cols = tl.arange(0, TILE.k // 2)[None, :]
-    groups = tl.arange(0, TILE.k // PACKED.group)[None, :]
+    WORDS: tl.constexpr = TILE.k // PACKED.group // SCALES_IN_WORD
+    first_groups = tl.arange(0, WORDS)[None, :] * SCALES_IN_WORD  # of each word
+    scale_offsets = row_major_scale_offset(rows, first_groups, PACKED)
     STEP: tl.constexpr = TILE.k // CHUNK_K * PACKED.chunk_bytes
     return _Factor(
-        codes=panels + row_major_code_offset(rows, byte_cols, PACKED),
-        scales=panels + row_major_scale_offset(rows, groups, PACKED),
-        code_step=STEP,
-        scale_step=STEP,
+        code_bytes=panels + row_major_code_offset(rows, byte_cols, PACKED),
+        scale_words=as_pointer(panels + scale_offsets, tl.int32),
+        byte_step=STEP,
+        word_step=STEP // SCALES_IN_WORD,
     )
 
 
 @triton.jit
-def _read(factor, k_tile, code_count, scale_count):
-    """Reads the first bytes of each row of a K tile. Zeros stand for the rest."""
-    codes = factor.codes + k_tile.to(tl.int64) * factor.code_step
-    scales = factor.scales + k_tile.to(tl.int64) * factor.scale_step
-    return _KTile(
-        codes=tl.load(codes, tl.arange(0, codes.shape[1])[None, :] < code_count, 0),
-        scales=tl.load(scales, tl.arange(0, scales.shape[1])[None, :] < scale_count, 0),
-    )
+def _read(factor, k_tile, byte_count, block_count):
+    """Reads each row's first `byte_count` bytes of codes in a K tile, and the scales of its first
+    `block_count` blocks. Zeros stand for the rest."""
+    code_bytes = factor.code_bytes + k_tile.to(tl.int64) * factor.byte_step
+    codes = tl.load(code_bytes, tl.arange(0, code_bytes.shape[1])[None, :] < byte_count, 0)
+
+    scale_words = factor.scale_words + k_tile.to(tl.int64) * factor.word_step
+    ROWS: tl.constexpr = scale_words.shape[0]
+    WORDS: tl.constexpr = scale_words.shape[1]
+    words = tl.load(scale_words, tl.arange(0, WORDS)[None, :] * SCALES_IN_WORD < block_count, 0)
+    shifts = 8 * tl.arange(0, SCALES_IN_WORD)[None, None, :]
+    scales = (words[:, :, None] >> shifts).reshape(ROWS, WORDS * SCALES_IN_WORD)
+    # In A, the last word's bytes past the last block may hold anything, even a NaN.
+    is_block = tl.arange(0, WORDS * SCALES_IN_WORD)[None, :] < block_count
+    return _KTile(codes, tl.where(is_block, scales, 0).to(tl.uint8))
 
 
 @triton.jit
@@ -107,17 +119,13 @@ def read_activations(a, k_tile, k, OP: tl.constexpr, TILE: tl.constexpr):
     k_remaining = k - k_tile * TILE.k
     byte_count = tl.cdiv(k_remaining, TYPE.codes_in_byte)
     byte_count = as_multiple_of(byte_count, OP.operands[A_SLOT].vector)
-    block_count = tl.cdiv(k_remaining, TYPE.block)
-    word_count = tl.cdiv(block_count, SCALES_IN_WORD)
-    codes, scales = _read(a, k_tile, byte_count, word_count * SCALES_IN_WORD)
-    # The last word's bytes past the last block may hold anything, even a NaN.
-    is_block = tl.arange(0, scales.shape[1])[None, :] < block_count
-    return _KTile(codes, tl.where(is_block, scales, tl.zeros_like(scales)))
+    return _read(a, k_tile, byte_count, tl.cdiv(k_remaining, TYPE.block))
 
 
 @triton.jit
 def read_weights(w, k_tile, k, OP: tl.constexpr, TILE: tl.constexpr):
-    """The last chunk is padded with zeros, so only a deeper tile can reach past the matrix."""
+    """The last chunk is padded with zeros. So only a tile whose k is more than one chunk can reach
+    past the matrix."""
     chunks = tl.cdiv(k - k_tile * TILE.k, CHUNK_K) if TILE.k > CHUNK_K else 1
     return _read(w, k_tile, chunks * (CHUNK_K // 2), chunks * (CHUNK_K // OP.packed[0].group))
 
