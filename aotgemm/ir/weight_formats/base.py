@@ -13,11 +13,15 @@ that is all padding has the scale 0. The last panel's remaining rows are never w
 anything. In a partly filled group the padding's weight need not be 0, so a kernel has to read A as
 0 past K. A format needs no code for the weight 0.
 
-The codes are in the order in which a warpgroup of 128 threads holds wgmma's A operand. For each 16
-of K, a thread holds a *fragment* of 8 weights, as four *pairs* of neighbours. Pair p of lane l in
-warp w is in row 16 w + l / 4 + 8 (p % 2), at column 2 (l % 4) + 8 (p / 2) and the next. So a thread
-has weights of only two rows, its *row pair*. With e4m3 activations it holds other columns of those
-rows, which `fp8.py` gives.
+The codes are in the order in which a warpgroup of 128 threads holds wgmma's register operand. For
+each 16 of K, a thread holds a *fragment* of 8 weights, as four *pairs* of neighbours. Pair p of
+lane l in warp w is in this row, at this column and the next:
+
+    row    = 16 * w + l // 4 + 8 * (p % 2)
+    column = 2 * (l % 4) + 8 * (p // 2)
+
+So a thread has weights of only two rows, its *row pair*. With e4m3 activations it holds other
+columns of those rows, which `fp8.py` gives.
 
 A chunk's codes are stored as one or two *planes*, of 8, 4, 2 or 1 bits for each weight. So codes of
 5 bits take a plane of 4 bits and then a plane of 1. The planes only provide the room: a format's
@@ -246,7 +250,11 @@ class WeightFormat(ABC):
 
     @property
     def middle_code(self) -> int:
-        """The stored code that stands for 0 in a format of integers that has no zero points."""
+        """The code that stands for 0 in a format of integers that has no zero points.
+
+        Most formats store that code as it is. int4 for e4m3 activations does not, because its
+        `stored_code` turns each code into an index of its table.
+        """
         return 0
 
     @property

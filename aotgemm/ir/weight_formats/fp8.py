@@ -1,15 +1,20 @@
 """What the formats for e4m3 activations share. They decode 4-bit codes to e4m3.
 
 A group's scale is folded into its e4m3 weights, so the tensor cores can sum over all of K without
-a pause. But e4m3 has a narrow range. So the panel's header has an fp32 scale for each row, which
-the packer derives from the row's largest group scale, and each group stores a *relative scale*.
+stopping after each group to scale the sums. But e4m3 has a narrow range. So the panel's header has
+an fp32 scale for each row, which the packer derives from the row's largest group scale, and each
+group stores a *relative scale*.
 
 A kernel makes a small *table* of e4m3 values from a relative scale, and looks the codes up in it
 with PTX's prmt. One look-up gives a register of four neighbouring weights.
 
 The layout is that of `base.py`, except for the columns that a thread holds. Pair p of lane l is in
-the same row as there, but at column 4 (l % 4) + 2 (p / 2) and the next. So a fragment is two
-registers, one for each row of the row pair, and two fragments make the operand of one wgmma.
+the same row as there, but at this column and the next:
+
+    column = 4 * (l % 4) + 2 * (p // 2)
+
+So a fragment is two registers, one for each row of the row pair, and two fragments make the operand
+of one wgmma.
 """
 
 from abc import abstractmethod

@@ -1,15 +1,20 @@
 """int4 for e4m3 activations. `fp8.py` defines the terms.
 
-A row's scale is its largest group scale over 32. So the largest relative scale is a power of two,
-and that group's weights are exact, as are all of a row that has one scale. A relative scale is
-stored as an fp16 with 8 significant bits. Its product with a code is then exact in fp16, and is
-rounded only once, to e4m3.
+A row's scale is its largest group scale divided by 32, so the largest relative scale is 32. As that
+is a power of two, that group's weights are exact, as are all of a row that has one scale. It is the
+largest power of two with which the value -8 stays within e4m3's limit of 448, so it leaves the most
+room for smaller scales. A relative scale is stored as an fp16 with 8 significant bits. Its product
+with a code is then exact in fp16, and is rounded only once, to e4m3.
 
-The table has 16 entries, and prmt reaches only 8. So a kernel looks each code up in both halves of
-the table and xors the results, as `iq4.py` explains. The top bit of a stored code picks the half
-that gives the entry. The other half gives eight copies of the top bit of its entry in that place.
-Two entries in the same place always have the same sign. Where that is negative, the second half's
-entry is stored inverted: its top bit is then 0, and the first half's copies undo the inversion.
+The table has 16 entries, and prmt reaches only 8. So entries 0 to 7 are the *low table*, and 8 to
+15 the *high table*. A kernel looks each code up in both and xors the results, as `iq4.py` does.
+
+Bit 3 of a stored code picks the table that gives the entry. The other table's prmt returns 0x00 or
+0xFF, from the top bit of its byte at the same index. Entries i and i + 8 share a sign. Where that
+is negative, entry i + 8 is stored inverted, so that the xor is right either way:
+
+- Code i gives entry i xor 0x00, because the inverted entry's top bit is 0.
+- Code i + 8 gives the inverted entry xor 0xFF, which undoes the inversion.
 """
 
 from collections.abc import Sequence
@@ -25,14 +30,14 @@ from aotgemm.ir.weight_formats.base import (
 )
 from aotgemm.ir.weight_formats.fp8 import SIGN_BITS, Fp8Format, Table, nibble_of
 
-# What each stored code stands for. In this order, four products by the scale give two words of the
-# table: 1 to 4 give the first half, and 5 to 8 the second.
+# What each stored code stands for. In this order, the table's four words are cheap to make. The
+# scale times 1 to 4 gives both words of the low table, and times 5 to 8 both of the high table.
 VALUES = (1, 2, 3, 4, -1, -2, -3, -4, 5, 6, 7, 0, -5, -6, -7, -8)
 LARGEST_RELATIVE_SCALE = 32.0
 
-HALF_FLAGS = 0x88888888  # the top bit of each stored code
+TABLE_FLAGS = 0x88888888  # bit 3 of each stored code
 COPIES_OF_FIRST_SIGN = 0x8888  # the indexes with which prmt fills a word with its first byte's sign
-ZEROES_LAST_ENTRY = 0x80FFFFFF  # this mask turns 8 times the scale into a zero of the same sign
+ZEROES_ENTRY_11 = 0x80FFFFFF  # this mask turns 8 times the scale into a zero of the same sign
 MAGNITUDE_BITS = 0x7F7F7F7F
 
 # The bits of the pairs of fp16 (1, 2) and (3, 4), and of (5, 6) and (7, 8).
@@ -76,6 +81,7 @@ class Int4ForFp8(Fp8Format):
 
         largest = np.abs(scales).max(axis=1, keepdims=True, initial=0)
         ratios = sample.rounded(scales / np.where(largest > 0, largest, 1), "fp32")
+        # This stands for an fp16 with 8 significant bits, which is the precision of bf16.
         relative = sample.rounded(ratios * LARGEST_RELATIVE_SCALE, "bf16")
         in_e4m3 = sample.rounded(values * sample.per_weight(relative), "e4m3")
         return in_e4m3 * (largest / LARGEST_RELATIVE_SCALE)
@@ -86,12 +92,13 @@ class Int4ForFp8(Fp8Format):
         return [_table(pairs, scale) for scale in pairs.halves(words[group])]
 
     def cute_look_up(self, pairs: PairInstructions, word: Word, row: int, table: Table) -> Word:
-        flipped = pairs.xor(word, pairs.word(HALF_FLAGS))
+        flipped = pairs.xor(word, pairs.word(TABLE_FLAGS))
         if row == 1:
             word, flipped = pairs.high_half(word), pairs.high_half(flipped)
-        from_first_half = pairs.pick_bytes(table[0], table[1], word)
-        from_second_half = pairs.pick_bytes(table[2], table[3], flipped)
-        return pairs.masked_xor(from_first_half, 0xFFFFFFFF, from_second_half)
+        from_low_table = pairs.pick_bytes(table[0], table[1], word)
+        from_high_table = pairs.pick_bytes(table[2], table[3], flipped)
+        # The mask keeps every bit. Unlike `xor`, `masked_xor` stays before the wgmma fence.
+        return pairs.masked_xor(from_low_table, 0xFFFFFFFF, from_high_table)
 
 
 def _table(pairs: PairInstructions, scale: Word) -> Table:
@@ -104,7 +111,7 @@ def _table(pairs: PairInstructions, scale: Word) -> Table:
     return [
         small,
         pairs.xor(small, pairs.word(SIGN_BITS)),
-        pairs.masked_xor(large, ZEROES_LAST_ENTRY, ones_if_negative),
+        pairs.masked_xor(large, ZEROES_ENTRY_11, ones_if_negative),
         pairs.xor(pairs.xor(large, ones_if_negative), pairs.word(MAGNITUDE_BITS)),
     ]
 

@@ -1,16 +1,19 @@
 """MXFP4 for e4m3 activations. `fp8.py` defines the terms.
 
 An e2m1 code times a power of two is an e4m3, as long as it is in range. A group's relative scale is
-stored as one byte: the exponent field that the magnitude 0.5 has in e4m3. The row's largest group
+stored as one byte: the biased exponent that the magnitude 0.5 has in e4m3. The row's largest group
 gets 12, which makes its magnitude 6 into 384. The least is 1, as the table has no subnormals. So a
-row is exact if its exponents span at most 11 steps. The packer gives a smaller group the field 1,
-and rounds its codes to the nearest for that scale. A group of zeros does not count as the largest,
-because its scale in the checkpoint is arbitrary.
+row is exact if its scales span at most 11 powers of two. The packer gives a smaller group the
+biased exponent 1, and rounds its codes to the nearest for that scale. A group of zeros does not
+count as the largest, because its scale in the checkpoint is arbitrary.
 
-The table has the eight magnitudes. Raising the exponent adds the same to each but the first, so
-each of the table's two words takes one multiply-add. A nibble has a magnitude's index. Its top bit
-has the sign of another weight, which lies where a mask finds it: the first row's signs are in the
-top bits of the word's bytes, and the second row's are four bits lower.
+The table has the eight magnitudes. The first is always 0. Doubling the scale adds 8 to the byte of
+each of the other seven, since an e4m3's exponent starts at bit 3. So each of the table's two words
+takes one multiply-add.
+
+The low three bits of a nibble are a weight's index into the table. The signs are not stored with
+their indexes. Weight c of row 0 has its sign in bit 8 * c + 7 of the fragment's word, where its
+e4m3 byte needs it. Weight c of row 1 has its sign in bit 8 * c + 3, so it needs a shift first.
 """
 
 from collections.abc import Sequence
@@ -20,12 +23,13 @@ from aotgemm.ir.weight_formats.base import Array, PairInstructions, Sample, Stor
 from aotgemm.ir.weight_formats.e2m1 import MAGNITUDES, nearest_codes
 from aotgemm.ir.weight_formats.fp8 import SIGN_BITS, Fp8Format, Table, nibble_of
 
-LARGEST_FIELD = 12
-LEAST_FIELD = 1
-ROW_SCALE_STEPS = 6  # a row's scale is its largest group scale over 2 to this power
+# The range of the biased exponent that a group stores.
+LARGEST_EXPONENT = 12
+LEAST_EXPONENT = 1
+ROW_SCALE_POWER = 6  # a row's scale is its largest group scale divided by 2 to this power
 INDEX_BITS = 0x77777777
 
-# Each word of the table is the field times the first number, plus the second.
+# Each word of the table is the biased exponent times the first number, plus the second.
 TABLE_WORDS = ((0x08080800, 0x0C080000), (0x08080808, 0x1C181410))
 
 
@@ -60,7 +64,7 @@ class Mxfp4ForFp8(Fp8Format):
         import numpy as np
 
         largest = np.where(values != 0, scales, 0).max(axis=1, keepdims=True, initial=0)
-        raised = np.maximum(scales, largest * 2.0 ** (LEAST_FIELD - LARGEST_FIELD))
+        raised = np.maximum(scales, largest * 2.0 ** (LEAST_EXPONENT - LARGEST_EXPONENT))
         wanted = np.abs(values) * scales / raised
         magnitudes = np.array(MAGNITUDES)
         midpoints = (magnitudes[:-1] + magnitudes[1:]) / 2
@@ -72,10 +76,10 @@ class Mxfp4ForFp8(Fp8Format):
     def cute_scales(
         self, pairs: PairInstructions, words: Sequence[Word], group: int
     ) -> list[Table]:
-        fields = [pairs.byte(words[group // 2], 2 * row + group % 2) for row in (0, 1)]
+        exponents = [pairs.byte(words[group // 2], 2 * row + group % 2) for row in (0, 1)]
         return [
-            [pairs.multiply_add(field, step, first) for step, first in TABLE_WORDS]
-            for field in fields
+            [pairs.multiply_add(exponent, factor, addend) for factor, addend in TABLE_WORDS]
+            for exponent in exponents
         ]
 
     def cute_look_up(self, pairs: PairInstructions, word: Word, row: int, table: Table) -> Word:

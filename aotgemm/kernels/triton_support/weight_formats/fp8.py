@@ -1,7 +1,7 @@
 """`Fp8Functions`, which lists the Triton code of a format for e4m3 activations.
 
-ir/weight_formats/fp8.py describes these formats. Their decoders have the axes of `base.py`, but
-axis 5 has a length of 1, and the last axis counts the four weights of a register.
+ir/weight_formats/fp8.py describes these formats. Their decoders have the axes that the `base.py` in
+this folder lists, but axis 5 has a length of 1, and the last axis counts a register's four weights.
 """
 
 from typing import Any, NamedTuple
@@ -21,10 +21,14 @@ def along_rows(row_starts, cols, k):
 
 
 class Fp8Functions(NamedTuple):
-    """A format's `triton.jit` functions. Their arguments are named as in `TritonFunctions`."""
+    """A format's `triton.jit` functions.
 
-    # (words, scale_words, groups, HAS_FP8) returns registers of four e4m3 weights, from the
-    # fragments' words. HAS_FP8 says whether the GPU can convert to e4m3.
+    `PACKED`, `source` and `at` are as in `TritonFunctions`.
+    """
+
+    # (words, scale_words, groups, HAS_FP8) returns registers of four e4m3 weights. `words` have the
+    # fragments' codes, `scale_words` have the relative scales, and `groups` are the groups'
+    # numbers. HAS_FP8 says whether the GPU can convert to e4m3.
     look_up: Any
     # (source, row_starts, k, PACKED) returns the fp32 scales of a strip's rows, as [16, 1].
     # `row_starts` is the `Place` of their first packed column, and k columns are packed.

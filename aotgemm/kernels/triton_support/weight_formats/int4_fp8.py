@@ -12,9 +12,9 @@ from aotgemm.kernels.triton_support.weight_formats.fp8 import Fp8Functions, alon
 
 _VALUES = tl.constexpr(int4_fp8.VALUES)
 _LARGEST_RELATIVE_SCALE = tl.constexpr(int4_fp8.LARGEST_RELATIVE_SCALE)
-_HALF_FLAGS = tl.constexpr(pairs.word(int4_fp8.HALF_FLAGS))
+_TABLE_FLAGS = tl.constexpr(pairs.word(int4_fp8.TABLE_FLAGS))
 _COPIES_OF_FIRST_SIGN = tl.constexpr(int4_fp8.COPIES_OF_FIRST_SIGN)
-_ZEROES_LAST_ENTRY = tl.constexpr(pairs.word(int4_fp8.ZEROES_LAST_ENTRY))
+_ZEROES_ENTRY_11 = tl.constexpr(pairs.word(int4_fp8.ZEROES_ENTRY_11))
 _MAGNITUDE_BITS = tl.constexpr(int4_fp8.MAGNITUDE_BITS)
 _SMALL_FACTORS = tl.constexpr(int4_fp8.SMALL_FACTORS)
 _LARGE_FACTORS = tl.constexpr(int4_fp8.LARGE_FACTORS)
@@ -59,7 +59,7 @@ def write_scales(address, source, at, row_scales, written, PACKED: tl.constexpr)
     relative = tl.div_rn(tl.where(has_scale, scale, 0.0), tl.where(has_scale, row_scales, 1.0))
     # This rounds to 8 significant bits, with ties to even.
     bits = relative.to(tl.int32, bitcast=True)
-    rounded = ((bits + 0x7FFF + (bits >> 16 & 1)) & -0x10000).to(tl.float32, bitcast=True)
+    rounded = ((bits + 0x7FFF + ((bits >> 16) & 1)) & -0x10000).to(tl.float32, bitcast=True)
     tl.store(as_pointer(address, tl.float16), rounded.to(tl.float16), written)
 
 
@@ -90,14 +90,14 @@ def look_up(words, scale_words, groups, HAS_FP8: tl.constexpr):
     large = _four_multiples(scale, _LARGE_FACTORS, HAS_FP8)
     ones_if_negative = pairs.pick_bytes(large, 0, _COPIES_OF_FIRST_SIGN)
 
-    indexes = words >> 16 * row
-    from_first_half = pairs.pick_bytes(small, small ^ _SIGN_BITS, indexes)
-    from_second_half = pairs.pick_bytes(
-        large & _ZEROES_LAST_ENTRY ^ ones_if_negative,
+    indexes = words >> (16 * row)
+    from_low_table = pairs.pick_bytes(small, small ^ _SIGN_BITS, indexes)
+    from_high_table = pairs.pick_bytes(
+        (large & _ZEROES_ENTRY_11) ^ ones_if_negative,
         large ^ ones_if_negative ^ _MAGNITUDE_BITS,
-        indexes ^ _HALF_FLAGS,
+        indexes ^ _TABLE_FLAGS,
     )
-    return from_first_half ^ from_second_half
+    return from_low_table ^ from_high_table
 
 
 FUNCTIONS = Fp8Functions(look_up, row_scales, stored_code, write_scales)

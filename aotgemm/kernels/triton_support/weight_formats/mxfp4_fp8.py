@@ -10,9 +10,9 @@ from aotgemm.kernels.triton_support.weight_formats import base
 from aotgemm.kernels.triton_support.weight_formats.fp8 import Fp8Functions, along_rows
 
 _MAGNITUDES = tl.constexpr(MAGNITUDES)
-_LARGEST_FIELD = tl.constexpr(mxfp4_fp8.LARGEST_FIELD)
-_LEAST_FIELD = tl.constexpr(mxfp4_fp8.LEAST_FIELD)
-_ROW_SCALE_STEPS = tl.constexpr(mxfp4_fp8.ROW_SCALE_STEPS)
+_LARGEST_EXPONENT = tl.constexpr(mxfp4_fp8.LARGEST_EXPONENT)
+_LEAST_EXPONENT = tl.constexpr(mxfp4_fp8.LEAST_EXPONENT)
+_ROW_SCALE_POWER = tl.constexpr(mxfp4_fp8.ROW_SCALE_POWER)
 _INDEX_BITS = tl.constexpr(mxfp4_fp8.INDEX_BITS)
 _TABLE_WORDS = tl.constexpr(mxfp4_fp8.TABLE_WORDS)
 _SIGN_BITS = tl.constexpr(pairs.word(fp8.SIGN_BITS))
@@ -23,35 +23,37 @@ _COLS_AT_ONCE = tl.constexpr(128)
 
 @triton.jit
 def row_scales(source, row_starts, k, PACKED: tl.constexpr):
-    """A scale's byte is the exponent field of an fp32. Only weights that are not 0 count."""
+    """A scale's byte is the biased exponent of an fp32. Only weights that are not 0 count."""
     # The search starts from the least byte that gives the row a normal fp32 as its scale.
-    largest = tl.full((16, _COLS_AT_ONCE), _ROW_SCALE_STEPS + 1, tl.int32)
+    largest = tl.full((16, _COLS_AT_ONCE), _ROW_SCALE_POWER + 1, tl.int32)
     for left in range(0, k, _COLS_AT_ONCE):
         at = along_rows(row_starts, left + tl.arange(0, _COLS_AT_ONCE), k)
-        counts = at.mask & (checkpoints.read_code(source, at, PACKED) & 7 != 0)
+        counts = at.mask & ((checkpoints.read_code(source, at, PACKED) & 7) != 0)
         byte = checkpoints.read_scale_byte(source, at, PACKED)
         largest = tl.maximum(largest, tl.where(counts, byte, 0))
     in_row = tl.max(largest, 1, keep_dims=True)
-    scale = (in_row - _ROW_SCALE_STEPS << 23).to(tl.float32, bitcast=True)
+    scale = ((in_row - _ROW_SCALE_POWER) << 23).to(tl.float32, bitcast=True)
     return tl.where(in_row == _NAN_BYTE, float("nan"), scale)
 
 
 @triton.jit
-def _exact_field(source, at, row_scales, PACKED: tl.constexpr):
+def _exact_exponent(source, at, row_scales, PACKED: tl.constexpr):
     """Returns the relative scale that would keep a group exact. It may be out of range."""
-    largest_byte = (row_scales.to(tl.int32, bitcast=True) >> 23 & 0xFF) + _ROW_SCALE_STEPS
-    return checkpoints.read_scale_byte(source, at, PACKED) - largest_byte + _LARGEST_FIELD
+    largest_byte = ((row_scales.to(tl.int32, bitcast=True) >> 23) & 0xFF) + _ROW_SCALE_POWER
+    return checkpoints.read_scale_byte(source, at, PACKED) - largest_byte + _LARGEST_EXPONENT
 
 
 @triton.jit
 def stored_code(code, source, at, row_scales, PACKED: tl.constexpr):
     """A group whose scale has to be raised gets the nearest codes for that, with ties to even."""
-    missing_steps = _LEAST_FIELD - _exact_field(source, at, row_scales, PACKED)
-    steps = tl.minimum(tl.maximum(missing_steps, 0), 8)  # after 5 steps, every code becomes 0
+    missing_powers = _LEAST_EXPONENT - _exact_exponent(source, at, row_scales, PACKED)
+    # Five halvings already round every code to 0. The limit of 8 only keeps the exponent of the
+    # fp32 factor below in range.
+    halvings = tl.minimum(tl.maximum(missing_powers, 0), 8)
     magnitude = tl.zeros(code.shape, tl.float32)
     for index in tl.static_range(1, 8):
-        magnitude = tl.where(code & 7 == index, _MAGNITUDES[index], magnitude)
-    wanted = magnitude * (127 - steps << 23).to(tl.float32, bitcast=True)
+        magnitude = tl.where((code & 7) == index, _MAGNITUDES[index], magnitude)
+    wanted = magnitude * ((127 - halvings) << 23).to(tl.float32, bitcast=True)
 
     stored = code & 8  # the sign
     for index in tl.static_range(1, 8):
@@ -62,19 +64,19 @@ def stored_code(code, source, at, row_scales, PACKED: tl.constexpr):
 
 @triton.jit
 def write_scales(address, source, at, row_scales, written, PACKED: tl.constexpr):
-    field = _exact_field(source, at, row_scales, PACKED)
-    in_range = tl.minimum(tl.maximum(field, _LEAST_FIELD), _LARGEST_FIELD)
+    exponent = _exact_exponent(source, at, row_scales, PACKED)
+    in_range = tl.minimum(tl.maximum(exponent, _LEAST_EXPONENT), _LARGEST_EXPONENT)
     tl.store(address, tl.where(at.mask, in_range, 0).to(tl.int8), written)
 
 
 @triton.jit
 def look_up(words, scale_words, groups, HAS_FP8: tl.constexpr):
     row = base.index_along(base.ROW_AXIS)
-    field = scale_words >> base.with_all_axes(groups % 2 * 8) >> 16 * row & 0xFF
-    low_entries = field * _TABLE_WORDS[0][0] + _TABLE_WORDS[0][1]
-    high_entries = field * _TABLE_WORDS[1][0] + _TABLE_WORDS[1][1]
-    magnitudes = pairs.pick_bytes(low_entries, high_entries, (words & _INDEX_BITS) >> 16 * row)
-    return words << 4 * row & _SIGN_BITS | magnitudes
+    exponent = (scale_words >> base.with_all_axes((groups % 2) * 8) >> (16 * row)) & 0xFF
+    low_entries = exponent * _TABLE_WORDS[0][0] + _TABLE_WORDS[0][1]
+    high_entries = exponent * _TABLE_WORDS[1][0] + _TABLE_WORDS[1][1]
+    magnitudes = pairs.pick_bytes(low_entries, high_entries, (words & _INDEX_BITS) >> (16 * row))
+    return ((words << (4 * row)) & _SIGN_BITS) | magnitudes
 
 
 FUNCTIONS = Fp8Functions(look_up, row_scales, stored_code, write_scales)
