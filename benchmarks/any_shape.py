@@ -5,8 +5,8 @@
     python benchmarks/any_shape.py build/llm --suite bf16 --seed 7 --count 300 --m-range 129 2000
 
 It needs PyTorch. Each call is checked against float64 first. The peer is cuBLASLt in bf16, and
-PyTorch in tf32, fp32 and int8. FP8 has no peer: AUTO is only compared with our best algo. Where the
-call takes a workspace, it is also timed without one.
+PyTorch in tf32, fp32 and int8. FP8 has no peer: AUTO is only compared with our best algo. Our calls
+may use as much workspace as cuBLASLt gets, which is 32 MiB. They are also timed without one.
 """
 
 from collections import defaultdict
@@ -25,6 +25,7 @@ from aotgemm.binding.library import AUTO, Library
 from aotgemm.check.case import Case
 from aotgemm.check.gpu import gpu
 from aotgemm.ir.program import A, D, W
+from aotgemm.measure.cublaslt import WORKSPACE_BYTES
 from aotgemm.measure.peer import Peer
 from aotgemm.measure.timing import Contest
 
@@ -38,6 +39,20 @@ class Suite(NamedTuple):
     op_names: list[str]  # these take the shapes in turn
     shapes: list[tuple[int, int, int]]
     peer: Callable | None  # makes the peer's graph for a contest
+
+
+class CaseWithLimitedWorkspace(Case):
+    """A plain Case gives an algo any workspace that it asks for. This one stops at cuBLASLt's."""
+
+    def prepare(self, algo: int = AUTO, flags: int = 0) -> int | None:
+        if algo == AUTO:
+            self.call.problem.flags = flags
+            self.call.set_workspace(0, WORKSPACE_BYTES)
+            status, plan = self.call.query(gpu().stream)
+            self.op.library.raise_on_error(status)
+            algo = plan.algo_id
+        chosen = super().prepare(algo, flags)
+        return chosen if self.call.problem.workspace_bytes <= WORKSPACE_BYTES else None
 
 
 def shapes_of(matrices, all_m):
@@ -130,7 +145,7 @@ def main(folders, suite_names, bf16_op, seed, count, m_range, finds_best):
         suite = suites[name]
         for number, shape in enumerate(suite.shapes):
             op = ops[suite.op_names[number % len(suite.op_names)]]
-            case = Case(op, shape, column_major=["a_scale"])
+            case = CaseWithLimitedWorkspace(op, shape, column_major=["a_scale"])
             for key, ratio in measure(case, suite.peer, finds_best):
                 record(suite=name, figure=key, shape=shape, ratio=ratio)
                 ratios[f"{name}, {key}"].append((ratio, shape))

@@ -6,7 +6,9 @@ from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 
 import torch
-from torch_harness import Calls, time_calls
+from torch_harness import ROUNDS, Calls, graph_of
+
+from aotgemm.measure import timing
 
 Result = TypeVar("Result")
 
@@ -72,13 +74,19 @@ def checked_error(
 
 
 class Race:
-    """The calls that give the right result for one problem. Ours is the one named "ours"."""
+    """The calls that give the right result for one problem. Ours is the one named "ours".
+
+    A peer may have several calls, such as one for each schedule. A call that is wrong or raises an
+    error is *dropped*. A contestant counts as a failure once all its calls are dropped.
+    """
 
     def __init__(self, problem: str, failures: Failures) -> None:
         self.problem = problem
         self.failures = failures
         self.calls: Calls = {}
+        self.contestants: dict[str, str] = {}  # by the call's name
         self.errors: dict[str, float] = {}
+        self.dropped: list[str] = []
 
     def enter(
         self,
@@ -88,37 +96,51 @@ class Race:
         expected: torch.Tensor,
         tolerance: float,
     ) -> None:
-        """Checks a contestant's calls, each of which either writes `d` or returns its result.
-
-        A peer may have several calls, such as one for each schedule. It counts as a failure only if
-        none of them is right.
-        """
-        what = f"{contestant} on {self.problem}"
-        calls = result_or_none(what, make_calls) or {}
+        """Checks a contestant's calls, each of which either writes `d` or returns its result."""
+        calls = self.failures.attempt(f"{contestant} on {self.problem}", make_calls) or {}
+        self.calls |= calls
+        self.contestants |= dict.fromkeys(calls, contestant)
         for name, call in calls.items():
-            check = (checked_error, call, d, expected, tolerance)
-            error = result_or_none(f"{name} on {self.problem}", *check)
+            error = self._result_or_drop(name, checked_error, call, d, expected, tolerance)
             if error is not None:
-                self.calls[name] = call
                 self.errors[name] = error
-        if self.calls.keys().isdisjoint(calls):
-            self.failures.messages.append(what)
 
-    def run(
-        self, peers: Collection[str], estimate_us: float | None = None, launches: int | None = None
-    ) -> list[dict[str, Any]]:
+    def _result_or_drop(
+        self, name: str, step: Callable[..., Result], *arguments: Any
+    ) -> Result | None:
+        """Returns what `step` returns. If it fails, this drops the call of that name."""
+        result = result_or_none(f"{name} on {self.problem}", step, *arguments)
+        if result is None:
+            del self.calls[name]
+            self.dropped.append(name)
+            contestant = self.contestants.pop(name)
+            if contestant not in self.contestants.values():
+                self.failures.messages.append(f"{contestant} on {self.problem}")
+        return result
+
+    def _times(self, launches: int, apart: bool) -> dict[str, float]:
+        graphs = {}
+        for name, call in list(self.calls.items()):
+            if graph := self._result_or_drop(name, graph_of, call, launches, apart):
+                graphs[name] = graph
+        return timing.race(graphs, ROUNDS, launches)
+
+    def run(self, peers: Collection[str], launches: int) -> list[dict[str, Any]]:
         """Times the calls back to back and apart, and returns a row for each spacing.
 
-        A row has the time and the error of every call. If ours and a peer's were right, it also has
-        the ratio to the fastest call whose name starts with one of `peers`. The other arguments are
-        those of `time_calls`.
+        A row has the time and the error of every call, and the names of those that were dropped.
+        If ours and a peer's were timed, it also has the ratio to the fastest call whose name starts
+        with one of `peers`. Each call's graph holds it `launches` times.
         """
-        if not self.calls:
-            return []
         rows = []
         for apart in (False, True):
-            times = time_calls(self.calls, estimate_us, apart, launches=launches)
-            row = {"apart": apart, "times": times, "errors": self.errors}
+            times = self._times(launches, apart)
+            row = {
+                "apart": apart,
+                "times": times,
+                "errors": self.errors,
+                "dropped": list(self.dropped),
+            }
             peer_calls = [name for name in times if name.startswith(tuple(peers))]
             if "ours" in times and peer_calls:
                 peer = min(peer_calls, key=times.get)
@@ -126,17 +148,26 @@ class Race:
             rows.append(row)
         return rows
 
-    def error_ratio(self, peer: str) -> dict[str, float]:
-        """Returns a row's field for our error over the least of the peer's, if both are known."""
-        peer_errors = [error for name, error in self.errors.items() if name.startswith(peer)]
-        if "ours" not in self.errors or not peer_errors:
-            return {}
-        return {"error_ratio": self.errors["ours"] / min(peer_errors)}
+    def error_ratios(self, peers: Collection[str]) -> dict[str, float]:
+        """Returns a row's field `error_over_PEER` for each peer, if both errors are known.
+
+        It is our error over the least error of that peer's calls.
+        """
+        fields = {}
+        for peer in peers:
+            peer_errors = [error for name, error in self.errors.items() if name.startswith(peer)]
+            if "ours" in self.errors and peer_errors:
+                fields[f"error_over_{peer}"] = self.errors["ours"] / min(peer_errors)
+        return fields
 
 
 def describe_times(row: dict[str, Any]) -> str:
     """Gives our time and the fastest peer's, or every time if the row has no ratio."""
     times = row["times"]
-    if "ratio" not in row:
-        return "; ".join(f"{name} {us:.1f} us" for name, us in times.items())
-    return f"{times['ours']:.1f} us; {row['peer']} {times[row['peer']]:.1f}: {row['ratio']:.3f}"
+    if "ratio" in row:
+        peer = row["peer"]
+        parts = [f"{times['ours']:.1f} us", f"{peer} {times[peer]:.1f}: {row['ratio']:.3f}"]
+    else:
+        parts = [f"{name} {us:.1f} us" for name, us in times.items()]
+    parts += [f"{name} was dropped" for name in row["dropped"]]
+    return "; ".join(parts)

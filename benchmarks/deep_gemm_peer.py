@@ -18,7 +18,14 @@ import numpy as np
 import torch
 from ratios import spacing_name, summarise
 from recording import record
-from torch_harness import BF16, LLAMA_SHAPES, TensorCopies, on_our_stream, time_calls
+from torch_harness import (
+    BF16,
+    LLAMA_SHAPES,
+    TensorCopies,
+    launches_in_a_graph,
+    on_our_stream,
+    time_calls,
+)
 
 import aotgemm
 
@@ -161,7 +168,9 @@ def check_and_time(make_calls, op, sizes):
         assert error < 4e-3, f"{name} is wrong by {error}"
         read().fill_(torch.nan)
     estimate_us = np.prod(sizes) / MULTIPLY_ADDS_PER_US
-    return {apart: time_calls(calls, estimate_us, apart) for apart in (False, True)}
+    _, *weight_sizes = sizes
+    launches = launches_in_a_graph(estimate_us, weight_bytes=np.prod(weight_sizes))
+    return {apart: time_calls(calls, launches, apart) for apart in (False, True)}
 
 
 def main(folder):

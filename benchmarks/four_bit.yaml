@@ -1,5 +1,6 @@
 # The 4-bit ops of fp8_activations.py, four_bit_experts.py and random_int4.py, with no tuning file.
-# The shapes have the usual values of M, so the tiles are not chosen for just those that are timed.
+# The dense shapes name no M, so the build chooses tiles for the default values of M, as it would
+# for a user. Naming only the values that the scripts time would favour us.
 name: four_bit
 archs: [sm_90]
 fallback: false  # Every timed matrix is aligned.

@@ -4,14 +4,19 @@
     python benchmarks/four_bit_experts.py build/four_bit
 
 Each token chooses 8 experts at random. Both sides get the same checkpoint, the same choices and the
-same A, which is quantized beforehand. Each result is first compared with the float64 product of
-that A and the checkpoint's exact weights.
+same values of A, which are quantized beforehand. Each result is first compared with the float64
+product of those values and the checkpoint's exact weights.
+
+The two sides do not always do the same work. Our op and Humming's layout `grouped_contiguous` get
+rows that are already sorted by expert, and leave the results in that order. Humming's layout
+`indexed` gathers the rows and scatters the results inside its kernel.
+
+Humming is the only peer. vLLM's grouped W4A8 kernel and Marlin's kernel for experts are not raced.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
-from math import ceil
 from typing import Any, NamedTuple
 
 import click
@@ -21,16 +26,25 @@ from humming_peer import CONTIGUOUS, INDEXED, Humming, compile_together
 from quantized_peers import ours
 from ratios import spacing_name, summarise, summarise_errors
 from recording import record
-from torch_harness import BF16, Calls, FourBitExperts, Fp8Rows, on_our_stream, tolerance_for
+from torch_harness import (
+    BF16,
+    Calls,
+    FourBitExperts,
+    Fp8Rows,
+    launches_in_a_graph,
+    on_our_stream,
+    tolerance_for,
+)
 
 import aotgemm
 from aotgemm.check.gpu import gpu
-from aotgemm.measure.timing import GRAPH_US, L2_MULTIPLE
 
 TOP_K = 8
 TOKENS = (1, 8, 64, 512, 4096)
 KINDS = ("int4", "mxfp4")
 ACTIVATIONS = ("fp8", "bf16")
+# These are the names by which --without leaves out one of Humming's layouts.
+LAYOUTS = {"humming_contiguous": CONTIGUOUS, "humming_indexed": INDEXED}
 # These rough rates only set the length of a graph.
 BYTES_PER_US = 2.5e6
 MULTIPLY_ADDS_PER_US = 6e8
@@ -40,16 +54,22 @@ class Matrix(NamedTuple):
     experts: int
     n: int
     k: int
-    # A token's experts all read the same row in the first GEMM, and a row each in the second.
-    experts_per_row: int
+    # In gate and up, A has one row for each token, which all its experts read. In down, A has one
+    # row for each of a token's experts.
+    experts_share_input: bool
+
+    @property
+    def readers_of_a_row(self) -> int:
+        """The number of experts that read each row of A."""
+        return TOP_K if self.experts_share_input else 1
 
 
 MATRICES = {
-    "qwen3_gate_up": Matrix(128, 1536, 2048, experts_per_row=TOP_K),
-    "qwen3_down": Matrix(128, 2048, 768, experts_per_row=1),
+    "qwen3_gate_up": Matrix(128, 1536, 2048, experts_share_input=True),
+    "qwen3_down": Matrix(128, 2048, 768, experts_share_input=False),
     # One GPU has 32 of DeepSeek-V3's experts when eight share them.
-    "deepseek_gate_up": Matrix(32, 4096, 7168, experts_per_row=TOP_K),
-    "deepseek_down": Matrix(32, 7168, 2048, experts_per_row=1),
+    "deepseek_gate_up": Matrix(32, 4096, 7168, experts_share_input=True),
+    "deepseek_down": Matrix(32, 7168, 2048, experts_share_input=False),
 }
 
 
@@ -88,9 +108,9 @@ class Problem:
         self.counts = counts.tolist()
         self.offsets = torch.tensor([0, *counts.cumsum(0).tolist()], dtype=torch.int32)
 
-        x = torch.randn(tokens * TOP_K // matrix.experts_per_row, matrix.k, dtype=BF16)
+        x = torch.randn(tokens * TOP_K // matrix.readers_of_a_row, matrix.k, dtype=BF16)
         self.by_token = input_of(x, fp8)
-        self.by_expert = input_of(x[self.order // matrix.experts_per_row], fp8)
+        self.by_expert = input_of(x[self.order // matrix.readers_of_a_row], fp8)
         self.d = torch.empty(tokens * TOP_K, matrix.n, dtype=BF16)
         factors = zip(self.by_expert.exact.split(self.counts), w.matrices, strict=True)
         self.expected = torch.cat([a @ expert.exact_values().T for a, expert in factors if len(a)])
@@ -134,18 +154,8 @@ def indexed_calls(contestant: Callable[..., Calls], problem: Problem, humming: H
         sorted_ids=sorted_ids,
         expert_ids=expert_ids,
         num_tokens_padded=padded_rows,
-        top_k=problem.matrix.experts_per_row,
+        top_k=problem.matrix.readers_of_a_row,
     )
-
-
-def launches_in_a_graph(weight_bytes: int, multiply_adds: int) -> int:
-    """Returns enough launches to fill a graph's time, and to read many times the size of L2.
-
-    `weight_bytes` counts only the experts that have rows.
-    """
-    estimate_us = max(weight_bytes / BYTES_PER_US, multiply_adds / MULTIPLY_ADDS_PER_US)
-    to_fill_the_time = min(96, int(GRAPH_US / estimate_us))
-    return max(4, to_fill_the_time, ceil(L2_MULTIPLE * gpu().l2_bytes / weight_bytes))
 
 
 def measure_matrix(
@@ -154,6 +164,7 @@ def measure_matrix(
     w: FourBitExperts,
     activations: str,
     humming: Humming | None,
+    layouts: Collection[str],
     all_tokens: Sequence[int],
     failures: Failures,
 ) -> Iterator[dict[str, Any]]:
@@ -177,18 +188,21 @@ def measure_matrix(
         enter = partial(race.enter, d=problem.d, tolerance=tolerance_for(w.kind, fp8))
         if our_contestant:
             enter("ours", partial(our_calls, our_contestant, problem), expected=problem.expected)
-        if their_contestant:
+        if their_contestant and CONTIGUOUS in layouts:
             make_calls = partial(contiguous_calls, their_contestant, problem)
             enter(f"humming {CONTIGUOUS}", make_calls, expected=problem.expected)
+        if their_contestant and INDEXED in layouts:
             make_calls = partial(indexed_calls, their_contestant, problem, humming)
             enter(f"humming {INDEXED}", make_calls, expected=problem.expected_by_token())
 
         weight_bytes = problem.experts_with_rows * bytes_of_an_expert
-        launches = launches_in_a_graph(weight_bytes, len(problem.d) * w.n * w.k)
+        multiply_adds = len(problem.d) * w.n * w.k
+        estimate_us = max(weight_bytes / BYTES_PER_US, multiply_adds / MULTIPLY_ADDS_PER_US)
+        launches = launches_in_a_graph(estimate_us, weight_bytes)
         dram_us = 1e6 * (weight_bytes + problem.bytes_of_activations()) / gpu().dram_bytes_per_s
-        for row in race.run(["humming"], launches=launches):
+        for row in race.run(["humming"], launches):
             row |= {"weights": w.kind, "activations": activations, "tokens": tokens}
-            row |= {"experts": w.experts, "n": w.n, "k": w.k} | race.error_ratio("humming")
+            row |= {"experts": w.experts, "n": w.n, "k": w.k} | race.error_ratios(["humming"])
             line = f"{race.problem}, {spacing_name(row['apart'])}: {describe_times(row)}"
             if "ours" in row["times"]:
                 row["dram_share"] = dram_us / row["times"]["ours"]
@@ -205,8 +219,8 @@ def print_summary(rows: list[dict[str, Any]]) -> None:
         dtype = "{weights} by {activations}".format(**row)
         if "ratio" in row:
             ratios[f"{dtype}, {spacing_name(row['apart'])}"].append((row["ratio"], case))
-        if "error_ratio" in row and not row["apart"]:
-            errors[f"{dtype}, our error over humming's"].append((row["error_ratio"], case))
+        if "error_over_humming" in row and not row["apart"]:
+            errors[f"{dtype}, our error over humming's"].append((row["error_over_humming"], case))
     summarise(ratios)
     summarise_errors(errors)
 
@@ -217,17 +231,23 @@ def print_summary(rows: list[dict[str, Any]]) -> None:
 @click.option("--activations", type=click.Choice(ACTIVATIONS), multiple=True, default=ACTIVATIONS)
 @click.option("--matrix", "names", type=click.Choice(MATRICES), multiple=True, default=[*MATRICES])
 @click.option("--tokens", "all_tokens", type=click.IntRange(1), multiple=True, default=TOKENS)
-@click.option("--without", type=click.Choice(["humming"]), help="Time only our ops.")
+@click.option(
+    "--without",
+    type=click.Choice(["humming", *LAYOUTS]),
+    multiple=True,
+    help="Leave out Humming, or one of its layouts.",
+)
 def main(
     folder: str,
     kinds: Sequence[str],
     activations: Sequence[str],
     names: Sequence[str],
     all_tokens: Sequence[int],
-    without: str | None,
+    without: Sequence[str],
 ) -> None:
     matrices = [MATRICES[name] for name in names]
     all_m = [tokens * TOP_K for tokens in all_tokens]
+    layouts = [layout for name, layout in LAYOUTS.items() if name not in without]
     failures = Failures()
     rows = []
     with on_our_stream(), torch.device("cuda"):
@@ -239,13 +259,13 @@ def main(
             for a_type in activations:
                 for matrix, w in zip(matrices, weights, strict=True):
                     humming = None
-                    if not without:
+                    if "humming" not in without:
                         what = f"humming on {kind} by {a_type}, {w.experts} of {w.n}x{w.k}"
                         humming = failures.attempt(what, Humming, w, all_m, fp8=a_type == "fp8")
                     jobs.append((matrix, w, a_type, humming))
         compile_together(humming for *_, humming in jobs)
         for job in jobs:
-            for row in measure_matrix(library, *job, all_tokens, failures):
+            for row in measure_matrix(library, *job, layouts, all_tokens, failures):
                 record(**row)
                 rows.append(row)
             torch.cuda.empty_cache()  # The next matrix's copies have other sizes.

@@ -4,10 +4,13 @@
     python benchmarks/fp8_activations.py build/four_bit --vllm-ops VLLM_OPS
 
 VLLM_OPS is as in quantized_peers.py, and has CUTLASS's W4A8 kernel. That kernel takes no MXFP4. In
-int4, our op for bf16 activations runs in the same race, to show what FP8 costs in decode.
+int4, our op for bf16 activations runs in the same race.
 
-All contestants get the same checkpoint and the same quantized A, so only the GEMM is timed. Each
-result is first compared with the float64 product of that A and the checkpoint's exact weights.
+All contestants get the same checkpoint and the same A, which is quantized beforehand. So this
+compares the GEMMs alone, and leaves out the quantizer's launch that only FP8 activations need.
+
+Each result is first compared with the float64 product of that A and the checkpoint's exact weights.
+We round int4 weights to e4m3, as CUTLASS does. Humming keeps them exact, and scales the sums.
 """
 
 from collections import defaultdict
@@ -19,7 +22,7 @@ import click
 import torch
 from checked_race import Failures, Race, describe_times, result_or_none
 from humming_peer import Humming, compile_together
-from quantized_peers import estimate_us, ours, schedule_suits
+from quantized_peers import launches_for, ours, schedule_suits
 from ratios import spacing_name, summarise, summarise_errors
 from recording import record
 from torch_harness import (
@@ -43,8 +46,7 @@ M_RANGES = {
     "M from 257": range(257, 2**31),
 }
 PEERS = ("cutlass", "humming")
-# For each kind of weights, our error is compared with this peer's.
-ERROR_PEERS = {"int4": "cutlass", "mxfp4": "humming"}
+KINDS = ("int4", "mxfp4")
 WITH_BF16 = "ours with bf16 activations"
 # A name has the tile's sizes along N and M, and then the cluster's.
 CUTLASS_SCHEDULES = (
@@ -123,9 +125,9 @@ def measure_matrix(
             make_calls = partial(bf16_calls, exact_a.to(BF16), d)
             enter(WITH_BF16, make_calls, tolerance=tolerance_for(w.kind, fp8=False))
 
-        for row in race.run(PEERS, estimate_us(m, w.n, w.k, fp8=True)):
+        for row in race.run(PEERS, launches_for(m, w, fp8=True)):
             row |= {"weights": w.kind, "m": m, "n": w.n, "k": w.k}
-            row |= race.error_ratio(ERROR_PEERS[w.kind])
+            row |= race.error_ratios(PEERS)
             times = row["times"]
             if "ours" in times and WITH_BF16 in times:
                 row["ratio_to_bf16"] = times[WITH_BF16] / times["ours"]
@@ -144,9 +146,10 @@ def print_summary(rows: list[dict[str, Any]]) -> None:
             ratios[f"against the fastest peer: {key}"].append((row["ratio"], shape))
         if "ratio_to_bf16" in row:
             ratios[f"against {WITH_BF16}: {key}"].append((row["ratio_to_bf16"], shape))
-        if "error_ratio" in row and not row["apart"]:
-            key = f"{row['weights']}, our error over {ERROR_PEERS[row['weights']]}'s"
-            errors[key].append((row["error_ratio"], shape))
+        for peer in PEERS:
+            if f"error_over_{peer}" in row and not row["apart"]:
+                key = f"{row['weights']}, our error over {peer}'s"
+                errors[key].append((row[f"error_over_{peer}"], shape))
     summarise(dict(sorted(ratios.items())))
     summarise_errors(errors)
 
@@ -154,7 +157,7 @@ def print_summary(rows: list[dict[str, Any]]) -> None:
 @click.command(help=__doc__.splitlines()[0])
 @click.argument("folder")
 @click.option("--vllm-ops", type=click.Path(exists=True), help="The library with CUTLASS's kernel.")
-@click.option("--weights", "kinds", type=click.Choice(ERROR_PEERS), multiple=True)
+@click.option("--weights", "kinds", type=click.Choice(KINDS), multiple=True, default=KINDS)
 @click.option("-m", "all_m", type=click.IntRange(1), multiple=True, default=ALL_M)
 @click.option("--nk", "shapes", type=(int, int), multiple=True, default=LLAMA_SHAPES)
 @click.option("--without", type=click.Choice(PEERS), multiple=True, help="A peer to leave out.")
@@ -166,7 +169,6 @@ def main(
     shapes: Sequence[tuple[int, int]],
     without: Sequence[str],
 ) -> None:
-    kinds = kinds or tuple(ERROR_PEERS)
     with_cutlass = "int4" in kinds and "cutlass" not in without
     if with_cutlass and not vllm_ops:
         raise click.UsageError("int4 needs --vllm-ops, or --without cutlass")

@@ -24,6 +24,7 @@ from torch_harness import (
     LLAMA_SHAPES,
     FourBitWeights,
     TensorCopies,
+    launches_in_a_graph,
     on_our_stream,
     time_calls,
 )
@@ -103,9 +104,10 @@ def humming(w, all_m):
     return peer.contestant()
 
 
-def estimate_us(m, n, k, fp8=False):
+def launches_for(m, w, fp8=False):
     """A call takes about the longest of a launch, reading the weights, and the arithmetic."""
-    return max(8, n * k / 5e6, m * n * k / (7e8 if fp8 else 3.5e8))
+    estimate_us = max(8, w.n * w.k / 5e6, m * w.n * w.k / (7e8 if fp8 else 3.5e8))
+    return launches_in_a_graph(estimate_us, w.codes.nbytes + w.scales.nbytes)
 
 
 def check_and_time(contestants, w, m):
@@ -122,7 +124,7 @@ def check_and_time(contestants, w, m):
         error = ((d if result is None else result) - expected).norm() / expected.norm()
         assert error < 8e-3, f"{name} is wrong by {error}"
     spacings = (False, True) if m <= 256 else (False,)
-    return {apart: time_calls(calls, estimate_us(m, w.n, w.k), apart) for apart in spacings}
+    return {apart: time_calls(calls, launches_for(m, w), apart) for apart in spacings}
 
 
 def measure_matrix(folder, kind, n, k, all_m):

@@ -16,7 +16,7 @@ import click
 import torch
 from checked_race import Failures, Race, describe_times, result_or_none
 from humming_peer import Humming, compile_together
-from quantized_peers import estimate_us, machete, marlin, ours
+from quantized_peers import launches_for, machete, marlin, ours
 from ratios import spacing_name, summarise
 from real_models import MATRICES, random_shapes
 from recording import record
@@ -46,7 +46,7 @@ def measure_matrix(
             if contestant:
                 tolerance = tolerance_for("int4", fp8=False)
                 race.enter(name, partial(contestant, a, d), d, expected, tolerance)
-        for row in race.run(PEERS, estimate_us(m, w.n, w.k)):
+        for row in race.run(PEERS, launches_for(m, w)):
             row |= {"m": m, "n": w.n, "k": w.k}
             if "peer" in row and "baseline" in row["times"]:
                 row["baseline_ratio"] = row["times"][row["peer"]] / row["times"]["baseline"]

@@ -12,6 +12,7 @@ import aotgemm
 from aotgemm.check.gpu import gpu, support_kernel
 from aotgemm.measure.timing import GRAPH_US, L2_MULTIPLE, race
 
+ROUNDS = 9
 BF16 = torch.bfloat16
 FP8 = torch.float8_e4m3fn
 # N and K of Llama-3-8B's matrices: q, k and v joined; the attention's output; gate and up joined;
@@ -131,23 +132,34 @@ class TensorCopies:
         return next(self._copies)
 
 
-def time_calls(calls, estimate_us=None, apart=False, rounds=9, launches=None):
-    """Takes functions by name, and returns the microseconds that each takes, by name.
+def launches_in_a_graph(estimate_us: float, weight_bytes: int) -> int:
+    """Returns enough launches to fill a graph's time, and to read many times the size of L2.
 
-    Each is captured `launches` times in a graph. If that is not given, it follows from
-    `estimate_us`, the rough time of one call. With `apart`, an empty kernel comes before each call,
-    and counts in its time.
+    The arguments are the rough time of one launch, and the bytes of the weights that it reads.
     """
-    launches = launches or max(4, min(96, int(GRAPH_US / estimate_us)))
+    to_fill_the_time = min(96, int(GRAPH_US / estimate_us))
+    to_overflow_l2 = ceil(L2_MULTIPLE * gpu().l2_bytes / weight_bytes)
+    return max(4, to_fill_the_time, to_overflow_l2)
+
+
+def graph_of(call: Callable[[], object], launches: int, apart: bool) -> SimpleNamespace:
+    """Captures a call so many times. With `apart`, an empty kernel comes before each."""
     separator = support_kernel("separator")
-    graphs = {}
-    for name, call in calls.items():
-        graph = torch.cuda.CUDAGraph()
-        graph.capture_begin(capture_error_mode="relaxed")
+    graph = torch.cuda.CUDAGraph()
+    graph.capture_begin(capture_error_mode="relaxed")
+    try:
         for _ in range(launches):
             if apart:
                 gpu().launch(separator, (1, 1), 32)
             call()
-        graph.capture_end()
-        graphs[name] = SimpleNamespace(launch=graph.replay)
+    finally:
+        graph.capture_end()  # A stream that is left capturing cannot run anything else.
+    return SimpleNamespace(launch=graph.replay)
+
+
+def time_calls(
+    calls: Calls, launches: int, apart: bool = False, rounds: int = ROUNDS
+) -> dict[str, float]:
+    """Returns the microseconds that each call takes, by name, with any empty kernel included."""
+    graphs = {name: graph_of(call, launches, apart) for name, call in calls.items()}
     return race(graphs, rounds, launches)

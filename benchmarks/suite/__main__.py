@@ -15,9 +15,10 @@ import click
 from aotgemm.errors import AotgemmError, InputError, unknown
 from aotgemm.system.outputs import write_together
 from benchmarks.suite import ROOT, manual, measuring
-from benchmarks.suite.catalog import BENCHMARKS, LIBRARIES, PATHS, Benchmark
+from benchmarks.suite.catalog import BENCHMARKS, LIBRARIES, PATHS, PEERS, Benchmark
+from benchmarks.suite.caveats import caveats
 from benchmarks.suite.readme import readme_faults
-from benchmarks.suite.results import read_results
+from benchmarks.suite.results import Results, read_results
 from benchmarks.suite.rows import NotMeasured
 from benchmarks.suite.sentences import SENTENCES
 from benchmarks.suite.tables import TABLES
@@ -39,9 +40,10 @@ _RESULTS = click.option(
 
 
 def _path_options(command: Callable[..., None]) -> Callable[..., None]:
-    for name, meaning in reversed(PATHS.items()):
+    for name, given in reversed(PATHS.items()):
         path = click.Path(exists=True, path_type=Path)
-        command = click.option(f"--{name.replace('_', '-')}", type=path, help=meaning)(command)
+        option = click.option(f"--{name.replace('_', '-')}", type=path, help=given.meaning)
+        command = option(command)
     return command
 
 
@@ -54,6 +56,11 @@ def selected(patterns: Sequence[str]) -> dict[str, Benchmark]:
             raise InputError(unknown("benchmark", pattern, BENCHMARKS))
         names += matches
     return {name: BENCHMARKS[name] for name in names}
+
+
+def _print_caveats(results: Results) -> None:
+    for caveat in caveats(results):
+        click.echo(f"warning: {caveat}")
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -92,11 +99,12 @@ def build(patterns: Sequence[str], libraries: Path) -> None:
 @click.option("--seed", default=1, show_default=True, help="For the commands that have {seed}.")
 @click.option("--time-limit", type=click.IntRange(1), help="Seconds for each benchmark.")
 @click.option("--budget", type=click.IntRange(1), help="Seconds for all of them together.")
+@click.option("--without", type=click.Choice(PEERS), multiple=True, help="A peer to leave out.")
 @_path_options
 def measure(
     patterns: Sequence[str], results_file: Path, budget: int | None, **choices: Any
 ) -> None:
-    """Run the benchmarks that are not done yet. Needs neither kernel compiler."""
+    """Run the benchmarks that are not done yet. Needs the GPU, but builds nothing."""
     benchmarks = selected(patterns)
     paths = {name: path for name in PATHS if (path := choices.pop(name))}
     options = measuring.Options(results=results_file, paths=paths, budget=budget or inf, **choices)
@@ -117,6 +125,7 @@ def show(results_file: Path) -> None:
         click.echo(f"{name}: {measuring.describe(run)}{origin}")
     versions = {version for run in results.runs.values() for version in run.versions.items()}
     click.echo(", ".join(f"{package} {number}" for package, number in sorted(versions)))
+    _print_caveats(results)
     for name, make_table in TABLES.items():
         with suppress(NotMeasured):
             click.echo(f"\n{name}\n{manual.markdown(make_table(results))}", nl=False)
@@ -145,9 +154,7 @@ def publish(results_file: Path, docs: Path) -> None:
         manual.draw_llama(results, docs / "llama.png")
     except NotMeasured as reason:
         click.echo(f"The plot stays as it was, as {reason}")
-    commits = sorted({run.commit for run in results.runs.values() if run.status == "done"})
-    if len(commits) > 1:
-        click.echo(f"warning: the results are from several commits: {'; '.join(commits)}")
+    _print_caveats(results)
     if faults := readme_faults(docs.resolve().parent / "README.md", results):
         sys.exit("\n".join(faults))
 

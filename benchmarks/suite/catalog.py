@@ -1,7 +1,7 @@
 """Lists the suite's benchmarks, and the libraries that they time."""
 
 import shlex
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from string import Formatter
 
@@ -49,14 +49,28 @@ LIBRARIES = {
     "fused": Library("benchmarks/epilogues.yaml"),
 }
 
-# The user gives these paths, each with the option of the same name.
+
+@dataclass(frozen=True)
+class GivenPath:
+    """A file or a folder that the user gives, with the option of the same name.
+
+    meaning  the option's help
+    files    for a folder, a glob for those of its files that a run's digest covers
+    """
+
+    meaning: str
+    files: str = "*"
+
+
 PATHS = {
-    "vllm_ops": "vllm/_C_stable_libtorch.abi3.so, from the wheel of vLLM 0.26.0.",
-    "baseline": "An earlier build of benchmarks/four_bit.yaml's op linear_int4, to race too.",
-    "llama_ours": "The bin folder of llama.cpp, built with GGML_AOTGEMM.",
-    "llama_plain": "The bin folder of llama.cpp, built without it.",
-    "llama_cublas": "The bin folder of llama.cpp, built with GGML_CUDA_FORCE_CUBLAS.",
-    "real_cublas": "A folder with the real libcublas.",
+    "vllm_ops": GivenPath("vllm/_C_stable_libtorch.abi3.so, from the wheel of vLLM 0.26.0."),
+    "baseline": GivenPath(
+        "An earlier build of benchmarks/four_bit.yaml's op linear_int4, to race too.", "lib/*.so"
+    ),
+    "llama_ours": GivenPath("The bin folder of llama.cpp, built with GGML_AOTGEMM."),
+    "llama_plain": GivenPath("The bin folder of llama.cpp, built without it."),
+    "llama_cublas": GivenPath("The bin folder of llama.cpp, built with GGML_CUDA_FORCE_CUBLAS."),
+    "real_cublas": GivenPath("A folder with the real libcublas.", "libcublas*.so*"),
 }
 
 
@@ -73,12 +87,14 @@ class Benchmark:
     modules   the Python modules that it needs, beyond those of `aotgemm bench`
     seconds   its time limit
     optional  further arguments, which it gets if their paths were given
+    peers     what its option --without can leave out, while another peer remains to give a ratio
     """
 
     command: str
     modules: tuple[str, ...] = ()
     seconds: float = 300
     optional: str = ""
+    peers: tuple[str, ...] = ()
 
     @property
     def libraries(self) -> list[str]:
@@ -88,12 +104,16 @@ class Benchmark:
     def paths(self) -> list[str]:
         return [name for name in dict.fromkeys(placeholders(self.command)) if name in PATHS]
 
-    def words(self, values: Mapping[str, object]) -> list[str]:
+    def command_given(self, names: Collection[str]) -> str:
+        """Returns the command, with the optional arguments if `names` has all their paths."""
+        if all(name in names for name in placeholders(self.optional)):
+            return f"{self.command} {self.optional}"
+        return self.command
+
+    def words(self, values: Mapping[str, object], without: Collection[str] = ()) -> list[str]:
         """Returns the command's words, with a value in the place of each {NAME}."""
-        words = shlex.split(self.command)
-        if all(name in values for name in placeholders(self.optional)):
-            words += shlex.split(self.optional)
-        return [word.format(**values) for word in words]
+        words = [word.format(**values) for word in shlex.split(self.command_given(values))]
+        return words + [f"--without={peer}" for peer in self.peers if peer in without]
 
 
 TORCH = ("torch",)
@@ -107,7 +127,15 @@ PORTABLE = "recorded_bench.py {portable} --static-weights"
 PORTABLE_UNTUNED = "recorded_bench.py {portable_untuned} --static-weights"
 M_UP_TO_64 = "-m 1 -m 16 -m 32 -m 64"
 RANDOM_BF16 = "--suite bf16 --no-best-algo --seed {seed}"
-EXPERTS = "four_bit_experts.py {four_bit}"
+
+
+def _experts(weights: str, activations: str) -> Benchmark:
+    return Benchmark(
+        f"four_bit_experts.py {{four_bit}} --weights {weights} --activations {activations}",
+        HUMMING,
+        peers=("humming_contiguous", "humming_indexed"),
+    )
+
 
 # A full run takes them in this order.
 BENCHMARKS = {
@@ -136,6 +164,7 @@ BENCHMARKS = {
         HUMMING,
         seconds=540,
         optional="--baseline {baseline}",
+        peers=("marlin", "machete", "humming"),
     ),
     "w4_pack": Benchmark("pack.py {w4}", TORCH),
     "w8": Benchmark(
@@ -143,13 +172,15 @@ BENCHMARKS = {
         " --op *_int8 --op *_e4m3 --op *_packed --op *_block"
     ),
     "w4a8_int4": Benchmark(
-        "fp8_activations.py {four_bit} --weights int4 --vllm-ops {vllm_ops}", HUMMING
+        "fp8_activations.py {four_bit} --weights int4 --vllm-ops {vllm_ops}",
+        HUMMING,
+        peers=("cutlass", "humming"),
     ),
     "w4a8_mxfp4": Benchmark("fp8_activations.py {four_bit} --weights mxfp4", HUMMING),
-    "experts_int4_fp8": Benchmark(f"{EXPERTS} --weights int4 --activations fp8", HUMMING),
-    "experts_mxfp4_fp8": Benchmark(f"{EXPERTS} --weights mxfp4 --activations fp8", HUMMING),
-    "experts_int4_bf16": Benchmark(f"{EXPERTS} --weights int4 --activations bf16", HUMMING),
-    "experts_mxfp4_bf16": Benchmark(f"{EXPERTS} --weights mxfp4 --activations bf16", HUMMING),
+    "experts_int4_fp8": _experts("int4", "fp8"),
+    "experts_mxfp4_fp8": _experts("mxfp4", "fp8"),
+    "experts_int4_bf16": _experts("int4", "bf16"),
+    "experts_mxfp4_bf16": _experts("mxfp4", "bf16"),
     "gguf_types": Benchmark("gguf_types.py {gguf}"),
     "any_library": Benchmark("any_library.py {any} {init}"),
     "any_routing": Benchmark("routing.py {routing}"),
@@ -194,3 +225,4 @@ BENCHMARKS = {
     "epilogues": Benchmark("epilogues.py {fused}"),
     "host_time": Benchmark("host_time.py {llm}/host_time {llm}/lib/libllm.so"),
 }
+PEERS = sorted({peer for benchmark in BENCHMARKS.values() for peer in benchmark.peers})

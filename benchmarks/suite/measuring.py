@@ -1,6 +1,5 @@
 """Runs benchmarks on built libraries, each in its own process. This needs no kernel compiler."""
 
-import hashlib
 import importlib.metadata
 import importlib.util
 import json
@@ -12,7 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date
@@ -25,12 +24,12 @@ from aotgemm.errors import InputError
 from aotgemm.version import __version__
 from benchmarks.recording import ROWS_VARIABLE
 from benchmarks.suite import ROOT
-from benchmarks.suite.catalog import Benchmark
+from benchmarks.suite.catalog import PATHS, Benchmark, placeholders
+from benchmarks.suite.fingerprints import module_version, path_digest
 from benchmarks.suite.results import Results, Run, read_results, write_results
 
 # Each library's folder has its commit, because a GPU machine may get the files without git's.
 COMMIT_FILE = "commit.txt"
-PACKAGES = ("torch", "triton", "nvidia-cublas", "humming-kernels", "deep_gemm", "transformers")
 # With less of the budget left, a benchmark would hardly get past its imports.
 LEAST_USEFUL_SECONDS = 15
 
@@ -47,10 +46,23 @@ class Options:
     libraries: Path
     results: Path
     paths: Mapping[str, Path] = field(default_factory=dict)
+    without: Collection[str] = ()
     seed: int = 1
     again: bool = False
     time_limit: float | None = None
     budget: float = inf
+
+
+class Setup(NamedTuple):
+    """These are the fields of a Run that have to be unchanged for it to count as done already."""
+
+    command: str
+    libraries: dict[str, str]
+    paths: dict[str, str]
+    versions: dict[str, str]
+
+    def changes_since(self, run: Run) -> list[str]:
+        return [name for name in self._fields if getattr(self, name) != getattr(run, name)]
 
 
 def this_machine() -> Machine:
@@ -62,9 +74,8 @@ def this_machine() -> Machine:
         "python": platform.python_version(),
         "cuda driver": f"{driver // 1000}.{driver % 1000 // 10}",
     }
-    for package in PACKAGES:
-        with suppress(importlib.metadata.PackageNotFoundError):
-            versions[package] = importlib.metadata.version(package)
+    with suppress(importlib.metadata.PackageNotFoundError):
+        versions["nvidia-cublas"] = importlib.metadata.version("nvidia-cublas")
     return Machine(call("cuDeviceGetName", 96, 0).partition(b"\0")[0].decode(), versions)
 
 
@@ -83,13 +94,23 @@ def what_is_missing(benchmark: Benchmark, options: Options) -> list[str]:
     return reasons
 
 
-def library_digests(benchmark: Benchmark, options: Options) -> dict[str, str]:
-    digests = {}
-    for name in benchmark.libraries:
-        files = sorted((options.libraries / name).glob("lib/*.so"))
-        content = b"".join(file.read_bytes() for file in files)
-        digests[name] = hashlib.sha256(content).hexdigest()[:16]
-    return digests
+def setup_of(benchmark: Benchmark, options: Options, machine: Machine) -> Setup:
+    """It has only what this benchmark uses, so that installing another's peer changes nothing."""
+    used = placeholders(benchmark.command_given(options.paths))
+    # The results are for others to read, so their command has names in the place of local paths.
+    names = {name: name.upper() for name in used} | {"seed": options.seed}
+    return Setup(
+        command=shlex.join(benchmark.words(names, options.without)),
+        libraries={
+            name: path_digest(options.libraries / name, "**/*.so*") for name in benchmark.libraries
+        },
+        paths={
+            name: path_digest(path, PATHS[name].files)
+            for name, path in options.paths.items()
+            if name in used
+        },
+        versions=machine.versions | {name: module_version(name) for name in benchmark.modules},
+    )
 
 
 def _exit_status(command: list[str], rows_file: Path, seconds: float) -> int | None:
@@ -113,7 +134,7 @@ def _read_rows(path: Path) -> list[dict[str, Any]]:
     return [json.loads(line) for line in lines if line.endswith("\n")]
 
 
-def run_benchmark(benchmark: Benchmark, options: Options, machine: Machine, seconds: float) -> Run:
+def run_benchmark(benchmark: Benchmark, options: Options, setup: Setup, seconds: float) -> Run:
     folders = {name: options.libraries.absolute() / name for name in benchmark.libraries}
     paths = {name: path.absolute() for name, path in options.paths.items()}
     started = time.monotonic()
@@ -121,7 +142,7 @@ def run_benchmark(benchmark: Benchmark, options: Options, machine: Machine, seco
         rows_file = Path(scratch, "rows.jsonl")
         rows_file.touch()
         values = folders | paths | {"seed": options.seed, "scratch": scratch}
-        script, *arguments = benchmark.words(values)
+        script, *arguments = benchmark.words(values, options.without)
         command = [sys.executable, str(ROOT / "benchmarks" / script), *arguments]
         exit_status = _exit_status(command, rows_file, seconds)
         rows = _read_rows(rows_file)
@@ -134,19 +155,16 @@ def run_benchmark(benchmark: Benchmark, options: Options, machine: Machine, seco
         status, reason = "failed", "it recorded no rows"
     else:
         status, reason = "done", ""
-    # The results are for others to read, so their command has names in the place of local paths.
-    names = {name: name.upper() for name in values} | {"seed": options.seed}
     commits = {(folder / COMMIT_FILE).read_text().strip() for folder in folders.values()}
     return Run(
         status=status,
         reason=reason,
-        command=shlex.join(benchmark.words(names)),
+        without=[peer for peer in benchmark.peers if peer in options.without],
         date=date.today().isoformat(),
         seconds=round(time.monotonic() - started, 1),
         commit=", ".join(sorted(commits)),
-        libraries=library_digests(benchmark, options),
-        versions=machine.versions,
         rows=rows,
+        **setup._asdict(),
     )
 
 
@@ -155,6 +173,49 @@ def _results_so_far(path: Path, card: str) -> Results:
     if results.card != card:
         raise InputError(f"{path} is from the card {results.card}; give --results another file")
     return results
+
+
+class Outcome(NamedTuple):
+    text: str
+    succeeded: bool
+
+
+def _measure_one(
+    name: str,
+    benchmark: Benchmark,
+    options: Options,
+    machine: Machine,
+    runs: dict[str, Run],
+    deadline: float,
+) -> Outcome:
+    """Runs a benchmark if it has to and can, and updates its entry in `runs`."""
+    earlier = runs.get(name)
+    if missing := what_is_missing(benchmark, options):
+        reason = "; ".join(missing)
+        # Rows from a machine that had the peer are worth more than this reason.
+        if earlier is None or not earlier.rows:
+            runs[name] = Run(status="skipped", reason=reason)
+        return Outcome(f"skipped: {reason}", succeeded=True)
+
+    setup = setup_of(benchmark, options, machine)
+    finished = earlier if earlier and earlier.status == "done" else None
+    changes = setup.changes_since(finished) if finished else []
+    if finished and not changes and not options.again:
+        return Outcome("done already", succeeded=True)
+    seconds_left = deadline - time.monotonic()
+    if seconds_left < LEAST_USEFUL_SECONDS:
+        return Outcome("not started: the budget is spent", succeeded=False)
+
+    why_again = f", as its {' and '.join(changes)} changed" if changes else ""
+    print(f"== {name}{why_again}", flush=True)
+    seconds = min(options.time_limit or benchmark.seconds, seconds_left)
+    run = run_benchmark(benchmark, options, setup, seconds)
+    if finished and run.status != "done":
+        finished.failed_rerun = f"a rerun on {run.date} {run.status}: {run.reason}"
+        text = f"{run.status}: {run.reason}; the finished run of {finished.date} is kept"
+        return Outcome(text, succeeded=False)
+    runs[name] = run
+    return Outcome(describe(run), succeeded=run.status == "done")
 
 
 def measure(benchmarks: Mapping[str, Benchmark], options: Options, machine: Machine) -> bool:
@@ -166,39 +227,14 @@ def measure(benchmarks: Mapping[str, Benchmark], options: Options, machine: Mach
     write_results(options.results, results)  # If this fails, no time has been spent yet.
     deadline = time.monotonic() + options.budget
     outcomes = {}
-    succeeded = True
     for name, benchmark in benchmarks.items():
-        earlier = results.runs.get(name)
-        was_done = earlier is not None and earlier.status == "done"
-        seconds_left = deadline - time.monotonic()
-        if missing := what_is_missing(benchmark, options):
-            reason = "; ".join(missing)
-            outcomes[name] = f"skipped: {reason}"
-            # Rows from a machine that had the peer are worth more than this reason.
-            if earlier is None or not earlier.rows:
-                results.runs[name] = Run(status="skipped", reason=reason)
-        elif (
-            was_done
-            and not options.again
-            and earlier.libraries == library_digests(benchmark, options)
-        ):
-            outcomes[name] = "done already"
-        elif seconds_left < LEAST_USEFUL_SECONDS:
-            outcomes[name] = "not started: the budget is spent"
-            succeeded = False
-        else:
-            print(f"== {name}", flush=True)
-            seconds = min(options.time_limit or benchmark.seconds, seconds_left)
-            run = run_benchmark(benchmark, options, machine, seconds)
-            results.runs[name] = run
-            outcomes[name] = describe(run)
-            succeeded = succeeded and run.status == "done"
+        outcomes[name] = _measure_one(name, benchmark, options, machine, results.runs, deadline)
         write_results(options.results, results)
 
     print(f"\n== {options.results}")
     for name, outcome in outcomes.items():
-        print(f"{name}: {outcome}")
-    return succeeded
+        print(f"{name}: {outcome.text}")
+    return all(outcome.succeeded for outcome in outcomes.values())
 
 
 def describe(run: Run) -> str:

@@ -1,4 +1,4 @@
-"""Checks the figures in the README's tables against the results."""
+"""Checks the figures in the README's tables, and in some of its sentences, against the results."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -71,10 +71,18 @@ def _llama_cpp(model: str, results: Results) -> list[float]:
     return [llama_cpp_ratio(results, model, test) for test in LLAMA_CPP_MAIN_TESTS]
 
 
+def _llama_cpp_over_cublas(results: Results) -> list[float]:
+    rows = Rows.of(results, "llama_cpp").where(model="llama-q4_k_m")
+    prompts = [rows.where(test=f"batch of {tokens}") for tokens in (512, 2048)]
+    return [prompt.value("ours") / prompt.value("cublas") for prompt in prompts]
+
+
 # For the first cell of each of the README's rows, this computes the row's figures in their order.
+# A line outside the tables is checked if its words before the first comma are a key here.
 CLAIMS: dict[str, Callable[[Results], list[float]]] = {
     "Llama-3-8B": partial(_llama_cpp, "llama-q4_k_m"),
     "12 layers of Qwen3-30B-A3B": partial(_llama_cpp, "qwen3-q4_k_m"),
+    "Against a build with `GGML_CUDA_FORCE_CUBLAS`": _llama_cpp_over_cublas,
     "Llama-3-8B's GEMMs in bf16, M from 1 to 8192": _llama,
     "a whole Llama-3-8B layer, attention included": _layer,
     "that layer in int4, at batch 1": _layer_in_int4,
@@ -97,9 +105,13 @@ class RowWithFigures(NamedTuple):
 def rows_with_figures(readme: Path) -> Iterator[RowWithFigures]:
     for number, line in enumerate(readme.read_text().splitlines(), 1):
         if line.startswith("|"):
-            first_cell, _, other_cells = line[1:].partition("|")
-            if figures := FIGURE.findall(other_cells):
-                yield RowWithFigures(number, first_cell.strip(), figures)
+            first_cell, _, rest = line[1:].partition("|")
+        else:
+            first_cell, _, rest = line.partition(",")
+            if first_cell not in CLAIMS:
+                continue
+        if figures := FIGURE.findall(rest):
+            yield RowWithFigures(number, first_cell.strip(), figures)
 
 
 def _fault(row: RowWithFigures, results: Results) -> str | None:

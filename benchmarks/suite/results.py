@@ -13,12 +13,15 @@ FORMAT = 1
 
 
 class Run(BaseModel):
-    """The last attempt at one benchmark. One that failed or timed out keeps its rows so far.
+    """A benchmark's last finished run, or else its last attempt with the rows so far.
 
-    reason     why it is not done
-    commit     the commit that its libraries were built from
-    libraries  a digest of each of those, by which a later run sees that one has changed
-    versions   those of the driver and of the Python packages
+    reason        why it is not done
+    without       the peers that were left out on request
+    commit        the commit that its libraries were built from
+    libraries     a digest of each of those
+    paths         a digest of each file or folder that the user gave it
+    versions      those of the driver and of the Python packages that it needs
+    failed_rerun  when and why a later attempt did not finish, if there was one
     """
 
     model_config = ConfigDict(extra="forbid")
@@ -26,11 +29,14 @@ class Run(BaseModel):
     status: Literal["done", "failed", "timed out", "skipped"]
     reason: str = ""
     command: str = ""
+    without: list[str] = []
     date: str = ""
     seconds: float = 0
     commit: str = ""
     libraries: dict[str, str] = {}
+    paths: dict[str, str] = {}
     versions: dict[str, str] = {}
+    failed_rerun: str = ""
     rows: list[dict[str, Any]] = []
 
 

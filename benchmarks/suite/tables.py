@@ -40,9 +40,10 @@ def _both_spacings(rows: Rows, field: str = "ratio") -> list[str]:
     return [rows.where(apart=apart).mean_and_worst(field) for apart in (False, True)]
 
 
-def _error_cell(rows: Rows) -> str:
+def _error_cell(rows: Rows, peer: str) -> str:
     """The largest ratio of errors is the worst."""
-    return f"{rows.mean('error_ratio'):.3f} ({rows.most('error_ratio'):.3f})"
+    field = f"error_over_{peer}"
+    return f"{rows.mean(field):.3f} ({rows.most(field):.3f})"
 
 
 def llama(results: Results) -> Table:
@@ -153,10 +154,12 @@ def fp8_activations(results: Results) -> Table:
 
 
 def fp8_activations_error(results: Results) -> Table:
+    int4 = Rows.of(results, "w4a8_int4")
     return [
         ["weights", "peer", "our error over the peer's"],
-        ["int4", "CUTLASS", _error_cell(Rows.of(results, "w4a8_int4"))],
-        ["MXFP4", "Humming", _error_cell(Rows.of(results, "w4a8_mxfp4"))],
+        ["int4", "CUTLASS", _error_cell(int4, "cutlass")],
+        ["int4", "Humming", _error_cell(int4, "humming")],
+        ["MXFP4", "Humming", _error_cell(Rows.of(results, "w4a8_mxfp4"), "humming")],
     ]
 
 
@@ -165,7 +168,7 @@ def four_bit_experts(results: Results) -> Table:
     for activations, label in (("fp8", "FP8"), ("bf16", "bf16")):
         for weights, name in WEIGHTS.items():
             rows = Rows.of(results, f"experts_{weights}_{activations}")
-            table.append([name, label, *_both_spacings(rows), _error_cell(rows)])
+            table.append([name, label, *_both_spacings(rows), _error_cell(rows, "humming")])
     return table
 
 

@@ -36,7 +36,7 @@ def any_shape(*suites):
 
 
 def experts():
-    fields = {"tokens": [1, 8, 64], "apart": APART, "error_ratio": 0.75, "dram_share": 0.5}
+    fields = {"tokens": [1, 8, 64], "apart": APART, "error_over_humming": 0.75, "dram_share": 0.5}
     matrices = [*QWEN_EXPERTS, (32, 4096, 7168), (32, 7168, 2048)]
     return [row for count, n, k in matrices for row in ratios(experts=count, n=n, k=k, **fields)]
 
@@ -51,7 +51,7 @@ def llama_cpp():
     models = ["llama-q4_k_m", "qwen3-q4_k_m", "llama-q8_0", "llama-q5_k_m", "gpt-oss-mxfp4"]
     batches = [f"batch of {size}" for size in (2, 4, 8, 16, 33, 128, 512, 2048)]
     tests = ["decode", "decode of 32 sequences", *batches]
-    speeds = rows(model=models, test=tests, ours=1000 * RATIO, plain=1000, cublas=1100)
+    speeds = rows(model=models, test=tests, ours=1000 * RATIO, plain=1000, cublas=1000)
     return speeds + rows(model=models, side="ours", weights_mib=100)
 
 
@@ -61,7 +61,9 @@ def all_rows():
     epilogues = ("linear", "bias_gelu", "residual", "residual_norm")
     layer_tokens = [1, 5, 16, 64, 128, 512, 1300, 2048, 8192]
     layer = ratios(tokens=layer_tokens, way=WAYS, peer_us=200.0)
-    w4a8 = ratios(m=LLAMA_M, apart=APART, ratio_to_bf16=1.0, error_ratio=0.75)
+    w4a8 = ratios(
+        m=LLAMA_M, apart=APART, ratio_to_bf16=1.0, error_over_cutlass=0.75, error_over_humming=3.0
+    )
     return {
         "llama": bench(),
         "llama_no_flag": bench(),

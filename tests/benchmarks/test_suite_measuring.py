@@ -11,10 +11,11 @@ import pytest
 
 from aotgemm.errors import InputError
 from benchmarks.suite.catalog import Benchmark
+from benchmarks.suite.caveats import caveats
 from benchmarks.suite.measuring import COMMIT_FILE, Machine, Options, measure
 from benchmarks.suite.results import read_results
 
-MACHINE = Machine(card="a made-up card", versions={"torch": "1.0"})
+MACHINE = Machine(card="a made-up card", versions={"cuda driver": "1.0"})
 # Each run of this records a row that no other run has.
 RECORDS = "record(arguments=sys.argv[1:], token=os.urandom(8).hex())"
 
@@ -123,6 +124,78 @@ def test_a_finished_benchmark_runs_again_on_request_or_if_its_library_changed(op
         measure(benchmarks, replace(options, again=again), MACHINE)
         tokens.add(runs(options)["one"].rows[0]["token"])
     assert len(tokens) == 3
+
+
+def token_after(benchmark, options, machine=MACHINE):
+    """Measures, and returns what tells the benchmark's run in the file from any other."""
+    assert measure({"one": benchmark}, options, machine)
+    return runs(options)["one"].rows[0]["token"]
+
+
+def test_a_finished_benchmark_runs_again_if_a_given_path_or_its_command_changed(
+    options, script, tmp_path
+):
+    benchmark = script(RECORDS, arguments="{vllm_ops} {seed}", optional="{llama_cublas}")
+    ops, folder = tmp_path / "ops.so", tmp_path / "bin"
+    folder.mkdir()
+    ops.write_text("first")
+    options = replace(options, paths={"vllm_ops": ops})
+    tokens = [token_after(benchmark, options)]
+    with_an_unused_path = replace(options, paths={"vllm_ops": ops, "baseline": folder})
+    assert token_after(benchmark, with_an_unused_path) == tokens[0]
+
+    ops.write_text("second")
+    tokens.append(token_after(benchmark, options))
+    options = replace(options, paths={"vllm_ops": ops, "llama_cublas": folder})
+    tokens.append(token_after(benchmark, options))
+    (folder / "libggml.so").write_text("a new build")
+    tokens.append(token_after(benchmark, options))
+    tokens.append(token_after(benchmark, replace(options, seed=2)))
+    assert len(set(tokens)) == 5
+    assert runs(options)["one"].paths.keys() == {"vllm_ops", "llama_cublas"}
+
+
+def test_a_finished_benchmark_runs_again_if_a_version_changed(
+    options, script, tmp_path, monkeypatch
+):
+    """The module `copied_peer` is in no package, like a DeepGEMM from vLLM's wheel."""
+    peer = tmp_path / "modules" / "copied_peer"
+    (peer / "__pycache__").mkdir(parents=True)
+    (peer / "__init__.py").write_text("# first")
+    monkeypatch.syspath_prepend(peer.parent)
+    benchmark = script(RECORDS, modules=("copied_peer", "pytest"))
+    tokens = [token_after(benchmark, options)]
+    assert runs(options)["one"].versions["pytest"] == pytest.__version__
+    (peer / "__pycache__" / "__init__.pyc").write_text("Importing a module writes this.")
+    assert token_after(benchmark, options) == tokens[0]
+
+    (peer / "__init__.py").write_text("# second")
+    tokens.append(token_after(benchmark, options))
+    tokens.append(token_after(benchmark, options, MACHINE._replace(versions={"cuda driver": "2"})))
+    assert len(set(tokens)) == 3
+
+
+def test_a_finished_run_stays_until_another_finishes(options, script):
+    options = replace(options, again=True)
+    token = token_after(script(RECORDS), options)
+    assert not measure({"one": script(RECORDS, "sys.exit(3)")}, options, MACHINE)
+    run = runs(options)["one"]
+    assert (run.status, run.rows[0]["token"]) == ("done", token)
+    (caveat,) = caveats(read_results(options.results))
+    assert caveat.endswith("failed: its exit status was 3")
+    assert token_after(script(RECORDS), options) != token
+    assert caveats(read_results(options.results)) == []
+
+
+def test_a_peer_is_left_out_of_only_the_benchmarks_that_have_it(options, script):
+    benchmarks = {
+        "has it": script(RECORDS, arguments="", peers=("marlin", "machete")),
+        "lacks it": script(RECORDS, arguments=""),
+    }
+    assert measure(benchmarks, replace(options, without=["machete", "cutlass"]), MACHINE)
+    arguments = [run.rows[0]["arguments"] for run in runs(options).values()]
+    assert arguments == [["--without=machete"], []]
+    assert caveats(read_results(options.results)) == ["has it ran without machete"]
 
 
 def test_a_machine_without_the_peer_keeps_the_earlier_rows(options, script):

@@ -6,13 +6,14 @@ import subprocess
 import sys
 
 import pytest
-from made_up_results import RATIO, complete_results, ratios, results_of, rows
+from made_up_results import RATIO, all_rows, complete_results, ratios, results_of, rows
 from support import ROOT
 
 from aotgemm.errors import InputError
 from benchmarks.suite.catalog import BENCHMARKS
+from benchmarks.suite.caveats import caveats
 from benchmarks.suite.manual import MARKED_TABLE, fill_tables
-from benchmarks.suite.readme import FIGURE, readme_faults
+from benchmarks.suite.readme import CLAIMS, FIGURE, readme_faults, rows_with_figures
 from benchmarks.suite.results import read_results, write_results
 from benchmarks.suite.rows import NotMeasured
 from benchmarks.suite.sentences import SENTENCES
@@ -82,9 +83,14 @@ def test_a_cell_has_the_geometric_mean_and_the_worst_of_just_its_rows():
     assert table[4] == ["grouped, 512 rows a group", "1.250 (1.250)", "1.250 (1.250)"]
 
 
-def test_the_worst_ratio_of_errors_is_the_largest():
-    results = results_of(w4a8_int4=rows(error_ratio=[0.5, 2.0]), w4a8_mxfp4=rows(error_ratio=1.0))
-    assert TABLES["fp8_activations_error"](results)[1] == ["int4", "CUTLASS", "1.000 (2.000)"]
+def test_errors_are_compared_with_each_peer_and_the_worst_is_the_largest():
+    int4 = rows(error_over_cutlass=[0.5, 2.0], error_over_humming=9.0)
+    results = results_of(w4a8_int4=int4, w4a8_mxfp4=rows(error_over_humming=1.0))
+    assert TABLES["fp8_activations_error"](results)[1:] == [
+        ["int4", "CUTLASS", "1.000 (2.000)"],
+        ["int4", "Humming", "9.000 (9.000)"],
+        ["MXFP4", "Humming", "1.000 (1.000)"],
+    ]
 
 
 def test_a_row_without_a_ratio_is_not_quietly_left_out_of_a_mean():
@@ -117,9 +123,10 @@ def test_an_unknown_mark_is_refused_with_its_line(tmp_path):
 
 
 def readme_with_the_made_up_ratio(folder):
-    """Copies the README, with RATIO in the place of each figure in its tables."""
+    """Copies the README, with RATIO in the place of each figure that is checked."""
     lines = README.read_text().splitlines(keepends=True)
-    lines = [FIGURE.sub(str(RATIO), line) if line.startswith("|") else line for line in lines]
+    for row in rows_with_figures(README):
+        lines[row.line - 1] = FIGURE.sub(str(RATIO), lines[row.line - 1])
     (folder / "README.md").write_text("".join(lines))
     return folder / "README.md"
 
@@ -136,6 +143,30 @@ def test_every_figure_in_the_readmes_tables_is_checked(tmp_path):
         (fault,) = readme_faults(readme, results)
         line = text.count("\n", 0, figure.start()) + 1
         assert fault.startswith(f"{readme}:{line}: it says")
+
+
+def test_no_claim_has_lost_its_line_in_the_readme():
+    assert {row.first_cell for row in rows_with_figures(README)} == CLAIMS.keys()
+
+
+def test_a_sentence_has_the_ratios_to_llama_cpp_on_cublas(tmp_path):
+    speeds = rows(model="llama-q4_k_m", test="batch of 512", ours=60, plain=10, cublas=20)
+    speeds += rows(model="llama-q4_k_m", test="batch of 2048", ours=60, plain=10, cublas=30)
+    readme = tmp_path / "README.md"
+    readme.write_text("Against a build with `GGML_CUDA_FORCE_CUBLAS`, they are 6.0 and 6.0.\n")
+    (fault,) = readme_faults(readme, results_of(llama_cpp=speeds))
+    assert fault.endswith("the results say 3.0, 2.0")
+
+
+def test_the_guide_names_the_benchmarks_that_the_readme_needs_and_their_limits(tmp_path):
+    guide = (ROOT / "benchmarks" / "README.md").read_text()
+    names = re.search(r"suite measure (llama .*?)--vllm-ops", guide, re.DOTALL)[1]
+    needed = {name: all_rows()[name] for name in re.findall(r"\w+", names)}
+    assert readme_faults(readme_with_the_made_up_ratio(tmp_path), results_of(**needed)) == []
+    minutes = sum(BENCHMARKS[name].seconds for name in needed) / 60
+    hours = sum(benchmark.seconds for benchmark in BENCHMARKS.values()) / 3600
+    assert f"add up to {minutes:.0f} minutes" in guide
+    assert f"add up to {hours:.3g} hours" in guide
 
 
 @pytest.mark.parametrize(
@@ -160,19 +191,32 @@ def test_publish_writes_the_page_and_the_plot_and_fails_on_a_wrong_readme(tmp_pa
     docs.mkdir()
     shutil.copy(PAGE, docs)
     (tmp_path / "README.md").write_text("| fused SwiGLU | a peer | 9.99 |\n")
-    write_results(tmp_path / "results.json", complete_results())
+    results = complete_results()
+    results.runs["w4a8_int4"].without = ["cutlass"]
+    write_results(tmp_path / "results.json", results)
     status, output = suite("publish", "--results", tmp_path / "results.json", "--docs", docs)
     assert status == 1
+    assert "warning: w4a8_int4 ran without cutlass" in output
     assert "README.md:1: it says 9.99, and the results say 1.25" in output
     assert (docs / PAGE.name).read_text() == fill_tables(PAGE, complete_results()).text
     assert (docs / "llama.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_show_prints_what_a_part_of_the_benchmarks_gives(tmp_path):
-    write_results(tmp_path / "results.json", results_of(w4_random=ratios(apart=[False, True])))
+    both_spacings = ratios(apart=False, dropped=[[]]) + ratios(apart=True, dropped=[["marlin"]])
+    write_results(tmp_path / "results.json", results_of(w4_random=both_spacings))
     status, output = suite("show", "--results", tmp_path / "results.json")
     assert status == 0
     assert output.endswith("| 100 shapes, M from 1 to 4096 | 1.250 (1.250) | 1.250 (1.250) |\n")
+    assert "warning: in w4_random, the call 'marlin' failed, and 1 of 2 rows lack it" in output
+
+
+def test_a_benchmark_without_a_commit_does_not_count_as_another_commit():
+    results = results_of(llama=[], swiglu=[], llama_cpp=[])
+    results.runs["llama"].commit = results.runs["swiglu"].commit = "abc123"
+    assert caveats(results) == []
+    results.runs["swiglu"].commit = "abc123, def456"
+    assert caveats(results) == ["the results are from several commits: abc123, def456"]
 
 
 @pytest.mark.parametrize(
