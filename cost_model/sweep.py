@@ -18,6 +18,7 @@ from multiprocessing.synchronize import Lock
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from aotgemm.binding.calls import Call, Strided
 from aotgemm.binding.library import STATIC_WEIGHTS, Library, Op
@@ -32,6 +33,7 @@ from aotgemm.kernels.families import parse_name, recipe
 from aotgemm.measure.timing import race
 from aotgemm.plan.cost import costs, fits
 from benchmarks.real_models import MATRICES
+from cost_model.layer_arguments import layer_arguments, with_whole_heads
 from cost_model.timings import MEASURED_ARCH, Sample
 
 POOL_BYTES = 768 << 20  # Each operand gets this much memory, and so does the workspace.
@@ -66,7 +68,7 @@ def random_shape(rng: random.Random, program: Program) -> Shape:
         k = _log_uniform(rng, 200, 6000)
     if rng.random() < 0.02:
         n += 1
-    return Shape(m, n, k)
+    return with_whole_heads(Shape(m, n, k), program)
 
 
 def _log_uniform(rng: random.Random, low: int, high: int) -> int:
@@ -100,7 +102,7 @@ class Sweep:
             self.pools = {
                 slot: self._random_pool(slot)
                 for slot, operand in enumerate(self.program.operands)
-                if operand.kind != "offsets"
+                if operand.passed_as in ("strided", "packed", "cache")
             }
 
     def sample(self) -> Sample | None:
@@ -108,19 +110,11 @@ class Sweep:
         shape = random_shape(self.rng, self.program)
         static_weights = self.rng.random() < 0.4
         algos, least_us = self._candidates(shape, static_weights)
-        too_large = any(self._bytes_of(slot, shape) > POOL_BYTES for slot in self.pools)
-        if (shape.n, shape.k) in MATRICES or too_large or not algos or least_us >= LONGEST_US:
+        is_suitable = (shape.n, shape.k) not in MATRICES and self.fits_the_pools(shape)
+        if not is_suitable or not algos or least_us >= LONGEST_US:
             return None
 
-        call = Call(self.op, shape)
-        call.problem.flags = STATIC_WEIGHTS if static_weights else 0
-        call.set_workspace(self.workspace.address, POOL_BYTES)
-        for slot in self.pools:
-            call.set(slot, self._in_pool(slot, shape))
-        for slot in self.program.slots("offsets"):
-            offsets = self._random_offsets(shape)  # This memory has to outlive the race.
-            call.set(slot, Strided(offsets.address))
-
+        call, _lists = self.call_for(shape, static_weights)  # The lists have to outlive the race.
         launches = int(min(40, max(2, GRAPH_US / least_us + 1)))
         graphs = {
             self.op.algos[algo].name: self._graph(call, shape, algo, launches)
@@ -133,6 +127,30 @@ class Sweep:
             times = race(graphs, ROUNDS, launches)
         microseconds = {name: round(us, 3) for name, us in times.items()}
         return Sample(self.op.name, shape, static_weights, microseconds)
+
+    def fits_the_pools(self, shape: Shape) -> bool:
+        return all(self._bytes_of(slot, shape) <= POOL_BYTES for slot in self.pools)
+
+    def call_for(self, shape: Shape, static_weights: bool) -> tuple[Call, list[Memory]]:
+        """Returns a call on the pools, and the memory of the lists that it points to."""
+        call = Call(self.op, shape)
+        call.problem.flags = STATIC_WEIGHTS if static_weights else 0
+        call.set_workspace(self.workspace.address, POOL_BYTES)
+        for slot in self.pools:
+            call.set(slot, self._in_pool(slot, shape))
+
+        numbers, lists, cache_strides = layer_arguments(self.program, shape)
+        for slot, number in numbers.items():
+            call.set(slot, number)
+        for slot, strides in cache_strides.items():
+            call.set(slot, strides._replace(address=self.pools[slot].address))
+        for slot in self.program.slots("offsets"):
+            lists[slot] = self._random_offsets(shape)
+        with self.gpu_lock:
+            on_gpu = {slot: Memory.holding(values) for slot, values in lists.items()}
+        for slot, memory in on_gpu.items():
+            call.set(slot, Strided(memory.address))
+        return call, list(on_gpu.values())
 
     def _candidates(self, shape: Shape, static_weights: bool) -> tuple[list[int], float]:
         """Returns the algos to time, and the least microseconds that the model expects of any.
@@ -172,17 +190,18 @@ class Sweep:
         dtype = "int8" if operand.packing else operand.dtype
         deviation = 40 if dtype == "int8" else standard_deviation(self.program, slot, 1)
         noise = np.random.default_rng(0).standard_normal((1021, 1031))
+        if operand.kind == "k_parts":  # These are sums of squares. A negative one would give NaN.
+            noise = np.abs(noise)
         pool = Matrix((POOL_BYTES // POOL_ROW // operand.size, POOL_ROW), dtype)
         pool.fill(noise * deviation)
         return pool
 
-    def _random_offsets(self, shape: Shape) -> Memory:
+    def _random_offsets(self, shape: Shape) -> NDArray[np.int32]:
         """Gives the groups either about equal or very unequal numbers of rows."""
         even_rows = np.random.default_rng(0).multinomial(shape.m, [1 / shape.batch] * shape.batch)
         even = [0, *even_rows.cumsum()]
         offsets = even if self.rng.random() < 0.5 else skewed_offsets(shape.m, shape.batch)
-        with self.gpu_lock:
-            return Memory.holding(np.array(offsets, np.int32))
+        return np.array(offsets, np.int32)
 
     def _bytes_of(self, slot: int, shape: Shape) -> int:
         operand = self.program.operands[slot]

@@ -18,6 +18,14 @@ groups:
   - dtypes: [bf16, *block]
     batching: grouped
     epilogues: {experts: []}
+  - dtypes: [{name: int4_fp8, a: e4m3, w: int4, d: bf16, scaling: {a: row}}]
+  - dtypes: [bf16]
+    epilogues: {qkv: [rms_parts, {step: rope, head_dim: 128}, kv_cache]}
+  - dtypes: [*block]
+    epilogues: {to_fp8: [swiglu, quantize]}
+  - dtypes: [bf16]
+    batching: grouped
+    epilogues: {gather: [gather, swiglu]}
   - backends: [triton]
     dtypes: [bf16, fp32]
     epilogues: {triton: []}
