@@ -18,7 +18,8 @@ from aotgemm.ir.steps import STEPS, StepUse
 from aotgemm.kernels.families import FAMILIES
 from aotgemm.plan.size import MAX_VARIANTS
 from aotgemm.spec import document
-from aotgemm.spec.schema import MAX_SIZE, DtypeEntry
+from aotgemm.spec.dtype_entry import DtypeEntry
+from aotgemm.spec.schema import MAX_SIZE
 
 _SHARED = ("scale", "add_c", "bias")  # an op with these also serves the calls that lack them
 _STEP_ORDER = get_args(Step.__annotations__["step"])

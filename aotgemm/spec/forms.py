@@ -6,12 +6,13 @@ pydantic validates the value, and it adds those spellings to the field's JSON Sc
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import GetCoreSchemaHandler, GetJsonSchemaHandler
+from pydantic import AfterValidator, GetCoreSchemaHandler, GetJsonSchemaHandler
 from pydantic_core import CoreSchema, core_schema
 
 from aotgemm.errors import unknown
+from aotgemm.ir.names import check_name
 
 JsonSchema = dict[str, Any]
 
@@ -92,3 +93,6 @@ Joined = Form(
     convert=lambda value: ", ".join(map(str, value)) if isinstance(value, list) else value,
     alternatives=lambda _: [{"type": ["string", "integer", "array"]}],
 )
+
+# A name that becomes part of a C symbol.
+Name = Annotated[str, AfterValidator(check_name)]

@@ -31,10 +31,10 @@ from aotgemm.ir.operand import Kind, Shape
 from aotgemm.ir.program import Batching, Layout, Program
 from aotgemm.ir.steps import STEPS, Step, StepUse
 from aotgemm.spec.document import Document, KeyPath
+from aotgemm.spec.dtype_entry import DtypeEntry
 from aotgemm.spec.kernels import user_kernels
 from aotgemm.spec.model import HelperUse, ListedTile, Op, Spec
 from aotgemm.spec.schema import (
-    DtypeEntry,
     Group,
     ShapeEntry,
     SpecFile,

@@ -11,7 +11,7 @@ from support import ROOT
 
 from aotgemm.ir.checkpoint import GGUF_BLOCKS, Format
 from aotgemm.ir.operand import Operand
-from aotgemm.spec.schema import DtypeEntry
+from aotgemm.spec.dtype_entry import DtypeEntry
 
 PAGE = (ROOT / "docs" / "quantized-weights.md").read_text()
 ROWS = {

@@ -19,7 +19,7 @@ from aotgemm.check.bounds import first_wrong, rounded
 from aotgemm.check.gpu import Memory, gpu
 from aotgemm.check.helpers.pack import packer_faults
 from aotgemm.check.matrix import POISON, Matrix
-from aotgemm.spec.schema import DtypeEntry
+from aotgemm.spec.dtype_entry import DtypeEntry
 
 pytestmark = pytest.mark.gpu
 

@@ -17,8 +17,8 @@ from aotgemm.init.spec import initial_spec
 from aotgemm.ir.archs import GPU_ARCHS, PTX
 from aotgemm.ir.microscaling import MICROSCALINGS
 from aotgemm.kernels.triton_gemm.microscaled import can_be_native
+from aotgemm.spec.dtype_entry import DtypeEntry
 from aotgemm.spec.resolve import program_of, read_spec
-from aotgemm.spec.schema import DtypeEntry
 
 # These have the values of compressed-tensors' presets of the same names.
 NV_BLOCKS = {"num_bits": 4, "strategy": "tensor_group", "group_size": 16, "dynamic": False}

@@ -14,8 +14,9 @@ from aotgemm.formats.tile import TileError, TileRequest
 from aotgemm.ir.compose import StepError
 from aotgemm.kernels.hopper import rules
 from aotgemm.kernels.hopper.config import Config
+from aotgemm.spec.dtype_entry import DtypeEntry
 from aotgemm.spec.resolve import program_of
-from aotgemm.spec.schema import DtypeEntry, StepEntry
+from aotgemm.spec.schema import StepEntry
 
 CHOSEN = Path(__file__).with_name("chosen.jsonl")
 
