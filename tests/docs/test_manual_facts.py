@@ -51,10 +51,10 @@ def test_the_kernels_that_the_example_writes_itself_are_named_as_the_users():
     assert "embedding" in introduction
 
 
-def test_fp4_is_a_type_of_weights_only(tmp_path):
+def test_the_types_of_a_that_fp4_weights_take(tmp_path):
     for name in ("mxfp4", "nvfp4"):
         assert name.upper() in page("from-cublaslt.md")
-        accepts = {"fp16": True, "bf16": True, "e4m3": name == "mxfp4", name: False}
+        accepts = {"fp16": True, "bf16": True, "e4m3": name == "mxfp4", name: True}
         for a, accepted in accepts.items():
             assert is_accepted(tmp_path, dtypes=f"[{{name: x, a: {a}, w: {name}}}]") == accepted
     for name in ("mxfp8", "fp64"):

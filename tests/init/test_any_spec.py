@@ -1,15 +1,13 @@
 """specs/any.yaml holds the weights that `init` finds in models, and has the ops that they need."""
 
 import pytest
+from matrix_lists import needs_on_hopper
 from model_configs import LLAMA
 from support import ROOT
 from test_init import GPT_OSS, spec_for
 from test_init_deepseek_v4 import V4
 from test_init_quantized import AWQ, BLOCKS, FP8, GPTQ, INT4, ROWS, compressed, group
 
-from aotgemm.init.needs import find_needs
-from aotgemm.init.sharding import Sharding
-from aotgemm.init.source.locate import read_checkpoint
 from aotgemm.init.weights.gguf_types import GGUF_FORMATS
 from aotgemm.ir.checkpoint import Format as CheckpointFormat
 from aotgemm.ir.packing import CHUNK_K, FORMATS, PANEL_ROWS
@@ -114,7 +112,7 @@ def packed_integers(**weights):
 )
 def test_the_dtype_for_each_quantization(tmp_path, dtypes, settings, expected):
     spec_for(tmp_path, LLAMA | {"num_hidden_layers": 1, "quantization_config": settings})
-    needs = find_needs(read_checkpoint(str(tmp_path)), Sharding(), False, None)
+    needs = needs_on_hopper(tmp_path)
     assert smallest_holder(dtypes, needs.projections[0].format) == expected
 
 
@@ -129,14 +127,13 @@ def test_the_dtype_for_each_quantization(tmp_path, dtypes, settings, expected):
 )
 def test_the_dtypes_for_quantized_activations(tmp_path, dtypes, settings, expected):
     spec_for(tmp_path, LLAMA | {"num_hidden_layers": 1, "quantization_config": settings})
-    checkpoint = read_checkpoint(str(tmp_path))
-    needs = find_needs(checkpoint, Sharding(), False, None, quantize_activations=True)
+    needs = needs_on_hopper(tmp_path, quantize_activations=True)
     assert smallest_holder(dtypes, needs.projections[0].format) == expected
 
 
 def test_the_dtypes_for_deepseek_v4(tmp_path, dtypes):
     spec_for(tmp_path, V4)
-    needs = find_needs(read_checkpoint(str(tmp_path)), Sharding(), False, None)
+    needs = needs_on_hopper(tmp_path)
     holders = {format.w: smallest_holder(dtypes, format) for format in needs.formats}
     # The manual says to convert fp32 weights.
     assert holders == {"e4m3": "fp8_block", "mxfp4": "mxfp4", "bf16": "bf16", "fp32": None}

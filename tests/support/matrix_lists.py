@@ -20,9 +20,21 @@ M = 16
 DEEPSEEK_V4_GATE = '{gate: "silu(min(gate, 10.0)) * clamp(up, -10.0, 10.0)"}'
 
 
+def needs_on_hopper(model, quantize_activations=False):
+    """Returns what `init` finds that the model in this folder needs, unsplit and unfused."""
+    return find_needs(
+        read_checkpoint(str(model)),
+        Sharding(),
+        fuse=False,
+        requested_dtype=None,
+        quantize_activations=quantize_activations,
+        archs=[90],
+    )
+
+
 def model_lines(model, folder, quantize_activations=False):
     """Returns the lines for each distinct GEMM of a model. Any files go into `folder`."""
-    needs = find_needs(read_checkpoint(str(model)), Sharding(), False, None, quantize_activations)
+    needs = needs_on_hopper(model, quantize_activations)
     lines = []
     for projection in dict.fromkeys(needs.projections):
         for product in _products(projection):
