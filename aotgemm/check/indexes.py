@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aotgemm.binding.calls import Strided
-from aotgemm.check.bounds import first_wrong
+from aotgemm.check.bounds import first_wrong, is_integer
 from aotgemm.check.intervals import Array, Bounded
-from aotgemm.check.matrix import STRAY_WRITE, Matrix
+from aotgemm.check.matrix import STRAY_WRITE, Matrix, count_poisoned
 from aotgemm.check.patterns import PERIOD_M, TABLE_ROWS, VARIETIES
 from aotgemm.ir.operand import Operand, Shape
 from aotgemm.ir.program import A, CacheSlots, D, Heads, Program
@@ -139,6 +139,9 @@ class Indexes:
         got, rest_is_poison = matrix.take(np.concatenate(offsets_by_group))
         if fault := first_wrong(got, _concatenated(wanted_by_group), operand.dtype):
             return fault
+        # Poison reads as a NaN, so it has passed wherever a NaN is right.
+        if not is_integer(operand.dtype) and (unwritten := count_poisoned(got)):
+            return f"has {unwritten} elements that were not written"
         return None if rest_is_poison else STRAY_WRITE
 
 

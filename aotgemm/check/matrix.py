@@ -30,6 +30,11 @@ def _counters() -> Memory:
     return Memory(16)
 
 
+def count_poisoned(elements: NDArray[Any]) -> int:
+    """Counts the elements, as `Matrix.take` returns them, whose bytes are all poison."""
+    return int((elements.view(f"i{elements.itemsize}") == -1).sum())
+
+
 class Expectation:
     """The bounds of an output's pattern. They are copied to the GPU when they are first needed."""
 

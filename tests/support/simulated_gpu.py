@@ -74,7 +74,9 @@ def _visit(
     low, high, least_nan, _ = np.moveaxis(repeated, 2, 0)
     got = matrix.astype(np.int64)
     ordered = np.where(got < 0, -(got & mask), got) if mask else got
-    is_right = (low <= ordered) & (ordered <= high) | (least_nan > 0) & (got & mask >= least_nan)
+    is_poison = got == -1
+    is_right_nan = (least_nan > 0) & (got & mask >= least_nan) & ~is_poison
+    is_right = (low <= ordered) & (ordered <= high) | is_right_nan
     matrix[is_right] = -1
     if not is_right.all():
         report = _array_at(counters, (2,), (8,), np.uint64)
