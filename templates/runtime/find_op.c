@@ -30,6 +30,39 @@ static aotgemm_status aot_check_described(const aotgemm_request *request, int in
     return AOTGEMM_OK;
 }
 
+/* The columns that the caller will pack. If the first part is wrong, pack.c's checks say so. */
+static int64_t aot_columns_to_pack(const aotgemm_request *request) {
+    const aotgemm_checkpoint *first = &request->parts[0];
+    if (request->k)
+        return request->k;
+    bool is_valid = aot_is_size(first->k) && aot_is_size(first->first_col);
+    return is_valid && first->first_col < first->k ? first->k - first->first_col : 0;
+}
+
+static bool aot_has_act_order(const aotgemm_request *request) {
+    for (int index = 0; index < request->part_count; index++)
+        if (request->parts[index].act_order)
+            return true;
+    return false;
+}
+
+/* Refuses a part that no dtype could hold. That is done before the search, so that the status does
+ * not depend on which ops the library has. */
+static aotgemm_status aot_check_request_parts(const aotgemm_request *request) {
+    for (int index = 0; index < request->part_count; index++)
+        AOT_TRY(aot_check_described(request, index));
+    aot_packer packer = {
+        .name = "find_op",
+        .k = aot_columns_to_pack(request),
+        .sorts = aot_has_act_order(request),
+    };
+    for (packer.index = 0; packer.index < request->part_count; packer.index++) {
+        aot_part part = {0};
+        AOT_TRY(aot_check_well_formed(&packer, &request->parts[packer.index], &part));
+    }
+    return AOTGEMM_OK;
+}
+
 static aotgemm_status aot_check_request(const aotgemm_request *request) {
     if (!request)
         return AOT_BAD_REQUEST("request is null");
@@ -47,9 +80,7 @@ static aotgemm_status aot_check_request(const aotgemm_request *request) {
         return AOT_BAD_REQUEST("it needs either parts, or the w_type of a plain matrix");
     if (!aot_is_size(request->k))
         return AOT_BAD_REQUEST("k can be 0 to %d", AOT_MAX_SIZE);
-    for (int index = 0; index < request->part_count; index++)
-        AOT_TRY(aot_check_described(request, index));
-    return AOTGEMM_OK;
+    return request->parts ? aot_check_request_parts(request) : AOTGEMM_OK;
 }
 
 /* An op with a scale for each row also takes a single scale, as a vector whose stride is 0. */
@@ -77,15 +108,6 @@ static bool aot_is_candidate_op(const aot_entry *entry, const aotgemm_request *r
            && aot_steps_to_skip(steps, request->steps) != AOT_STEPS_DIFFER;
 }
 
-/* The columns that the caller will pack. If the first part is wrong, pack.c's checks say so. */
-static int64_t aot_columns_to_pack(const aotgemm_request *request) {
-    const aotgemm_checkpoint *first = &request->parts[0];
-    if (request->k)
-        return request->k;
-    bool is_valid = aot_is_size(first->k) && aot_is_size(first->first_col);
-    return is_valid && first->first_col < first->k ? first->k - first->first_col : 0;
-}
-
 /* Refuses two cases that the packer accepts. Zeros for a dtype without zero points are right only
  * if the checkpoint is symmetric. A plain part's zeros for `zero_points: float` are right only if
  * the caller means them as offsets. A search can tell neither. */
@@ -108,10 +130,8 @@ static aotgemm_status aot_check_holds(const aot_entry *entry, const aotgemm_requ
         .op = entry->packer,
         .packing = entry->packing,
         .k = aot_columns_to_pack(request),
+        .sorts = aot_has_act_order(request) && entry->packing->sorted_name,
     };
-    for (int index = 0; index < request->part_count; index++)
-        if (request->parts[index].act_order && entry->packing->sorted_name)
-            packer.sorts = true;
     for (packer.index = 0; packer.index < request->part_count; packer.index++) {
         aot_part part = {0};
         AOT_TRY(aot_check_part(&packer, &request->parts[packer.index], &part));
@@ -176,7 +196,10 @@ static aotgemm_status aot_fail_with_closest(const aot_entry *closest,
     char name[AOT_MESSAGE_BYTES];
     snprintf(name, sizeof name, "find_op: no op holds these weights; the closest is %.250s",
              closest->function->name);
-    return aot_check_holds(closest, request, name);
+    /* Only the message is wanted. A packer may call the parts invalid for its own dtype, but they
+     * are well formed, and a request for other types may find an op for them. */
+    aot_check_holds(closest, request, name);
+    return AOTGEMM_NOT_SUPPORTED;
 }
 
 /* Lists the different steps of the ops that have the request's types, as far as there is room. */

@@ -91,19 +91,22 @@ static bool aot_is_size(int64_t size) {
     return size >= 0 && size <= AOT_MAX_SIZE;
 }
 
-/* Checks that only the sorted function gets act-order, and that it has what it needs for that. */
+/* Checks that a part of the sorted function has what its act-order needs. */
+static aotgemm_status aot_check_g_idx(const aot_packer *packer, const aotgemm_checkpoint *given) {
+    const aot_format *format = &aot_formats[given->format];
+    if (format->block_bytes && (given->g_idx || given->act_order))
+        return AOT_PART_INVALID(" has a g_idx or act_order, and %s has neither", format->name);
+    if (given->act_order && !given->g_idx)
+        return AOT_PART_INVALID(".g_idx is null, and %s with act-order needs it", format->name);
+    return AOTGEMM_OK;
+}
+
+/* Checks that only the sorted function gets act-order. */
 static aotgemm_status aot_check_act_order(const aot_packer *packer,
                                           const aotgemm_checkpoint *given) {
     const aot_format *format = &aot_formats[given->format];
     const char *sorted_name = packer->packing->sorted_name;
-    if (packer->sorts) {
-        if (format->block_bytes && (given->g_idx || given->act_order))
-            return AOT_PART_INVALID(" has a g_idx or act_order, and %s has neither", format->name);
-        if (given->act_order && !given->g_idx)
-            return AOT_PART_INVALID(".g_idx is null, and %s with act-order needs it", format->name);
-        return AOTGEMM_OK;
-    }
-    if (!given->act_order)
+    if (packer->sorts || !given->act_order)
         return AOTGEMM_OK;
     if (sorted_name)
         return AOT_PART_REFUSED(": %s with act-order (desc_act) is not supported here; call %s",
@@ -138,11 +141,31 @@ static aotgemm_status aot_check_format(const aot_packer *packer, const aotgemm_c
     if (packing->zero_points < format->zero_points)
         return AOT_PART_REFUSED(": %s needs a dtype with 'zero_points: %s'", format->name,
                                 format->zero_points == AOT_ZEROS_FLOAT ? "float" : "true");
+    return AOTGEMM_OK;
+}
+
+/* Checks the part's numbers against what its format fixes. */
+static aotgemm_status aot_check_fixed_numbers(const aot_packer *packer,
+                                              const aotgemm_checkpoint *given) {
+    const aot_format *format = &aot_formats[given->format];
     if (given->k % format->k_multiple)
         return AOT_PART_INVALID(".k has to be a multiple of %d in %s", format->k_multiple,
                                 format->name);
     if (given->format == AOTGEMM_AWQ && given->n % 8)
         return AOT_PART_INVALID(".n has to be a multiple of 8 in %s", format->name);
+    if (!format->group_size)
+        return AOTGEMM_OK;
+    if (given->group_size && given->group_size != format->group_size)
+        return AOT_PART_INVALID(".group_size is %d in this format", format->group_size);
+    /* The kernel steps through the codes of MXFP4 and NVFP4 by `bits`, so another width would take
+     * it past their end. */
+    if (!format->block_bytes && given->bits && given->bits != 4)
+        return AOT_PART_INVALID(".bits is %d, and %s has 4", given->bits, format->name);
+    /* The kernel has no other use for these two. But a launch refuses any integer that is out of
+     * range, and by then the earlier parts would be written. */
+    if (!aot_is_size(given->bits) || !aot_is_size(given->scale_type))
+        return AOT_PART_INVALID(".bits or .scale_type is out of range; leave both 0 in %s",
+                                format->name);
     return AOTGEMM_OK;
 }
 
@@ -170,7 +193,7 @@ static aotgemm_status aot_check_part_tensors(const aot_packer *packer,
         return AOT_PART_INVALID(".%s is null, and %s needs it", missing, format->name);
     if (given->global_scale && !is_nvfp4)
         return AOT_PART_INVALID(" has a global_scale, and %s has none", format->name);
-    if (given->zeros && (format->group_size || !packer->packing->takes_zero_points))
+    if (given->zeros && format->group_size)
         return AOT_PART_INVALID(" has zeros, and its %s weights have none", format->name);
     if (!format->group_size
         && (given->scale_type < AOTGEMM_FP16 || given->scale_type > AOTGEMM_FP32))
@@ -185,8 +208,6 @@ static aotgemm_status aot_check_groups(const aot_packer *packer, const aotgemm_c
                                        aot_part *part) {
     int64_t dtype_group_size = packer->packing->group_size;
     int64_t group_size = aot_formats[given->format].group_size;
-    if (group_size && given->group_size && given->group_size != group_size)
-        return AOT_PART_INVALID(".group_size is %d in this format", (int)group_size);
     if (!group_size)
         group_size = given->group_size ? given->group_size : dtype_group_size;
     bool is_whole_row = group_size <= 0 || group_size > given->k;
@@ -219,9 +240,10 @@ static aotgemm_status aot_check_size_and_format(const aot_packer *packer,
     return AOTGEMM_OK;
 }
 
-/* Checks one of the caller's parts, and fills in all of `part` but `to_row`. */
-static aotgemm_status aot_check_part(const aot_packer *packer, const aotgemm_checkpoint *given,
-                                     aot_part *part) {
+/* Makes the checks that a part has to pass whatever the dtype is, so the packer's `op` and
+ * `packing` may be null. Fills in all of `part` but `bits`, `group_size` and `to_row`. */
+static aotgemm_status aot_check_well_formed(const aot_packer *packer,
+                                            const aotgemm_checkpoint *given, aot_part *part) {
     AOT_TRY(aot_check_size_and_format(packer, given));
     const int64_t sizes[] = {
         given->n,          given->k,
@@ -253,10 +275,23 @@ static aotgemm_status aot_check_part(const aot_packer *packer, const aotgemm_che
         part->rows = rows_available;
     if (part->first_col + packer->k > part->k)
         return AOT_PART_INVALID(": first_col + k reaches past its k of %d", (int)part->k);
-    AOT_TRY(aot_check_act_order(packer, given));
-    AOT_TRY(aot_check_format(packer, given, part));
+    if (packer->sorts)
+        AOT_TRY(aot_check_g_idx(packer, given));
+    AOT_TRY(aot_check_fixed_numbers(packer, given));
     if (part->rows && packer->k)
         AOT_TRY(aot_check_part_tensors(packer, given));
+    return AOTGEMM_OK;
+}
+
+/* Checks one of the caller's parts, and fills in all of `part` but `to_row`. */
+static aotgemm_status aot_check_part(const aot_packer *packer, const aotgemm_checkpoint *given,
+                                     aot_part *part) {
+    AOT_TRY(aot_check_well_formed(packer, given, part));
+    AOT_TRY(aot_check_act_order(packer, given));
+    AOT_TRY(aot_check_format(packer, given, part));
+    if (part->rows && packer->k && given->zeros && !packer->packing->takes_zero_points)
+        return AOT_PART_INVALID(" has zeros, and this dtype's %s weights have none",
+                                packer->op->operands[0].dtype);
     return aot_check_groups(packer, given, part);
 }
 

@@ -199,6 +199,39 @@ def test_a_failure_says_why(table, request_members, status, text):
     assert found_status == status
 
 
+@pytest.mark.parametrize(
+    ("weights", "text"),
+    [
+        (gptq(n=-1), "parts[0] has a size below 0"),
+        (gptq(scales=0), "parts[0].scales is null"),
+        (gptq(act_order=1), "parts[0].g_idx is null"),
+        (part("AWQ", group_size=128), "parts[0].zeros is null"),
+        (part("GGUF_Q4_K", k=1000), "parts[0].k has to be a multiple of 256"),
+        (part("GGUF_Q8_0", group_size=64), "parts[0].group_size is 32 in this format"),
+        (part("GGUF_Q8_0", bits=-1), "parts[0].bits or .scale_type"),
+        (part("NVFP4", bits=8), "parts[0].bits is 8, and NVFP4 has 4"),
+    ],
+)
+@pytest.mark.parametrize(
+    "request_members",
+    [{}, {"a_type": "e4m3", "a_scaling": "row"}, {"steps": "relu"}],
+    ids=["some op takes the format", "few ops do", "no op has the steps"],
+)
+def test_a_malformed_part_is_invalid_whichever_ops_there_are(table, weights, text, request_members):
+    status, message = table.find(parts=[weights], **request_members)
+    assert status == INVALID_ARGUMENT
+    assert message.startswith(f"find_op: {text}")
+
+
+def test_a_slice_that_only_another_dtype_holds_is_not_supported(table):
+    """A caller goes on to ask for bf16 only after this status."""
+    weights = {"parts": [gptq(first_col=64)], "k": 512}
+    status, message = table.find(**weights, a_type="e4m3", a_scaling="row")
+    assert status == NOT_SUPPORTED
+    assert "first_col cuts a group of 128" in message
+    assert table.find(**weights) == (OK, "linear_int4_32")
+
+
 def test_a_success_keeps_the_last_message(table):
     _status, message = table.find()
     assert table.find(parts=[part("GGUF_Q6_K")])[0] == OK

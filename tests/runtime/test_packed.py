@@ -166,6 +166,21 @@ def test_one_wrong_part_stops_them_all(driver, library, pack, dtype, changes, st
     assert driver.calls("cuLaunchKernelEx") == 0
 
 
+@pytest.mark.parametrize("bits", [-1, 2, 8, 64])
+def test_fp4_codes_cannot_be_given_another_width(driver, library, pack, bits):
+    """The kernel would step through the codes by that width, and read past their end."""
+    assert pack("nvfp4", NVFP4, replace(NVFP4, bits=bits), n=512) == INVALID_ARGUMENT
+    assert f"parts[1].bits is {bits}, and NVFP4 has 4" in library.last_error()
+    assert driver.calls("cuLaunchKernelEx") == 0
+    assert pack("nvfp4", replace(NVFP4, bits=4)) == OK
+
+
+def test_a_field_that_gguf_ignores_cannot_stop_the_packing_halfway(driver, library, pack):
+    q4_0 = Checkpoint("gguf_q4_0", 256, 512, CODES)
+    assert pack("zeros", q4_0, replace(q4_0, bits=-1), n=512) == INVALID_ARGUMENT
+    assert driver.calls("cuLaunchKernelEx") == 0
+
+
 def test_where_the_packed_weights_go(library, pack):
     assert pack("nvfp4", NVFP4) == OK
     assert pack("nvfp4", NVFP4, packed=PACKED + 8) == INVALID_ARGUMENT
