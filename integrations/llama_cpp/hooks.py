@@ -113,12 +113,13 @@ def hooked_source(path: Path) -> str:
             raise _do_not_fit(path, f"{reason} (its digest is {digest_of(definition[0])})")
         hooked = _with_hooks(definition[0], function.hooks)
         text = text[: definition.start()] + hooked + text[definition.end() :]
-    return _as_block(_INCLUDE, indent="") + text
+    return _with_line_ends_of(path, _as_block(_INCLUDE, indent="") + text)
 
 
 def hooked_cmake_lists(path: Path) -> str:
     """Returns the text of ggml-cuda's CMakeLists.txt, with a last line that includes our file."""
-    return _read(path).replace(_CMAKE_HOOK, "").rstrip("\n") + "\n" + _CMAKE_HOOK
+    text = _read(path).replace(_CMAKE_HOOK, "").rstrip("\n") + "\n" + _CMAKE_HOOK
+    return _with_line_ends_of(path, text)
 
 
 def find_definition(text: str, name: str) -> re.Match[str] | None:
@@ -135,6 +136,11 @@ def _read(path: Path) -> str:
         return path.read_text(encoding="utf-8")
     except UnicodeDecodeError:
         raise _do_not_fit(path, "it is not UTF-8") from None
+
+
+def _with_line_ends_of(path: Path, text: str) -> str:
+    """Reading turns CRLF into LF. If it stayed so, git would show every line as changed."""
+    return text.replace("\n", "\r\n") if b"\r\n" in path.read_bytes() else text
 
 
 def _with_hooks(definition: str, hooks: tuple[Hook, ...]) -> str:

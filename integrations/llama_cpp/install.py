@@ -56,22 +56,29 @@ def build_library(spec: Path, archs: list[str], jobs: int | None) -> dict[str, b
         return {path.name: path.read_bytes() for path in files}
 
 
-def install(checkout: Path, spec: Path, archs: list[str], jobs: int | None) -> Path:
-    """Returns the folder that it added. It changes nothing until every file is ready."""
-    backend = find_cuda_backend(checkout)
+def hooked_files(backend: Path) -> dict[Path, bytes]:
+    """Returns the new contents of the two files of llama.cpp that we change."""
     source = backend / "ggml-cuda.cu"
     cmake_lists = backend / "CMakeLists.txt"
-    # The hooks are tried first, so that a checkout which they do not fit is refused at once.
-    contents = {
+    return {
         source: hooks.hooked_source(source).encode(),
         cmake_lists: hooks.hooked_cmake_lists(cmake_lists).encode(),
     }
 
+
+def install(checkout: Path, spec: Path, archs: list[str], jobs: int | None) -> Path:
+    """Returns the folder that it added. It changes nothing until every file is ready."""
+    backend = find_cuda_backend(checkout)
+    # The hooks are tried first, so that a checkout which they do not fit is refused at once.
+    hooked_files(backend)
+
     our_folder = backend / "aotgemm"
-    for path in (HERE / "source").iterdir():
-        contents[our_folder / path.name] = path.read_bytes()
+    contents = {our_folder / path.name: path.read_bytes() for path in (HERE / "source").iterdir()}
     for name, content in build_library(spec, archs, jobs).items():
         contents[our_folder / name] = content
+    # The build takes minutes, in which the user may have changed these files, so we read them
+    # again. They are written last, so that an interruption leaves no hook without our files.
+    contents |= hooked_files(backend)
 
     # A file that is already right keeps its date, so that llama.cpp's build does not redo it.
     changed = {

@@ -1,9 +1,10 @@
 """install.py adds our hooks to the pinned llama.cpp, and leaves any other checkout as it is."""
 
+import importlib
 import json
 import re
-import runpy
 import shutil
+from pathlib import Path
 
 import pytest
 import yaml
@@ -23,6 +24,15 @@ CMAKE_HOOK = b"include(aotgemm/aotgemm.cmake)\n"
 @pytest.fixture
 def checkout(pinned, tmp_path):
     return copy_llama_cpp(pinned, tmp_path / "llama.cpp")
+
+
+@pytest.fixture
+def installer(monkeypatch):
+    """Gives install.py as a module, in which building the library takes no time."""
+    monkeypatch.syspath_prepend(INTEGRATION)
+    module = importlib.import_module("integrations.llama_cpp.install")
+    monkeypatch.setattr(module, "build_library", lambda *_: {"libllama_gemm.a": b""})
+    return module
 
 
 def snapshot(folder):
@@ -131,10 +141,8 @@ def test_an_arch_beside_a_spec_is_refused(checkout, small_spec):
     assert_refused(checkout, "--arch", "sm_80", "--spec", small_spec, message="not with --arch")
 
 
-def test_archs_go_into_a_copy_of_the_spec(tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(INTEGRATION)
-    installer = runpy.run_path(str(INTEGRATION / "install.py"))
-    copy = installer["spec_for_archs"](["sm_80", "sm_89"], tmp_path)
+def test_archs_go_into_a_copy_of_the_spec(installer, tmp_path):
+    copy = installer.spec_for_archs(["sm_80", "sm_89"], tmp_path)
     original = yaml.safe_load((INTEGRATION / "spec.yaml").read_text())
     assert yaml.safe_load(copy.read_text()) == original | {"archs": ["sm_80", "sm_89"]}
 
@@ -153,6 +161,43 @@ def test_a_wrong_spec_changes_nothing(checkout, small_spec, tmp_path):
 
 def test_a_failing_compiler_changes_nothing(checkout, small_spec):
     assert_refused(checkout, "--spec", small_spec, message="the C compiler", CC="false")
+
+
+@pytest.mark.parametrize(
+    ("name", "hooked"), [(SOURCE, hooks.hooked_source), (CMAKE_LISTS, hooks.hooked_cmake_lists)]
+)
+def test_a_file_with_crlf_keeps_it(checkout, name, hooked):
+    path = checkout / name
+    expected = hooked(path).replace("\n", "\r\n")
+    path.write_bytes(path.read_bytes().replace(b"\n", b"\r\n"))
+    assert hooked(path) == expected
+    path.write_bytes(expected.encode())
+    assert hooked(path) == expected
+
+
+@pytest.mark.parametrize("name", [SOURCE, CMAKE_LISTS])
+def test_an_edit_during_the_build_is_kept(installer, checkout, monkeypatch, name):
+    def edit_and_build(*_):
+        replace_once(checkout / name, first_line, first_line + "the user's edit\n")
+        return {}
+
+    first_line = (checkout / name).read_text().splitlines(keepends=True)[0]
+    monkeypatch.setattr(installer, "build_library", edit_and_build)
+    installer.install(checkout, installer.DEFAULT_SPEC, archs=[], jobs=None)
+    assert "the user's edit" in (checkout / name).read_text()
+
+
+def test_an_interruption_leaves_no_hook_without_our_files(installer, checkout, monkeypatch):
+    def interrupt_at_the_library(temporary, target):
+        if target.name == "libllama_gemm.a":
+            raise KeyboardInterrupt
+        temporary.rename(target)
+
+    before = contents(checkout)
+    monkeypatch.setattr(Path, "replace", interrupt_at_the_library)
+    with pytest.raises(KeyboardInterrupt):
+        installer.install(checkout, installer.DEFAULT_SPEC, archs=[], jobs=None)
+    assert before.items() <= contents(checkout).items()
 
 
 @pytest.mark.slow
