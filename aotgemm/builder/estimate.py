@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 from aotgemm.compile.cache import Cache
 from aotgemm.formats.compression import Compression
+from aotgemm.formats.records import HelperRecord
 from aotgemm.formats.work import Work
-from aotgemm.ir.archs import PTX
+from aotgemm.ir.archs import PTX, has_fp8
 from aotgemm.kernels.job import Job
 from aotgemm.plan.variants import Variant
 from aotgemm.spec.model import Spec
@@ -21,7 +22,12 @@ _OPERATION_BYTES = {"cute": 215, "triton": 90}
 # Only the Hopper kernel grows much with these two features.
 _FLEX_BYTES = 3500
 _GROUPED_BYTES = 4200
-# A helper's kernel, one of the user's, or the second launch of a row reduction.
+# With fp8 activations, a kernel's main loop grows if it converts packed weights to fp8. It grows
+# more on a GPU without fp8, where it converts both factors. A fallback's small tile hardly grows.
+_CONVERSION_TO_FP8_BYTES = {"cute": 1000, "triton": 6000}
+_CONVERSION_FROM_FP8_BYTES = 14000
+_PACKER_BYTES = 24000
+# Another helper's kernel, one of the user's, or the second launch of a row reduction.
 _OTHER_KERNEL_BYTES = 6000
 
 _RELATIVE_SIZE: dict[Compression, float] = {"none": 2.6, "default": 1.0, "smallest": 0.7}
@@ -60,17 +66,22 @@ class _PlannedKernel(NamedTuple):
     is_ptx: bool
 
 
+class _KernelCost(NamedTuple):
+    compressed_bytes: int  # with the default compression
+    seconds: float
+
+
 def estimate(spec: Spec, variants: Sequence[Variant], processes: int) -> Estimate:
-    works = _works_of_kernels(variants)
+    costs = _costs_of_kernels(variants)
     user_kernels = sum(len(kernel.algos) * len(kernel.archs) for kernel in spec.kernels)
     variant_count = len(variants) + user_kernels
 
     library_bytes: float = _RUNTIME_BYTES + _VARIANT_BYTES * variant_count
     library_bytes += user_kernels * _OTHER_KERNEL_BYTES * _RELATIVE_SIZE[spec.compression]
-    for kernel, work in works.items():
-        library_bytes += _embedded_bytes(kernel, work, spec.compression)
+    for kernel, cost in costs.items():
+        library_bytes += cost.compressed_bytes * _relative_size(kernel, spec.compression)
 
-    job_seconds = {kernel.job: _compile_seconds(work) for kernel, work in works.items()}
+    job_seconds = {kernel.job: cost.seconds for kernel, cost in costs.items()}
     cache = Cache()
     uncached_seconds = [seconds for job, seconds in job_seconds.items() if not cache.has(job)]
     # Only running a user's file tells whether its kernels are cached, so they count as not cached.
@@ -81,7 +92,7 @@ def estimate(spec: Spec, variants: Sequence[Variant], processes: int) -> Estimat
         return serial_seconds + sum(compile_seconds + user_seconds) / processes
 
     return Estimate(
-        kernels=len(works) + user_kernels,
+        kernels=len(costs) + user_kernels,
         library_bytes=library_bytes,
         seconds=build_seconds(uncached_seconds),
         seconds_without_cache=build_seconds(list(job_seconds.values())),
@@ -89,21 +100,39 @@ def estimate(spec: Spec, variants: Sequence[Variant], processes: int) -> Estimat
     )
 
 
-def _works_of_kernels(variants: Sequence[Variant]) -> dict[_PlannedKernel, Work | None]:
-    """Returns each distinct kernel with its work. Only a GEMM, an op's first launch, has one."""
-    works = {}
+def _costs_of_kernels(variants: Sequence[Variant]) -> dict[_PlannedKernel, _KernelCost]:
+    """Returns each distinct kernel with its size and its time to compile."""
+    costs = {}
     for variant in variants:
         for index, (job, _launch) in enumerate(variant.recipe.launches):
             kernel = _PlannedKernel(job, is_ptx=variant.target.arch == PTX)
-            works[kernel] = variant.recipe.work if index == 0 else None
-    return works
+            # Only a GEMM, which is an op's first launch, has a work.
+            work = variant.recipe.work if index == 0 else None
+            size = _compressed_bytes(variant, job.compiler, work)
+            costs[kernel] = _KernelCost(size, _compile_seconds(work))
+    return costs
 
 
-def _embedded_bytes(kernel: _PlannedKernel, work: Work | None, compression: Compression) -> float:
-    compressed = _gemm_bytes(kernel.job.compiler, work) if work else _OTHER_KERNEL_BYTES
+def _relative_size(kernel: _PlannedKernel, compression: Compression) -> float:
     if kernel.is_ptx and compression == "none":
-        return compressed * _RELATIVE_SIZE_OF_PLAIN_PTX
-    return compressed * _RELATIVE_SIZE[compression]
+        return _RELATIVE_SIZE_OF_PLAIN_PTX
+    return _RELATIVE_SIZE[compression]
+
+
+def _compressed_bytes(variant: Variant, compiler: str, work: Work | None) -> int:
+    function = variant.function
+    if isinstance(function, HelperRecord):
+        is_packer = bool(function.checkpoints)
+        return _PACKER_BYTES if is_packer else _OTHER_KERNEL_BYTES
+    if work is None:
+        return _OTHER_KERNEL_BYTES
+    size = _gemm_bytes(compiler, work)
+    if function.program.fp8 and work.conversion_instructions and not work.fallback:
+        if has_fp8(variant.target.arch):
+            size += _CONVERSION_TO_FP8_BYTES[compiler]
+        else:
+            size += _CONVERSION_FROM_FP8_BYTES
+    return size
 
 
 def _gemm_bytes(compiler: str, work: Work) -> int:
