@@ -2,6 +2,7 @@
 
 import shutil
 import tomllib
+from pathlib import Path
 
 import pytest
 from rust_layouts import compare_with_c
@@ -46,6 +47,12 @@ fn main() {
         let status = (*aotgemm_table_t()).find_op.unwrap()(&request, &mut op);
         print!("{} {}", status, std::ffi::CStr::from_ptr((*op).name).to_str().unwrap());
     }
+}
+"""
+PRINTS_THE_FIRST_ALGO = """
+fn main() {
+    let name = unsafe { std::ffi::CStr::from_ptr(t_sys::t_linear_bf16_get_algo_name(0)) };
+    print!("{}", name.to_str().unwrap());
 }
 """
 # The manual gives this, so that a program finds the shared library by itself.
@@ -103,6 +110,17 @@ def test_it_links_statically_and_follows_its_folder(good, tmp_path):
     program = build_program(tmp_path / "program")
     shutil.rmtree(moved)
     assert run(program, env={}).stdout == "0 "
+
+
+def test_a_copied_project_links_its_own_library_and_not_the_originals(good, tmp_path):
+    original = tmp_path / "original"
+    shutil.copytree(good, original / "out")
+    write_program(original, Path("out/rust/t-sys"), PRINTS_THE_FIRST_ALGO)
+    build_program(original)
+
+    copy = shutil.copytree(original, tmp_path / "copy")
+    build(write_spec(tmp_path, fallback="false", tiles="[32x32x32]"), copy / "out")
+    assert run(build_program(copy)).stdout.startswith("triton_32x32x32_")
 
 
 def test_it_links_dynamically_and_notices_a_library_with_other_fields(good, tmp_path):
