@@ -173,7 +173,8 @@ class Cache:
         entries = {}
         for path in self.folder.glob("[0-9a-f]" * 64):
             with suppress(FileNotFoundError):  # Another process may be pruning too.
-                entries[path] = path.stat()
+                if path.is_file():
+                    entries[path] = path.stat()
         return entries
 
 

@@ -53,6 +53,13 @@ def test_what_a_running_build_is_writing_stays_and_so_do_other_files(cache):
     assert set(cache.folder.iterdir()) == others
 
 
+def test_a_folder_that_is_named_like_an_entry_is_no_entry(cache):
+    folder = cache.folder / ("a" * 64)
+    folder.mkdir()
+    assert len(cache.prune(0)) == len(JOBS)
+    assert list(cache.folder.iterdir()) == [folder]
+
+
 def test_an_entry_that_is_pruned_while_a_build_reads_it_is_still_a_hit(cache, monkeypatch):
     utime = os.utime
 
