@@ -40,6 +40,7 @@ from aotgemm.spec.schema import (
     SpecFile,
     StepEntry,
     TileEntry,
+    spell_budget_key,
 )
 from aotgemm.spec.section import BadKeyError
 from aotgemm.spec.step_text import steps_text
@@ -230,7 +231,14 @@ class _ResolvedGroup:
         )
 
     def _tile_budgets(self) -> dict[int, int]:
-        by_name = self.settings.tile_budget
+        by_name: dict[str, int] = {}
+        for key, count in self.settings.tile_budget.items():
+            name = spell_budget_key(key)
+            if by_name.get(name, count) != count:
+                where = self.document.where(self.path_of("tile_budget", key))
+                warn(f"{where}: {key} is {name}, so this replaces its budget of {by_name[name]}")
+            by_name[name] = count
+
         budgets = {}
         for arch in self.archs:
             name = "ptx" if arch == PTX else arch_name(arch)

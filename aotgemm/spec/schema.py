@@ -12,6 +12,8 @@ from pydantic import (
     Discriminator,
     Field,
     Tag,
+    TypeAdapter,
+    ValidationError,
     WithJsonSchema,
     model_validator,
 )
@@ -102,13 +104,34 @@ Tiles = Annotated[
 ]
 
 
-def _spell_budget_key(key: str) -> str:
-    return key.lower() if key.lower() in ("ptx", "default") else spell_arch(key)
+def spell_budget_key(key: str) -> str:
+    if key.lower() in ("ptx", "default"):
+        return key.lower()
+    try:
+        return spell_arch(key)
+    except ValueError as error:
+        raise ValueError(f"{error}, ptx, default") from None
+
+
+def _check_budget_key(key: str) -> str:
+    """Keeps the spelling, so that a warning can tell two names of one architecture apart."""
+    spell_budget_key(key)
+    return key
+
+
+def _expand_budget(count: str) -> dict[str, int]:
+    """Checks the number here, or its error would blame a key `default` that the spec lacks."""
+    try:
+        return {"default": TypeAdapter(SmallInt).validate_python(count)}
+    except ValidationError:
+        raise ValueError(
+            f"tile_budget is a number from 1 to {tile.MAX_SIZE}, or a mapping; not {count[:40]!r}"
+        ) from None
 
 
 TileBudget = Annotated[
-    dict[Annotated[str, AfterValidator(_spell_budget_key)], SmallInt],
-    short_form(lambda count: {"default": count}, {"type": "integer", "minimum": 1}),
+    dict[Annotated[str, AfterValidator(_check_budget_key)], SmallInt],
+    short_form(_expand_budget, {"type": "integer", "minimum": 1}),
 ]
 
 

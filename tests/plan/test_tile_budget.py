@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from support import write_spec
 
-from aotgemm.errors import InputError
+from aotgemm.errors import AotgemmWarning, InputError
 from aotgemm.ir.archs import PTX
 from aotgemm.plan.auto import _choose_greedily, _choose_within_budget
 from aotgemm.plan.size import most_variants
@@ -54,3 +54,22 @@ def test_a_compromise_makes_way_for_two_specialists():
 def test_a_bad_budget_is_refused_with_its_line(tmp_path, budget):
     with pytest.raises(InputError, match=r"yaml:\d+: "):
         ops_of(tmp_path, tile_budget=budget)
+
+
+@pytest.mark.parametrize(
+    ("budget", "message"),
+    [
+        ("0", "6: tile_budget is a number from 1 to 1024, or a mapping; not '0'"),
+        ("\n  h100: 2\n  defaults: 9", "8: unknown architecture 'defaults'; .*, ptx, default"),
+    ],
+)
+def test_the_error_is_about_what_the_spec_says(tmp_path, budget, message):
+    with pytest.raises(InputError, match=f"yaml:{message}$"):
+        read_spec(write_spec(tmp_path, tile_budget=budget))
+
+
+def test_two_budgets_for_one_architecture_get_a_warning(tmp_path):
+    spec = write_spec(tmp_path, archs=90, tile_budget="\n  h100: 2\n  h200: 9")
+    with pytest.warns(AotgemmWarning, match="yaml:8: h200 is sm_90, so this .* budget of 2$"):
+        (op,) = read_spec(spec).ops
+    assert op.tile_budgets == {90: 9}
