@@ -7,7 +7,6 @@ steps and the helpers of a whole layer.
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise, zip_longest
 
 from aotgemm.init.model.layer import is_on
 from aotgemm.init.model.projection import Projection
@@ -95,13 +94,22 @@ class Fusion:
         formats = (projection.format for projection in self.projections)
         return next((format for format in formats if format.a_scaling != "none"), None)
 
+    @cached_property
+    def _formats_by_layer_and_name(self) -> dict[tuple[str, str], Format]:
+        return {(each.layer, each.name): each.format for each in self.projections}
+
+    def _consumer_format(self, projection: Projection) -> Format | None:
+        """The format of the projection that this one feeds. There is none if the checkpoint lacks
+        that projection, or has it in a form that init cannot serve."""
+        return self._formats_by_layer_and_name.get((projection.layer, projection.feeds))
+
     def steps(self) -> Iterator[Steps]:
         """Yields the epilogue of each projection."""
-        for projection, following in zip_longest(self.projections, self.projections[1:]):
+        for projection in self.projections:
             yield (
                 *self._leading_steps(projection),
                 *basic_steps(projection, self.sharding),
-                *self._trailing_steps(projection, following),
+                *self._trailing_steps(projection),
             )
 
     def _leading_steps(self, projection: Projection) -> Iterator[str]:
@@ -120,9 +128,7 @@ class Fusion:
             if self.family.routing_weight_on_input:
                 yield "row_scale"
 
-    def _trailing_steps(
-        self, projection: Projection, following: Projection | None
-    ) -> Iterator[str]:
+    def _trailing_steps(self, projection: Projection) -> Iterator[str]:
         for step in projection.qkv_steps:
             if self.fp8_cache and step.startswith("kv_cache"):
                 yield f"{{step: {step}, dtype: e4m3}}"
@@ -134,8 +140,7 @@ class Fusion:
             # If the head alone takes a quantized A, the layers must not be given one.
             if projection.format.a_scaling != "none":
                 yield from _quantize_steps(self._quantized_format)
-        if projection.feeds_next and following:
-            yield from _quantize_steps(following.format)
+        yield from _quantize_steps(self._consumer_format(projection))
         if projection.name == "head" and self.sharding.tp == 1:
             yield "{step: row_argmax, optional: true}"
 
@@ -237,9 +242,9 @@ class Fusion:
                 "of the next op's dtype."
             )
         written_types = {
-            following.format.microscaled_a
-            for projection, following in pairwise(self.projections)
-            if projection.feeds_next and following.format.microscaled_a
+            consumer.microscaled_a
+            for consumer in map(self._consumer_format, self.projections)
+            if consumer and consumer.microscaled_a
         }
         if written_types:
             yield (

@@ -241,7 +241,7 @@ def split_by_format(projection: Projection) -> Iterator[Projection]:
             steps=(),
             gated=False,
             qkv_steps=qkv_steps,
-            feeds_next=False,
+            feeds="",
         )
 
 

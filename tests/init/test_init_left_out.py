@@ -214,3 +214,20 @@ def test_one_expert_cannot_be_left_out(tmp_path):
     tensors = {"moe.experts.0.w1.weight": (24, 16)} | in_bytes("moe.experts.1.w1", 24, 16)
     with pytest.raises(InputError, match=r"experts\.1\.w1' is not stored like the other experts"):
         spec_of(save(tmp_path / "x.safetensors", tensors), tmp_path)
+
+
+@pytest.mark.filterwarnings("ignore::aotgemm.errors.AotgemmWarning")
+@pytest.mark.parametrize(
+    "down",
+    [lambda name, n, k: {}, exl2, lambda name, n, k: linear(name, n, 2 * k)],
+    ids=["absent", "in a lacking format", "of another shape"],
+)
+def test_gate_up_quantizes_only_for_the_down_of_its_own_layer(tmp_path, down):
+    def matrix(name, n, k):
+        if name == "model.layers.0.mlp.down_proj":
+            return down(name, n, k)
+        return fp8(name, n, k) | {f"{name}.input_scale": (np.float32, 1)}
+
+    spec_of(with_config(tmp_path, small_llama(matrix)), tmp_path, fuse=True)
+    epilogues = re.findall(r"gate_up\w*: \[(.*)\]", (tmp_path / "spec.yaml").read_text())
+    assert epilogues == ["swiglu", "swiglu, {step: quantize, scaling: tensor, dtype: e4m3}"]

@@ -106,7 +106,7 @@ def _mlp(layer: Layer, width: int, prefix: str = "", experts: int = 0) -> Iterat
         steps=(step,),
         gated=activation.gated,
         follows_norm=True,
-        feeds_next=True,
+        feeds=f"{prefix}down",
     )
 
     if prefix:

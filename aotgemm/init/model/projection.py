@@ -101,7 +101,7 @@ class Projection:
     qkv_steps: tuple[str, ...] = ()
     rope_call: RopeCall | None = None  # what --fuse does with the result, if no step can do it
     unfused_note: str = ""  # says what --fuse has to leave to the user
-    feeds_next: bool = False  # its result is the input of the next projection
+    feeds: str = ""  # the name of the projection in the same layer whose input is its result
     experts_per_token: int = 1
     # Each unit of its matrix's rows is a product with an A of its own, and they form one batch.
     batched: bool = False
