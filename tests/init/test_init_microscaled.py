@@ -283,3 +283,12 @@ def test_a_checkpoint_that_implies_fp8_activations_gets_no_microscaled_ones(tmp_
     int4 = group(INT4 | {"group_size": 128}, PER_TOKEN, "int", format="naive-quantized")
     settings = compressed(int4, group(MX_BLOCKS, targets=["re:.*mlp.*"]))
     assert a_types(spec_for(tmp_path, DENSE, settings, quantize_activations=False)) == {"e4m3"}
+
+
+@pytest.mark.parametrize(("blocks", "a_type"), [(NV_BLOCKS, "nvfp4"), (MX_BLOCKS, "mxfp4")])
+@pytest.mark.parametrize("key", ["num_bits", "group_size"])
+def test_whole_numbers_with_a_point_still_ask_for_fp4(tmp_path, blocks, a_type, key):
+    settings = fp4(blocks, blocks | {key: float(blocks[key])})
+    (tmp_path / "config.json").write_text(json.dumps(DENSE | {"quantization_config": settings}))
+    text = initial_spec(str(tmp_path), 1, [100], "t", quantize_activations=True)
+    assert f"a: {a_type}, w: {a_type}" in text

@@ -241,3 +241,13 @@ def test_w4afp8_whose_scales_contradict_its_settings_is_refused(tmp_path):
     write_model(tmp_path, config, moe_tensors(block_fp8, in_pairs))
     with pytest.raises(InputError, match="not those of int4 in groups of 256"):
         spec_of(tmp_path, tmp_path)
+
+
+@pytest.mark.parametrize(
+    "spelling", [{"num_bits": 8.0}, {"type": "FLOAT"}, {"strategy": "TENSOR"}, {"dynamic": "false"}]
+)
+def test_other_spellings_of_the_settings_for_fp8(tmp_path, spelling):
+    settings = w4a8(STATIC | spelling, "naive-quantized") | {"kv_cache_scheme": STATIC | spelling}
+    spec = spec_for(tmp_path, DENSE | {"quantization_config": settings}, fuse=True)
+    assert packed_kinds(spec) == {"e4m3 tensor int4 128"}
+    assert "kv_cache, head_dim: 128, dtype: e4m3" in (tmp_path / "spec.yaml").read_text()

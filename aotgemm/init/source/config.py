@@ -74,6 +74,16 @@ class Config:
             raise self.wrong_value(key, "a string")
         return value.lower()
 
+    def says(self, key: str, wanted: bool | int | str, default: Any = None) -> bool:
+        """Whether the value is `wanted`, in any spelling that `flag`, `size` or `string` accepts.
+        Unlike those, this refuses no value."""
+        text = str(self.get(key, default)).lower()
+        if isinstance(wanted, bool):
+            return _FLAGS.get(text) == wanted
+        if isinstance(wanted, int):
+            return _integer(text) == wanted
+        return text == wanted
+
     def one_of(self, key: str, choices: Iterable[str], default: str | None = None) -> str:
         value = self.string(key, default)
         if value not in choices:

@@ -58,7 +58,8 @@ def has_fp8_cache(settings: Config) -> bool:
     """Whether the checkpoint has scales for a KV cache in FP8."""
     cache = settings.get("kv_cache_quant_algo", settings.get("kv_cache_scheme"))
     if isinstance(cache, dict):
-        return cache.get("type") == "float" and str(cache.get("num_bits")) == "8"
+        cache_settings = Config(settings.source, cache)
+        return cache_settings.says("type", "float") and cache_settings.says("num_bits", 8)
     return str(cache).lower() == "fp8"
 
 
@@ -362,24 +363,23 @@ def _is_float(operand: Config) -> bool:
 def _fp8_input_scaling(inputs: Config) -> Scaling:
     """The scales of A that suit packed weights which were made for FP8 activations, or else "none".
     Such weights can do without these settings, so this refuses none of them."""
-    if inputs.get("type") != "float" or str(inputs.get("num_bits", 8)) != "8":
+    if not inputs.says("type", "float") or not inputs.says("num_bits", 8, default=8):
         return "none"
-    is_static = inputs.get("strategy", "tensor") == "tensor" and not inputs.get("dynamic")
-    return "tensor" if is_static else "row"
+    has_one_scale = inputs.says("strategy", "tensor", default="tensor")
+    is_static = inputs.says("dynamic", False, default=False)
+    return "tensor" if has_one_scale and is_static else "row"
 
 
 def _fp4_input_type(inputs: Config) -> Dtype | None:
     """The FP4 type that these settings give the activations, if aotgemm has it."""
-    if inputs.get("type") != "float" or str(inputs.get("num_bits")) != "4":
+    if not inputs.says("type", "float") or not inputs.says("num_bits", 4):
         return None
-    group_size = str(inputs.get("group_size"))
-    if group_size == "32":
+    if inputs.says("group_size", 32):
         return "mxfp4"
     # The checkpoint has to store NVFP4's global scale. It has none with the strategy `group`, or
     # with `dynamic: true`. The usual `dynamic: local` leaves only the blocks' scales to run time.
-    is_fully_dynamic = str(inputs.get("dynamic")).lower() == "true"
-    has_global_scale = inputs.get("strategy") != "group" and not is_fully_dynamic
-    return "nvfp4" if group_size == "16" and has_global_scale else None
+    has_global_scale = not inputs.says("strategy", "group") and not inputs.says("dynamic", True)
+    return "nvfp4" if inputs.says("group_size", 16) and has_global_scale else None
 
 
 def _input_scaling(inputs: Config, weights_are_float: bool) -> Scaling:
