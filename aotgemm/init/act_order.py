@@ -1,25 +1,13 @@
-"""The helper and the comments that a spec needs for weights with act-order.
+"""The comments that a spec needs for weights with act-order.
 
 In such a matrix, the columns that share a scale are scattered along K. The sorting pack function
 brings each group together, so the caller has to put A's columns into the same order.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from aotgemm.init.model.projection import Projection
 from aotgemm.init.sharding import Sharding
-from aotgemm.ir.dtypes import Dtype
-
-
-def act_order_helpers(projections: Sequence[Projection], activations: Dtype) -> dict[str, str]:
-    """Maps the helper's name to the text that follows `helper:` in the spec. All packed weights of
-    a model take the same type of A, or quantize that type, so one helper serves them all."""
-    for projection in projections:
-        if projection.format.act_order:
-            a_type = replace(projection.format, a_scaling="none").a_type(activations)
-            return {"convert": f"convert, from: {activations}, to: {a_type}"}
-    return {}
 
 
 def act_order_notes(projections: Sequence[Projection], sharding: Sharding) -> Iterator[str]:

@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 
 from aotgemm.errors import InputError, warn
 from aotgemm.init import comments, plain_ops, quantized_activations
-from aotgemm.init.act_order import act_order_helpers, act_order_notes
+from aotgemm.init.act_order import act_order_notes
 from aotgemm.init.activations import activations_type
+from aotgemm.init.convert_helper import convert_helpers, convert_notes
 from aotgemm.init.fusion import Fusion, Steps, basic_steps, with_fp32_result
 from aotgemm.init.matching import Matches, match_settings, match_tensors, split_by_format
 from aotgemm.init.microscaled_activations import MicroscaledChoice
@@ -51,7 +52,7 @@ class Needs:
     def helpers(self, dtype_names: dict[Format, str]) -> dict[str, str]:
         """Maps each helper's name to the text that follows `helper:` in the spec."""
         helpers = _static_quantizers(dtype_names, self.activations)
-        helpers |= act_order_helpers(self.projections, self.activations)
+        helpers |= convert_helpers(self.formats, self.activations)
         if self.fusion:
             helpers |= self.fusion.helpers(dtype_names)
         return helpers
@@ -304,6 +305,7 @@ def _notes(
         yield from _plain_op_notes(bool(projections.known), sharding)
     yield from _left_out_notes(model.checkpoint, model.inventory, groups)
     yield model.dtype_note
+    yield from convert_notes([projection.format for projection in projections.all], model.dtype)
     yield from _matching_notes(projections.matches, projections.also_plain, model.family)
     yield from act_order_notes(projections.all, sharding)
     if projections.fusion:

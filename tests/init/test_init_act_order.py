@@ -97,3 +97,18 @@ def test_a_slice_of_sorted_columns_needs_all_the_activations(tmp_path):
     assert "In attn_out, down, a GPU has a slice of the sorted" in " ".join(comments(tmp_path))
     only_rows_are_split = GPTQ | {"dynamic": {"+:.*(gate|up)_proj": {"desc_act": True}}}
     assert "all-gather" not in text_for(tmp_path, LLAMA, only_rows_are_split, parts=2)
+
+
+@pytest.mark.parametrize(
+    ("options", "converts"),
+    [
+        ({"dtype": "fp32"}, True),
+        ({"dtype": "fp32", "fuse": True}, True),
+        ({"dtype": "fp32", "quantize_activations": True}, False),
+        ({"dtype": "fp16"}, False),
+    ],
+)
+def test_fp32_activations_are_converted_without_act_order_too(tmp_path, options, converts):
+    text = text_for(tmp_path, LLAMA, GPTQ, **options)
+    assert ("convert: {helper: convert, from: fp32, to: bf16}" in text) == converts
+    assert any("read bf16 and write fp32" in line for line in comments(tmp_path)) == converts
