@@ -48,6 +48,8 @@ def rope_notes(
             "Where the rope_type is proportional, rotary_dim is still the whole head. In the "
             "tables, give the pairs that do not turn a cos of 1 and a sin of 0."
         )
+    if any(projection.name == "kv_b" for projection in projections):
+        yield "In the latent vectors' norms, transformers has an eps of 1e-6, and not rms_norm_eps."
     if any(projection.name == "index_k" for projection in projections):
         yield "The indexer's LayerNorm, RoPE and cache are not fused."
 

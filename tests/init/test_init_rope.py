@@ -108,6 +108,7 @@ INDEXER = {"model_type": "deepseek_v32", "index_n_heads": 64, "index_head_dim": 
         (OLMO, 2, "a norm across the heads of all GPUs"),
         (GEMMA4 | {"rope_parameters": PROPORTIONAL}, 1, "a cos of 1 and a sin of 0"),
         (DEEPSEEK | INDEXER, 1, "The indexer's LayerNorm, RoPE and cache are not fused"),
+        (DEEPSEEK | {"rms_norm_eps": 1e-5}, 1, "an eps of 1e-6, and not rms_norm_eps"),
     ],
 )
 def test_a_comment_names_what_the_helper_leaves(tmp_path, config, tp, words):
