@@ -217,7 +217,7 @@ FAMILIES = {
     "qwen3_vl_moe_text": _like(_QWEN3_MOE, renormalize=True, defaults=_THREE_AXIS_ROPE),
     "qwen3_next": _QWEN3_NEXT,
     "qwen3_5_text": _QWEN3_5,
-    "qwen3_5_moe_text": _like(_QWEN3_5, has_experts=True),
+    "qwen3_5_moe_text": _like(_QWEN3_5, has_experts=True, renormalize=True),
     "gemma": _GEMMA,
     "gemma2": _like(_GEMMA, norm_after=True, logit_cap=30),
     "gemma3_text": _GEMMA3,

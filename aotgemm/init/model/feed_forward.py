@@ -10,6 +10,10 @@ from aotgemm.init.weights.scheme import MatrixKind
 # Maps an activation to the step that computes activation(gate) * up.
 _GATED_STEPS = {"silu": "swiglu", "gelu_tanh": "geglu", "relu": "reglu"}
 _DOWN_REMARK = "back to the hidden size"
+_GEMMA4_ROUTER_NOTE = (
+    "The router does not read the experts' input, but a norm of its own. Call the norm helper on "
+    "the hidden state, with the weight router.scale / sqrt(hidden_size)"
+)
 
 
 def feed_forward(layer: Layer) -> Iterator[Projection]:
@@ -127,7 +131,9 @@ def gemma4_feed_forward(layer: Layer) -> Iterator[Projection]:
     is_double_wide = config.flag("use_double_wide_mlp") and layer.number > layers_with_a_cache
     yield from dense_mlp(layer, width_factor=2 if is_double_wide else 1)
     if config.flag("enable_moe_block"):
-        yield from mixture_of_experts(layer)
+        for projection in mixture_of_experts(layer):
+            note = _GEMMA4_ROUTER_NOTE if projection.name == "router" else ""
+            yield replace(projection, unfused_note=note)
     if input_width := config.count("hidden_size_per_layer_input"):
         gate = layer.matrix("layer_input_gate", Span(input_width), hidden)
         down = layer.matrix("layer_input_out", hidden, Span(input_width))
