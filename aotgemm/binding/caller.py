@@ -1,7 +1,6 @@
 """What every Python call of an op, a helper or a user's kernel does around its C function."""
 
-import operator
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar
 
@@ -9,14 +8,12 @@ from aotgemm.binding.array_protocols import ForeignArray
 from aotgemm.binding.arrays import Array
 from aotgemm.binding.driver import current_context
 from aotgemm.binding.library import Library
+from aotgemm.binding.scalars import as_integer
 from aotgemm.binding.streams import Placement
 from aotgemm.errors import InputError
 from aotgemm.ir.operand import Operand
 
 Key = TypeVar("Key")
-
-# The operands that C takes by value, by their `passed_as`, with the function that converts one.
-SCALAR_CONVERTERS: dict[str, Callable[[Any], Any]] = {"float": float, "integer": operator.index}
 
 
 class ArrayArgument(NamedTuple):
@@ -51,6 +48,8 @@ class Caller:
         Inside the block the stream's context is current, and work enqueued on the stream is
         ordered with the arrays' streams. `stream` is the user's choice, if there was one.
         """
+        if stream is not None:
+            stream = as_integer("stream", stream)
         foreign_arrays = {
             key: ForeignArray(argument.name, argument.value) for key, argument in arguments.items()
         }

@@ -1,8 +1,9 @@
 """Describes one matrix of a quantized checkpoint, as a library's pack function takes it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
+from aotgemm.binding.scalars import as_integer
 from aotgemm.errors import InputError, unknown
 from aotgemm.ir.checkpoint import GGUF_BLOCKS, Format
 from aotgemm.ir.packing import Packing
@@ -35,6 +36,21 @@ class Checkpoint:
     rows: int = 0
     first_col: int = 0
     act_order: bool = False
+
+
+def checked_part(name: str, part: Any) -> Checkpoint:
+    """Returns the user's part with plain integers. A GGUF reader gives NumPy's, for example."""
+    if not isinstance(part, Checkpoint):
+        raise InputError(f"{name} has to be a Checkpoint, and it is a {type(part).__name__}")
+    if not isinstance(part.format, str):
+        raise InputError(f"{name}.format has to be a string, and it is {part.format!r}")
+    # C takes no size that needs more than 32 bits.
+    integers: dict[str, Any] = {
+        field.name: as_integer(f"{name}.{field.name}", getattr(part, field.name), bits=32)
+        for field in fields(Checkpoint)
+        if field.type is int
+    }
+    return replace(part, **integers, act_order=bool(part.act_order))
 
 
 def format_of(part: Checkpoint) -> Format:

@@ -7,6 +7,7 @@ from typing import Any
 from aotgemm.binding.arrays import Array
 from aotgemm.binding.calls import Strided
 from aotgemm.binding.library import Helper
+from aotgemm.binding.scalars import as_integer
 from aotgemm.binding.sizes import helper_shape
 from aotgemm.errors import InputError
 from aotgemm.formats.run_time_extents import operands_of_call
@@ -28,7 +29,7 @@ def bind_arrays(
     telling = {slot: array for slot, array in arrays.items() if not helper.operands[slot].index}
     shape = helper_shape(helper.operands, telling)
     if head_dim is not None:
-        shape = shape._replace(k=head_dim)
+        shape = shape._replace(k=as_integer("head_dim", head_dim))
 
     names = [operand.name for operand in helper.operands]
     arguments = dict(zip(names, values, strict=True)) | {"k": shape.k}

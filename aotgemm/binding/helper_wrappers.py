@@ -9,17 +9,21 @@ from math import prod
 from typing import Any
 
 from aotgemm.binding.arrays import Array
-from aotgemm.binding.caller import (
-    SCALAR_CONVERTERS,
-    ArrayArgument,
-    Caller,
-    refuse_pointer_arrays,
-)
+from aotgemm.binding.caller import ArrayArgument, Caller, refuse_pointer_arrays
 from aotgemm.binding.calls import Strided, run_helper, run_pack
-from aotgemm.binding.checkpoint import TENSORS, Checkpoint, rows_of, tensor_bytes
+from aotgemm.binding.checkpoint import (
+    TENSORS,
+    Checkpoint,
+    checked_part,
+    format_of,
+    rows_of,
+    tensor_bytes,
+)
 from aotgemm.binding.helper_arrays import bind_arrays
 from aotgemm.binding.library import Helper
+from aotgemm.binding.scalars import SCALAR_CONVERTERS, as_integer
 from aotgemm.errors import InputError
+from aotgemm.ir.checkpoint import SCALE_TYPES, Format
 from aotgemm.ir.operand import Shape
 from aotgemm.ir.packing import Packing
 
@@ -78,8 +82,9 @@ def _pack(
     """`outputs` has the array `packed`, and for the sorted function `order` too."""
     packed_operand = helper.operands[0]
     assert packed_operand.packing
-    if k is None:
-        k = parts[0].k - parts[0].first_col
+    parts = [checked_part(f"parts[{index}]", part) for index, part in enumerate(parts)]
+    k = as_integer("k", parts[0].k - parts[0].first_col if k is None else k)
+    experts = as_integer("experts", experts)
     shape = Shape(m=1, n=sum(rows_of(part) for part in parts), k=k, batch=experts)
 
     arguments = {name: ArrayArgument(name, array) for name, array in outputs.items()}
@@ -124,12 +129,31 @@ def _with_addresses(
 ) -> Checkpoint:
     """Checks the size of each tensor, and returns the part with addresses in place of arrays."""
     scale_bytes = 4 if scale_type == "fp32" else 2
+    bytes_per_expert = tensor_bytes(part, packing, scale_bytes)
     addresses: dict[str, Any] = {}
     for tensor, array in tensors.items():
-        bytes_per_expert = tensor_bytes(part, packing, scale_bytes).get(tensor, 0)
-        array.require_bytes(bytes_per_expert * experts)
-        addresses[tensor] = array.address(written=False)
+        if tensor in bytes_per_expert:
+            array.require_bytes(bytes_per_expert[tensor] * experts)
+            _check_tensor_type(part, tensor, array, scale_type)
+            addresses[tensor] = array.address(written=False)
+        elif prod(array.shape):
+            raise InputError(f"{array.name} is given, and the format {part.format} has none")
+        else:
+            # An empty array can still have an address, which the kernel would read from.
+            addresses[tensor] = None
     return replace(part, **addresses)
+
+
+def _check_tensor_type(part: Checkpoint, tensor: str, array: Array, scale_type: str) -> None:
+    """Refuses a tensor of the right size whose numbers the kernel would read as another type."""
+    needed_types = {"g_idx": "int32", "global_scale": "fp32"}
+    if format_of(part) == Format.PLAIN and scale_type in SCALE_TYPES:
+        needed_types["zeros"] = scale_type
+    needed = needed_types.get(tensor, array.dtype)
+    # Raw bytes name no type, so they may stand for any. The same goes for the bits of bf16.
+    is_raw = array.dtype.startswith(("void", "uint")) or (needed, array.dtype) == ("bf16", "int16")
+    if array.dtype != needed and not is_raw:
+        raise InputError(f"{array.name} has to be {needed}, and it is {array.dtype}")
 
 
 def call_helper(
@@ -152,7 +176,7 @@ def call_helper(
     for slot, operand in enumerate(helper.operands):
         if operand.passed_as in SCALAR_CONVERTERS:
             convert = SCALAR_CONVERTERS[operand.passed_as]
-            values[slot] = convert(values[slot])
+            values[slot] = convert(operand.name, values[slot])
         elif values[slot] is None and operand.optional:
             values[slot] = Strided()  # a null pointer
         else:

@@ -6,13 +6,9 @@ from typing import Any
 
 from aotgemm.binding import library, sizes
 from aotgemm.binding.arrays import Array
-from aotgemm.binding.caller import (
-    SCALAR_CONVERTERS,
-    ArrayArgument,
-    Caller,
-    refuse_pointer_arrays,
-)
+from aotgemm.binding.caller import ArrayArgument, Caller, refuse_pointer_arrays
 from aotgemm.binding.calls import ANY_WORKSPACE, Call
+from aotgemm.binding.scalars import SCALAR_CONVERTERS, as_integer
 from aotgemm.errors import InputError, unknown, warn
 from aotgemm.formats.tile import TileError
 from aotgemm.ir.program import FIRST_FIELD, A, W
@@ -67,6 +63,8 @@ class Op:
         # The keyword then means the field.
         no_overlap = False if "no_overlap" in field_names else fields.pop("no_overlap", False)
         n = None if "n" in field_names else fields.pop("n", None)
+        if n is not None:
+            n = as_integer("n", n)
 
         given_fields = params | fields
         for name in given_fields:
@@ -94,7 +92,7 @@ class Op:
         that names one of them has to keep running. So a valid name that is missing only warns.
         """
         if not isinstance(algo, str):
-            return algo
+            return as_integer("algo", algo, bits=32)
         if algo in self.algos:
             return self.algos.index(algo)
         try:
@@ -154,6 +152,6 @@ class Op:
             if value is None:
                 raise InputError(f"{self._op.name}: {operand.name} is missing")
             convert = SCALAR_CONVERTERS[operand.passed_as]
-            scalars[slot] = convert(value)
+            scalars[slot] = convert(operand.name, value)
             call.set(slot, scalars[slot])
         return scalars
