@@ -24,7 +24,7 @@ struct Json {
         return isalnum(character) || character == '+' || character == '-' || character == '.';
     }
 
-    static Json parse(std::istream &in) {
+    static Json parse(std::istream &in, const std::filesystem::path &path) {
         Json value;
         int first = (in >> std::ws).peek();
         if (first == '{' || first == '[') {
@@ -32,11 +32,11 @@ struct Json {
             const char closing = first == '{' ? '}' : ']';
             while ((in >> std::ws).peek() != closing) {
                 if (first == '{') {
-                    value.keys.push_back(parse(in).text);
+                    value.keys.push_back(parse(in, path).text);
                     char colon;
                     in >> colon;
                 }
-                value.items.push_back(parse(in));
+                value.items.push_back(parse(in, path));
                 if ((in >> std::ws).peek() == ',')
                     in.get();
             }
@@ -48,16 +48,17 @@ struct Json {
             while (is_in_literal(in.peek()))
                 value.text += char(in.get());
             if (value.text.empty())
-                throw std::runtime_error("a file's JSON is damaged");
+                throw std::runtime_error(path.string() + " has damaged JSON");
         }
         return value;
     }
 
     const Json &operator[](const std::string &key) const {
         static const Json null;
-        for (size_t i = 0; i < keys.size(); i++)
-            if (keys[i] == key)
-                return items[i];
+        // If a key is there twice, the later one counts, as it does for transformers.
+        for (size_t i = keys.size(); i > 0; i--)
+            if (keys[i - 1] == key)
+                return items[i - 1];
         return null;
     }
     explicit operator bool() const {
@@ -67,7 +68,23 @@ struct Json {
     double number(const std::string &key) const {
         if (!(*this)[key])
             throw std::runtime_error("config.json lacks " + key);
-        return std::stod((*this)[key].text);
+        double value;
+        std::istringstream digits((*this)[key].text);
+        if (!(digits >> value) || !digits.eof())
+            throw std::runtime_error("config.json's " + key + " is not a number");
+        return value;
+    }
+
+    // Reads a count or a size. The limit keeps a product of three of them within 64 bits.
+    int64_t size(const std::string &key) const {
+        const double value = number(key);
+        if (value < 1 || value > 2e6 || value != std::floor(value))
+            throw std::runtime_error("config.json's " + key + " is not from 1 to 2,000,000");
+        return value;
+    }
+
+    bool flag(const std::string &key) const {
+        return (*this)[key] && (*this)[key].text != "0";
     }
 };
 
@@ -121,7 +138,7 @@ struct Checkpoint {
         std::ifstream text(folder / "config.json");
         if (!text)
             throw std::runtime_error(folder.string() + " has no config.json");
-        config = Json::parse(text);
+        config = Json::parse(text, folder / "config.json");
         for (const auto &entry : std::filesystem::directory_iterator(folder))
             if (entry.path().extension() == ".safetensors")
                 add(entry.path());
@@ -131,19 +148,33 @@ struct Checkpoint {
         std::ifstream file(path, std::ios::binary);
         int64_t header_bytes = 0;
         file.read(reinterpret_cast<char *>(&header_bytes), sizeof header_bytes);
-        Json header = Json::parse(file);
+        const int64_t file_bytes = std::filesystem::file_size(path);
+        if (!file || header_bytes < 0 || header_bytes > file_bytes - 8)
+            throw std::runtime_error(path.string() + " is cut short, or is no safetensors file");
+        Json header = Json::parse(file, path);
         for (size_t i = 0; i < header.keys.size(); i++) {
+            const std::string &name = header.keys[i];
             const Json &entry = header.items[i];
+            if (name == "__metadata__")
+                continue;
+            // The files come in no fixed order, so either of the two might be the one that counts.
+            if (has(name))
+                throw std::runtime_error(name + " is in " + tensors[name].file.string() + " and in "
+                                         + path.string());
             // Reads an item of one of the entry's lists. A missing item is 1.
             auto item = [&](const char *key, size_t index) -> int64_t {
                 const std::vector<Json> &list = entry[key].items;
                 return index < list.size() ? std::stoll(list[index].text) : 1;
             };
-            Tensor &tensor = tensors[header.keys[i]];
+            const int64_t first = item("data_offsets", 0);
+            const int64_t end = item("data_offsets", 1);
+            if (first < 0 || end < first || end > file_bytes - 8 - header_bytes)
+                throw std::runtime_error(path.string() + " is cut short");
+            Tensor &tensor = tensors[name];
             tensor.file = path;
             tensor.type = entry["dtype"].text;
-            tensor.start = 8 + header_bytes + item("data_offsets", 0);
-            tensor.bytes = item("data_offsets", 1) - item("data_offsets", 0);
+            tensor.start = 8 + header_bytes + first;
+            tensor.bytes = end - first;
             tensor.rows = item("shape", 0);
             tensor.cols = item("shape", 1);
         }

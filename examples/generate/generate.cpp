@@ -3,10 +3,12 @@
 // Usage: generate FOLDER COUNT TOKEN...
 // It prints the COUNT token ids that follow the prompt's. If the environment variable LOGITS names
 // a file, it writes each position's logits there, in bf16.
+#include <charconv>
 #include <chrono>
 #include <cmath>
 #include <iostream>
 
+#include "supported.h"
 #include "weights.h"
 
 constexpr size_t WORKSPACE_BYTES = 16 << 20; // Triton's tiles with split_k keep partial sums here
@@ -46,7 +48,7 @@ struct Layer {
 // Uploads RoPE's cosines or sines, with a row for each position and a column for each pair.
 static Rows<float> rope_table(const Json &config, int64_t dim, int64_t length,
                               double (*function)(double)) {
-    const Json &rope = config[config["rope_parameters"] ? "rope_parameters" : "rope_scaling"];
+    const Json &rope = rope_settings(config);
     std::string kind = rope ? rope["rope_type"].text : "default";
     if (kind != "default" && kind != "llama3")
         throw std::runtime_error("this RoPE scaling is unknown");
@@ -81,16 +83,15 @@ public:
           int prompt_length)
         : file(file), load(file, stream), stream(stream), length(tokens.size()),
           prompt_length(prompt_length) {
-        std::string family = config["model_type"].text;
-        if (family != "llama" && family != "qwen3" && family != "qwen3_moe")
-            throw std::runtime_error("the model_type " + family + " is unknown");
+        if (q_heads % kv_heads)
+            throw std::runtime_error("num_key_value_heads does not divide num_attention_heads");
         for (int32_t token : tokens)
             if (token < 0 || token >= vocabulary)
                 throw std::runtime_error("a token is not in the vocabulary");
-        for (int i = 0; i < config.number("num_hidden_layers"); i++)
+        for (int i = 0; i < config.size("num_hidden_layers"); i++)
             layers.push_back(load_layer("model.layers." + std::to_string(i) + "."));
         embedding = load.join({"model.embed_tokens.weight"}, vocabulary * width);
-        if (config["tie_word_embeddings"])
+        if (config.flag("tie_word_embeddings"))
             head = plain_weights(LOGITS, embedding, vocabulary, width);
         else
             head = load.matrix(LOGITS, {"lm_head"}, vocabulary, width);
@@ -142,7 +143,7 @@ private:
         layer.keys = empty_cache();
         layer.values = empty_cache();
 
-        if (file.has(name + "mlp.gate.weight"))
+        if (has_experts && file.has(name + "mlp.gate.weight"))
             load_experts(name + "mlp.", layer);
         else
             load_mlp(name + "mlp.", layer);
@@ -287,7 +288,7 @@ private:
     }
 
     int64_t config_size(const std::string &key, int64_t otherwise) const {
-        return config[key] ? config.number(key) : otherwise;
+        return config[key] ? config.size(key) : otherwise;
     }
 
     const Checkpoint &file;
@@ -295,16 +296,19 @@ private:
     Loader load;
     void *stream;
     const int64_t length, prompt_length;
-    const int64_t width = config.number("hidden_size");
-    const int64_t vocabulary = config.number("vocab_size");
-    const int64_t q_heads = config.number("num_attention_heads");
+    const int64_t width = config.size("hidden_size");
+    const int64_t vocabulary = config.size("vocab_size");
+    const int64_t q_heads = config.size("num_attention_heads");
     const int64_t kv_heads = config_size("num_key_value_heads", q_heads);
     const int64_t dim = config_size("head_dim", width / q_heads);
     const int64_t head_stride = (dim + 15) / 16 * 16; // in the caches, as `attend` needs it
     const float eps = config.number("rms_norm_eps");
-    const int64_t expert_count = config_size("num_experts", config_size("num_local_experts", 1));
-    const int64_t top_k = config_size("num_experts_per_tok", 1);
-    const int64_t renormalize = bool(config["norm_topk_prob"]);
+    const bool has_experts = config["model_type"].text == "qwen3_moe";
+    const int64_t expert_count =
+        has_experts ? config.size(config["num_experts"] ? "num_experts" : "num_local_experts") : 1;
+    const int64_t top_k = has_experts ? config.size("num_experts_per_tok") : 1;
+    const int64_t expert_width = has_experts ? config.size("moe_intermediate_size") : 1;
+    const int64_t renormalize = config.flag("norm_topk_prob");
 
     std::vector<Layer> layers;
     bf16 *embedding;
@@ -325,9 +329,9 @@ private:
     float norm_eps = 0;
     Rows<bf16> qkv = Rows<bf16>::empty((q_heads + 2 * kv_heads) * dim);
     Rows<bf16> attended = Rows<bf16>::empty(q_heads * dim);
-    Rows<bf16> inner = Rows<bf16>::empty(config.number("intermediate_size"));
+    Rows<bf16> inner = Rows<bf16>::empty(config.size("intermediate_size"));
     Rows<bf16> router_logits = Rows<bf16>::empty(expert_count);
-    Rows<bf16> experts_inner = Rows<bf16>::empty(config_size("moe_intermediate_size", 1), top_k);
+    Rows<bf16> experts_inner = Rows<bf16>::empty(expert_width, top_k);
     Rows<bf16> experts_out = Rows<bf16>::empty(width, top_k);
     Rows<int32_t> chosen = Rows<int32_t>::empty(1);
     int32_t *experts = allocate<int32_t>(top_k);
@@ -346,10 +350,13 @@ public:
 static void generate(const char *folder, int count, std::vector<int32_t> tokens) {
     check(aotgemm_check_header_model(AOTGEMM_INTERFACE_model));
     const Checkpoint file(folder);
+    const int prompt_length = tokens.size();
+    if (count > INT32_MAX - prompt_length)
+        throw std::runtime_error("COUNT is too large");
+    const int steps = prompt_length + count - 1;
+    check_supported(file.config, steps);
     void *stream = open_gpu();
     check(load_model());
-    const int prompt_length = tokens.size();
-    const int steps = prompt_length + count - 1;
     tokens.resize(steps + 1);
     Model model(file, stream, tokens, prompt_length);
 
@@ -360,8 +367,11 @@ static void generate(const char *folder, int count, std::vector<int32_t> tokens)
     cuda("cuGraphInstantiateWithFlags", &executable, graph, 0ull);
 
     std::ofstream logits;
-    if (const char *path = getenv("LOGITS"))
+    if (const char *path = getenv("LOGITS")) {
         logits.open(path, std::ios::binary);
+        if (!logits)
+            throw std::runtime_error("cannot write " + std::string(path));
+    }
     const auto start = std::chrono::steady_clock::now();
     for (int step = 0; step < steps; step++) {
         cuda("cuGraphLaunch", executable, stream);
@@ -377,13 +387,23 @@ static void generate(const char *folder, int count, std::vector<int32_t> tokens)
     std::cerr << steps / seconds.count() << " tokens a second\n";
 }
 
+// All of the word has to be the number, or else "1,2,3" would pass for the token 1.
+static int32_t parse_integer(const std::string &word) {
+    int32_t value = 0;
+    const char *end = word.data() + word.size();
+    const std::from_chars_result parsed = std::from_chars(word.data(), end, value);
+    if (parsed.ec != std::errc() || parsed.ptr != end)
+        throw std::runtime_error(word + " is not an integer of 32 bits");
+    return value;
+}
+
 int main(int argc, char **argv) try {
-    if (argc < 4 || atoi(argv[2]) < 1)
+    if (argc < 4 || parse_integer(argv[2]) < 1)
         throw std::runtime_error("usage: generate FOLDER COUNT TOKEN...");
     std::vector<int32_t> prompt;
     for (int i = 3; i < argc; i++)
-        prompt.push_back(std::stoi(argv[i]));
-    generate(argv[1], atoi(argv[2]), prompt);
+        prompt.push_back(parse_integer(argv[i]));
+    generate(argv[1], parse_integer(argv[2]), prompt);
 } catch (const std::exception &error) {
     std::cerr << error.what() << '\n';
     return 1;
