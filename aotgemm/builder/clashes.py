@@ -1,5 +1,6 @@
-"""Refuses a spec's names if C's headers, the runtime or the cuBLAS stand-in already use them."""
+"""Refuses a spec's names if C's headers or the cuBLAS stand-in already use them."""
 
+import os
 import re
 
 from aotgemm.cublas.functions import LIBRARIES, exported_names
@@ -8,7 +9,7 @@ from aotgemm.ir.names import kernel_symbols, op_symbols
 from aotgemm.ir.program import FIRST_FIELD
 from aotgemm.link.render import amalgamated
 from aotgemm.spec.model import Spec
-from aotgemm.system.toolchain import C_FLAGS, TEMPLATES, cc
+from aotgemm.system.toolchain import C_FLAGS, cc
 
 # The cuBLAS stand-in calls these, and would get a spec's function of the same name instead.
 # The runtime's headers do not declare them.
@@ -16,10 +17,21 @@ _CALLED_BY_STAND_IN = ("secure_getenv", "dl_iterate_phdr", "pthread_sigmask")
 
 
 def check_clashes(spec: Spec) -> None:
-    # -dD keeps the macros' definitions in the preprocessor's output.
-    headers = cc(*C_FLAGS, "-E", "-P", "-dD", TEMPLATES / "runtime" / "base.h")
+    headers = _system_headers()
     _check_field_names(spec, headers)
     _check_function_names(spec, headers)
+
+
+def _system_headers() -> str:
+    """Returns the preprocessed text of the system's headers that the runtime includes.
+
+    The runtime's own headers are left out. Their words change with each release, and a name that
+    was free has to stay free. None of them can clash: see `render_library_source`.
+    """
+    names = re.findall(r"^#include <(.*)>$", amalgamated("runtime/runtime.c"), re.MULTILINE)
+    includes = [argument for name in names for argument in ("-include", name)]
+    # -dD keeps the macros' definitions in the preprocessor's output.
+    return cc(*C_FLAGS, "-E", "-P", "-dD", *includes, "-x", "c", os.devnull)
 
 
 def _check_field_names(spec: Spec, headers: str) -> None:
@@ -53,8 +65,6 @@ def _owners_of_names(spec: Spec, headers: str) -> dict[str, str]:
     The private names of the cuBLAS stand-in are free, as it is compiled apart from the ops.
     """
     owners = dict.fromkeys(re.findall(r"\w+", headers), "C's headers")
-    runtime_names = re.findall(r"\baot_\w+", amalgamated("runtime/runtime.c"))
-    owners |= dict.fromkeys(runtime_names, "aotgemm's runtime")
     if spec.cublas:
         owners |= dict.fromkeys(_CALLED_BY_STAND_IN, "C's headers")
         for library in LIBRARIES:

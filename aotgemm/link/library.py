@@ -13,7 +13,7 @@ from aotgemm.kernels.families import work_problem
 from aotgemm.link.images import EmbeddedImage, as_embedded, embedded_images
 from aotgemm.link.interface import interface_entries
 from aotgemm.link.manifest import manifest_text
-from aotgemm.link.render import amalgamated, numbered, render
+from aotgemm.link.render import numbered, render, render_library_source
 from aotgemm.link.rust_crate import crate_files
 from aotgemm.link.tables import FunctionTable, function_tables, user_kernel_tables
 from aotgemm.system.toolchain import C_FLAGS, SYSTEM_LIBRARIES, ar, cc
@@ -134,14 +134,12 @@ def library_texts(
         interface=interface_entries(name, ops, helpers, kernels),
     )
     images = embedded_images(headers, compression)
-    source = render(
-        "library.c.j2",
+    source = render_library_source(
         name=name,
         ops=ops,
         helpers=helpers,
         kernels=kernels,
         header=header_text,
-        runtime=amalgamated("runtime/runtime.c"),
         self_contained=self_contained,
         manifest=manifest.encode(),
         images={image.file: image.content for image in images.values()},

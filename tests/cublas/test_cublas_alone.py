@@ -227,7 +227,9 @@ def test_a_batch_invariant_gemm_has_one_algo_for_every_size_of_batch(
     assert len(chosen) == 1
 
 
-@pytest.mark.parametrize(("name", "helper"), [("blas", "request"), ("cublas", "solve")])
+@pytest.mark.parametrize(
+    ("name", "helper"), [("blas", "request"), ("cublas", "solve"), ("aot", "run")]
+)
 def test_a_library_may_share_names_with_the_stand_ins_own_code(tmp_path, name, helper):
     keys = {"dtypes": "[fp16]", "tiles": "[16x32x32]", "fallback": "false"}
     keys["helpers"] = f"{{{helper}: triangular_solve}}"
@@ -243,7 +245,7 @@ def test_a_library_may_share_names_with_the_stand_ins_own_code(tmp_path, name, h
 
 @pytest.mark.parametrize(
     ("name", "helper", "owner"),
-    [("cublasSgemm", "v2", "cuBLAS"), ("secure", "getenv", "C's"), ("aot", "run", "aotgemm's")],
+    [("cublasSgemm", "v2", "cuBLAS"), ("secure", "getenv", "C's")],
 )
 def test_a_name_that_cannot_be_shared_is_refused_at_once(tmp_path, name, helper, owner):
     spec = write_spec(tmp_path, name=name, cublas=12, helpers=f"{{{helper}: triangular_solve}}")
