@@ -5,17 +5,16 @@ Even planning such a spec takes long. So this works from an upper bound on the n
 
 from aotgemm.errors import InputError
 from aotgemm.kernels.families import FAMILIES
-from aotgemm.spec.model import Op, Spec
+from aotgemm.spec.model import HelperUse, Op, Spec
 
 MAX_VARIANTS = 11000
-_MAX_HELPER_ALGOS = 8
 
 
 def check_size(spec: Spec, limit: int | None) -> None:
     """Raises InputError if there may be too many variants. It names the line that has the most."""
     limit = limit or MAX_VARIANTS
     counts = [(op.where, most_variants(op)) for op in spec.ops]
-    counts += [(helper.where, _MAX_HELPER_ALGOS * len(helper.archs)) for helper in spec.helpers]
+    counts += [(helper.where, most_helper_variants(helper)) for helper in spec.helpers]
     counts += [(kernel.where, len(kernel.algos) * len(kernel.archs)) for kernel in spec.kernels]
     total = sum(count for _where, count in counts)
     if total > limit:
@@ -32,6 +31,15 @@ def most_variants(op: Op) -> int:
     from_tiles = sum(_most_tiles(op, arch) for arch in op.archs) * len(op.layouts)
     fallbacks = len(op.archs) if op.fallback else 0
     return from_tuning + from_tiles + fallbacks
+
+
+def most_helper_variants(helper: HelperUse) -> int:
+    """Returns an upper bound on the number of the helper's variants.
+
+    Raising the bound of a released helper would refuse specs that are just within the limit.
+    """
+    most_algos = 8 if helper.kind == "dynamic_route" else 6
+    return most_algos * len(helper.archs)
 
 
 def _most_tiles(op: Op, arch: int) -> int:
