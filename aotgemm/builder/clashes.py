@@ -25,8 +25,8 @@ def check_clashes(spec: Spec) -> None:
 def _system_headers() -> str:
     """Returns the preprocessed text of the system's headers that the runtime includes.
 
-    The runtime's own headers are left out. Their words change with each release, and a name that
-    was free has to stay free. None of them can clash: see `render_library_source`.
+    The runtime's own headers are left out. Their identifiers change with each release, and a name
+    that was free has to stay free. None of them can clash: see `render_library_source`.
     """
     names = re.findall(r"^#include <(.*)>$", amalgamated("runtime/runtime.c"), re.MULTILINE)
     includes = [argument for name in names for argument in ("-include", name)]

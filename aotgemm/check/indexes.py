@@ -139,7 +139,7 @@ class Indexes:
         got, rest_is_poison = matrix.take(np.concatenate(offsets_by_group))
         if fault := first_wrong(got, _concatenated(wanted_by_group), operand.dtype):
             return fault
-        # Poison reads as a NaN, so it has passed wherever a NaN is right.
+        # Poison reads as a NaN, so that comparison misses an unwritten element where a NaN is due.
         if not is_integer(operand.dtype) and (unwritten := count_poisoned(got)):
             return f"has {unwritten} elements that were not written"
         return None if rest_is_poison else STRAY_WRITE

@@ -21,7 +21,7 @@ def convert_helpers(formats: Sequence[Format], activations: Dtype) -> dict[str, 
 
 
 def convert_notes(formats: Sequence[Format], activations: Dtype) -> Iterator[str]:
-    """act_order.py has the comments on the order of the columns."""
+    """Yields the spec's comment on converting fp32 inputs. Those on act-order are elsewhere."""
     for format in formats:
         if _takes_another_type(format, activations):
             yield (

@@ -45,8 +45,8 @@ def rope_notes(
         yield _call_note(call, sharding)
     if _has_proportional_rope(config):
         yield (
-            "Where the rope_type is proportional, rotary_dim is still the whole head. In the "
-            "tables, give the pairs that do not turn a cos of 1 and a sin of 0."
+            "Where the rope_type is proportional, rotary_dim is still the whole head. For a pair "
+            "that is not rotated, the tables need a cos of 1 and a sin of 0."
         )
     if any(projection.name == "kv_b" for projection in projections):
         yield "In the latent vectors' norms, transformers has an eps of 1e-6, and not rms_norm_eps."

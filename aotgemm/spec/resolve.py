@@ -236,7 +236,10 @@ class _ResolvedGroup:
             name = spell_budget_key(key)
             if by_name.get(name, count) != count:
                 where = self.document.where(self.path_of("tile_budget", key))
-                warn(f"{where}: {key} is {name}, so this replaces its budget of {by_name[name]}")
+                warn(
+                    f"{where}: {key} and an earlier key both mean {name}; its budget will be "
+                    f"{count}, and not {by_name[name]}"
+                )
             by_name[name] = count
 
         budgets = {}

@@ -79,7 +79,8 @@ struct Json {
     int64_t size(const std::string &key) const {
         const double value = number(key);
         if (value < 1 || value > 2e6 || value != std::floor(value))
-            throw std::runtime_error("config.json's " + key + " is not from 1 to 2,000,000");
+            throw std::runtime_error("config.json's " + key
+                                     + " is not an integer from 1 to 2,000,000");
         return value;
     }
 

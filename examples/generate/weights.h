@@ -103,7 +103,8 @@ private:
     }
 
     // Returns how many of `length` rows or columns share each of the `count` scales along them. The
-    // shapes cannot tell that if the last block is a short one, so the `usual` size comes first.
+    // shapes cannot tell that if the last block is a short one, so this returns the `usual` size
+    // if that gives the right count. A `usual` of 0 means that there is no such size.
     static int64_t block_size(const std::string &scales, int64_t length, int64_t count,
                               int64_t usual = 128) {
         if (count > 1 && usual > 0 && count == ceil_div(length, usual))

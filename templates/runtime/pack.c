@@ -161,8 +161,8 @@ static aotgemm_status aot_check_fixed_numbers(const aot_packer *packer,
      * it past their end. */
     if (!format->block_bytes && given->bits && given->bits != 4)
         return AOT_PART_INVALID(".bits is %d, and %s has 4", given->bits, format->name);
-    /* The kernel has no other use for these two. But a launch refuses any integer that is out of
-     * range, and by then the earlier parts would be written. */
+    /* Beyond that, the kernel reads neither `bits` nor `scale_type` in these formats. But a launch
+     * refuses any integer that is out of range, and by then the earlier parts would be written. */
     if (!aot_is_size(given->bits) || !aot_is_size(given->scale_type))
         return AOT_PART_INVALID(".bits or .scale_type is out of range; leave both 0 in %s",
                                 format->name);

@@ -70,6 +70,6 @@ def test_the_error_is_about_what_the_spec_says(tmp_path, budget, message):
 
 def test_two_budgets_for_one_architecture_get_a_warning(tmp_path):
     spec = write_spec(tmp_path, archs=90, tile_budget="\n  h100: 2\n  h200: 9")
-    with pytest.warns(AotgemmWarning, match="yaml:8: h200 is sm_90, so this .* budget of 2$"):
+    with pytest.warns(AotgemmWarning, match="yaml:8: h200 .* mean sm_90; .* 9, and not 2$"):
         (op,) = read_spec(spec).ops
     assert op.tile_budgets == {90: 9}

@@ -11,7 +11,7 @@ from aotgemm.init.weights.scheme import MatrixKind
 _GATED_STEPS = {"silu": "swiglu", "gelu_tanh": "geglu", "relu": "reglu"}
 _DOWN_REMARK = "back to the hidden size"
 _GEMMA4_ROUTER_NOTE = (
-    "The router does not read the experts' input, but a norm of its own. Call the norm helper on "
+    "The router's input has its own norm, apart from the experts' one. Call the norm helper on "
     "the hidden state, with the weight router.scale / sqrt(hidden_size)"
 )
 
