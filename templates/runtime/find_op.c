@@ -2,7 +2,7 @@
  * time.
  *
  * A *candidate* is an op that has the request's steps, batching, types and scaling. If the request
- * has a checkpoint, the checks in pack.c then decide which candidates hold it, and the one that
+ * has a checkpoint, part_checks.c then decides which candidates hold it, and the one that
  * takes the fewest bytes wins. None of this needs the driver, or reads device memory.
  */
 
@@ -30,7 +30,7 @@ static aotgemm_status aot_check_described(const aotgemm_request *request, int in
     return AOTGEMM_OK;
 }
 
-/* The columns that the caller will pack. If the first part is wrong, pack.c's checks say so. */
+/* The columns that the caller will pack. If the first part is wrong, part_checks.c says so. */
 static int64_t aot_columns_to_pack(const aotgemm_request *request) {
     const aotgemm_checkpoint *first = &request->parts[0];
     if (request->k)

@@ -113,6 +113,7 @@ static inline aotgemm_status aot_run_helper(const aot_op *helper, void *stream,
     return aot_run_checked(&call, stream, AOTGEMM_AUTO);
 }
 
+#include "part_checks.c"
 #include "pack.c"
 #include "pack_sorted.c"
 #include "steps.c"
