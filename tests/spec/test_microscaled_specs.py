@@ -48,6 +48,11 @@ def steps(text):
         ({"helpers": "{q: {helper: rms_norm, to: nvfp4}}"}, "6: unknown type of the result"),
         ({"tiles": "[{m: 64, n: 64, unit_scales: true}]"}, "unit_scales needs fp8 by fp8"),
         (
+            dtype("a: e5m2, w: e4m3, d: bf16")
+            | {"archs": "[sm_90]", "tiles": "[{m: 64, n: 64, unit_scales: true}]"},
+            "unit_scales takes e5m2 only on Blackwell",
+        ),
+        (
             {"tiles": "[{backend: cute, m: 64, n: 64, unit_scales: true}]"},
             "unit_scales needs 'backend: triton'",
         ),

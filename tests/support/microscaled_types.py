@@ -72,7 +72,7 @@ def groups():
         group(nvfp4, "none", [square], qwen=layer_steps.EPILOGUES["qwen"]),
         group("bf16", "none", [{"m": 128, "n": 128, "warps": 8, "tma": True}], out=[to("nvfp4")]),
         group(combinations.BY_NAME["tensor"], "none", [square | unit | {"tma": True}], unit=[]),
-        group(combinations.BY_NAME["e5m2"], "none", [square | unit], unit=[]),
+        group(combinations.BY_NAME["row"], "none", [square | unit], unit=[]),
     ]
 
 

@@ -65,6 +65,9 @@ def check(tile: TritonTile, program: Program, arch: int) -> None:
         _check_tma(tile, program, arch)
     if tile.unit_scales and not (takes_unit_scales(program) and has_fp8(arch)):
         raise TileError("unit_scales needs fp8 by fp8 that is not packed, and sm_89 or later")
+    has_e5m2 = "e5m2" in (program.operands[A].dtype, program.operands[W].dtype)
+    if tile.unit_scales and has_e5m2 and not ARCHS[arch].has_block_scaled_mma:
+        raise TileError("unit_scales takes e5m2 only on Blackwell, as its emulation loses NaN")
     if tile.cluster != (1, 1):
         _check_cluster(tile, program)
     if not 1 <= tile.stages <= MAX_STAGES or not 1 <= tile.split_k <= MAX_SPLIT:
