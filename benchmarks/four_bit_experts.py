@@ -130,7 +130,10 @@ class Problem:
 def our_calls(contestant: Callable[..., Calls], problem: Problem) -> Calls:
     a, scales, _ = problem.by_expert
     scale_field = {} if scales is None else {"a_scale": scales}
-    return contestant(a, problem.d, offsets=problem.offsets, **scale_field)
+    # In a real layer, gate and up come between the kernel that writes the offsets and down. So only
+    # down's caller can promise that they are already written.
+    is_down = not problem.matrix.experts_share_input
+    return contestant(a, problem.d, offsets=problem.offsets, static_offsets=is_down, **scale_field)
 
 
 def contiguous_calls(contestant: Callable[..., Calls], problem: Problem) -> Calls:

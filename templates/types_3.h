@@ -1,3 +1,5 @@
+enum { AOTGEMM_STATIC_OFFSETS = 8 }; /* a flag: the offsets are already written: read them early */
+
 enum { /* more values of aotgemm_checkpoint's format */
     AOTGEMM_GGUF_Q4_1 = 15, AOTGEMM_GGUF_Q5_0 = 16, AOTGEMM_GGUF_Q5_1 = 17, AOTGEMM_GGUF_Q3_K = 18,
     AOTGEMM_GGUF_IQ4_NL = 19, AOTGEMM_GGUF_IQ4_XS = 20

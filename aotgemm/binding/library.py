@@ -16,12 +16,18 @@ from aotgemm.system.native import loadable_copy
 # These have the values of the header's constants, whose names start with AOTGEMM_.
 AUTO = -1  # an algo id
 NOT_SUPPORTED = 2  # a status
-STATIC_WEIGHTS = 1  # this and the next two are bits of a problem's flags
+STATIC_WEIGHTS = 1  # this and the next three are bits of a problem's flags
 BATCH_INVARIANT = 2
 NO_OVERLAP = 4
+STATIC_OFFSETS = 8
 
 
-def flags(static_weights: bool, batch_invariant: bool, no_overlap: bool = False) -> int:
+def flags(
+    static_weights: bool,
+    batch_invariant: bool,
+    no_overlap: bool = False,
+    static_offsets: bool = False,
+) -> int:
     bits = 0
     if static_weights:
         bits |= STATIC_WEIGHTS
@@ -29,6 +35,8 @@ def flags(static_weights: bool, batch_invariant: bool, no_overlap: bool = False)
         bits |= BATCH_INVARIANT
     if no_overlap:
         bits |= NO_OVERLAP
+    if static_offsets:
+        bits |= STATIC_OFFSETS
     return bits
 
 

@@ -59,10 +59,14 @@ class Op:
         refuse_pointer_arrays(self._op.name, operands)
         field_names = [operand.name for operand in operands[FIRST_FIELD:]]
 
-        # A spec written before these two options existed may have a field of the same name.
-        # The keyword then means the field.
-        no_overlap = False if "no_overlap" in field_names else fields.pop("no_overlap", False)
-        n = None if "n" in field_names else fields.pop("n", None)
+        def later_option(name: str, default: Any) -> Any:
+            """A spec written before the option existed may have a field of the same name. The
+            keyword then means the field."""
+            return default if name in field_names else fields.pop(name, default)
+
+        no_overlap = later_option("no_overlap", False)
+        static_offsets = later_option("static_offsets", False)
+        n = later_option("n", None)
         if n is not None:
             n = as_integer("n", n)
 
@@ -82,7 +86,9 @@ class Op:
             if workspace_array is not None:
                 address = workspace_array.address(written=True)
                 call.set_workspace(address, workspace_array.contiguous_bytes)
-            call.problem.flags = library.flags(static_weights, batch_invariant, no_overlap)
+            call.problem.flags = library.flags(
+                static_weights, batch_invariant, no_overlap, static_offsets
+            )
             yield call, chosen_stream, algo_id
 
     def _algo_id(self, algo: int | str) -> int:

@@ -6,7 +6,15 @@ from itertools import chain
 
 import click
 
-from aotgemm.binding.library import AUTO, NO_OVERLAP, STATIC_WEIGHTS, Helper, Library, Op
+from aotgemm.binding.library import (
+    AUTO,
+    NO_OVERLAP,
+    STATIC_OFFSETS,
+    STATIC_WEIGHTS,
+    Helper,
+    Library,
+    Op,
+)
 from aotgemm.check import invariance
 from aotgemm.check.case import Case
 from aotgemm.check.gpu import gpu
@@ -88,13 +96,20 @@ def _algo_names(op: Op) -> dict[int, str]:
     return {algo.id: algo.name for algo in op.algos_for(gpu().arch)} | {AUTO: "AUTO"}
 
 
+def _flags_of_case(number: int, library: Library) -> int:
+    """The cases take turns with the flags. A library from an older release lacks some of them."""
+    flags = STATIC_WEIGHTS if number % 2 else 0
+    if number % 3 != 2 and hasattr(library.c, "AOTGEMM_STATIC_OFFSETS"):
+        flags |= STATIC_OFFSETS
+    if number % 5 == 4 and hasattr(library.c, "AOTGEMM_NO_OVERLAP"):
+        flags |= NO_OVERLAP
+    return flags
+
+
 def faults(cases: Iterable[Case], checked: Counter[str]) -> Iterator[str]:
     """Runs every algo on each case and yields the faults. `checked` counts each algo's cases."""
     for number, case in enumerate(cases):
-        # The cases take turns with the flags. A library from an older release lacks NO_OVERLAP.
-        flags = STATIC_WEIGHTS if number % 2 else 0
-        if number % 5 == 4 and hasattr(case.op.library.c, "AOTGEMM_NO_OVERLAP"):
-            flags |= NO_OVERLAP
+        flags = _flags_of_case(number, case.op.library)
         for algo, name in _algo_names(case.op).items():
             try:
                 found = case.check(algo, flags)

@@ -31,8 +31,8 @@ static aotgemm_status aot_check_problem(const aotgemm_problem *problem, int algo
     if (problem->size != sizeof *problem)
         return AOT_INVALID(call, "size is %u, but sizeof(aotgemm_problem) is %zu", problem->size,
                            sizeof *problem);
-    const uint32_t known_flags =
-        AOTGEMM_STATIC_WEIGHTS | AOTGEMM_BATCH_INVARIANT | AOTGEMM_NO_OVERLAP;
+    const uint32_t known_flags = AOTGEMM_STATIC_WEIGHTS | AOTGEMM_BATCH_INVARIANT
+                                 | AOTGEMM_NO_OVERLAP | AOTGEMM_STATIC_OFFSETS;
     if (problem->flags & ~known_flags)
         return AOT_INVALID(call, "flags 0x%x has an unknown bit", problem->flags);
     int64_t batch = call->op->batching == AOT_NONE ? 1 : problem->batch;

@@ -129,6 +129,17 @@ def test_no_overlap(load, driver):
         assert driver.launch().overlaps != no_overlap
 
 
+def test_static_offsets_reach_the_kernel_as_a_flag(load, driver):
+    matrices = array(A, 5, 64), array(W, 24, 64), array(D, 5, 24)
+    op = load("tests/specs/sample.yaml").linear_bf16
+    algo = next(name for name in op.algos if name.startswith("cute"))
+    op(*matrices, algo=algo)
+    without = driver.args()
+    op(*matrices, algo=algo, static_offsets=True)
+    changed = [(old, new) for old, new in zip(without, driver.args(), strict=True) if old != new]
+    assert changed == [(struct.pack("i", 0), struct.pack("i", 8))]
+
+
 def test_streams_devices_and_dlpack(built, standin_file):
     """Python calls the driver too, so this runs in a process whose libcuda.so.1 is the stand-in."""
     settings = {

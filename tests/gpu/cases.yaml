@@ -37,6 +37,9 @@ groups:
   - dtypes: [{name: block, a: e4m3, w: e4m3, d: fp32, scaling: block}]
     batching: grouped
     epilogues: {experts: [bias]}
+  - dtypes: [fp16]
+    batching: grouped
+    epilogues: {experts: []}
   - dtypes: [{name: block, a: e4m3, w: e4m3, d: fp32, scaling: block}]
     epilogues: {late: [bias]}
   - dtypes: [int8]

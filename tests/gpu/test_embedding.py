@@ -68,7 +68,7 @@ def test_a_thousand_random_calls(ops, seed):
     while calls < 1000:
         case = RandomCase(rng.choice(rng.choice(libraries)), rng)
         for algo in [AUTO, *rng.sample(range(len(case.op.algos)), 3)]:
-            flags = rng.randrange(8)
+            flags = rng.randrange(16)
             faults = case.check(algo, flags)
             assert not faults, (str(case), algo, faults)
             if faults is not None:  # it is None if the algo does not take the case

@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 
 from aotgemm.binding.driver import call, cuda
-from aotgemm.binding.library import NO_OVERLAP, STATIC_WEIGHTS
+from aotgemm.binding.library import NO_OVERLAP, STATIC_OFFSETS, STATIC_WEIGHTS
 from aotgemm.check.bounds import NUMPY_TYPES, bits
 from aotgemm.check.case import Case
 from aotgemm.check.gpu import Memory, gpu, load_ptx, ptx_kernel
-from aotgemm.ir.program import OFFSETS, D, W
+from aotgemm.ir.program import OFFSETS, A, D, W
 
 pytestmark = pytest.mark.gpu
 
@@ -121,6 +121,58 @@ def test_scales_and_offsets_are_not_read_early_either(ops, name):
             expected = np.full((8, 256), np.nan)
             expected[: 4 * value if op.program.grouped else 8] = 512 * value * value + value
             assert np.array_equal(case.matrices[D].read(), expected, equal_nan=True), algo.name
+
+
+def writer_table(rows):
+    """Each row has an address, a count of 32-bit words, and the value that they all get."""
+    return Memory.holding(np.array(rows, np.uint64)), len(rows)
+
+
+def write_late(table):
+    memory, row_count = table
+    gpu().launch(neighbour("late_writer"), (1, 1), 1024, memory.address, row_count)
+
+
+@pytest.mark.parametrize("flags", [STATIC_OFFSETS, STATIC_OFFSETS | STATIC_WEIGHTS])
+def test_static_offsets_let_nothing_else_be_read_early(ops, flags):
+    op = ops("cases")["cases_experts_fp16"]
+    case = Case(op, (8, 256, 512, 2), given={"w": 1, "offsets": [0, 3, 8]})
+    written = [A] if flags & STATIC_WEIGHTS else [A, W]
+
+    def table(value):
+        word = np.full(2, value, np.float16).view(np.uint32)[0]
+        matrices = [case.matrices[slot] for slot in written]
+        return writer_table([(matrix.address, matrix.all_bytes // 4, word) for matrix in matrices])
+
+    tables = {value: table(value) for value in (1, 2)}
+    for algo in op.algos:
+        assert case.prepare(algo.id, flags) == algo.id
+        for turn in range(200):
+            value = 1 + turn % 2
+            write_late(tables[value])
+            case.launch(algo.id)
+            assert (case.matrices[D].read() == 512 * value ** len(written)).all(), algo.name
+
+
+def test_offsets_count_as_written_once_another_op_has_run(ops):
+    """The op in between has few CTAs, and the other has some on every SM. So most SMs have last
+    seen the offsets of the turn before."""
+    op = ops("cases")["cases_experts_fp16"]
+    between = Case(ops("cases")["cases_late_fp16"], (8, 256, 512))
+    between.prepare()
+    case = Case(op, (8, 32768, 64, 1), given={"a": 1, "w": 1})
+    group_end = case.matrices[OFFSETS].address + 4
+    tables = {rows: writer_table([(group_end, 1, rows)]) for rows in (4, 8)}
+    for algo in op.algos:
+        assert case.prepare(algo.id, STATIC_OFFSETS | STATIC_WEIGHTS) == algo.id
+        for turn in range(100):
+            rows = (4, 8)[turn % 2]
+            case.matrices[D].memory.fill(0xFF)
+            write_late(tables[rows])
+            between.launch()
+            case.launch(algo.id)
+            d = case.matrices[D].read()
+            assert (d[:rows] == 64).all() and np.isnan(d[rows:]).all(), (algo.name, turn)
 
 
 @pytest.mark.parametrize("flags", [0, STATIC_WEIGHTS])

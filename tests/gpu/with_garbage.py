@@ -13,7 +13,7 @@ import numpy as np
 
 from aotgemm.binding.calls import run_pack
 from aotgemm.binding.checkpoint import Checkpoint
-from aotgemm.binding.library import Library
+from aotgemm.binding.library import STATIC_OFFSETS, STATIC_WEIGHTS, Library
 from aotgemm.check import matrix, verify
 from aotgemm.check.bounds import NUMPY_TYPES
 from aotgemm.check.case import Case
@@ -122,6 +122,8 @@ def try_algo(case, algo, random):
         print(what, flush=True)  # so that the last line names a call that hangs
         for slot, values in garbage.items():
             case.matrices[slot].write_list(values)
+        # With these flags, a kernel acts on the offsets before the previous kernel has ended.
+        case.call.problem.flags = STATIC_OFFSETS | STATIC_WEIGHTS if number % 2 else 0
         case.launch(algo.id)
         assert_only_elements_were_written(outputs, what)
 

@@ -113,6 +113,7 @@ def test_a_program_runs_as_it_did(folder, built, standin_file, tmp_path, header)
 def test_old_and_new_headers_in_one_file(folder, tiny, sample, language, order):
     source = "".join(f'#include "{name}.h"\n' for name in order)
     source += "uint32_t flags = AOTGEMM_STATIC_WEIGHTS | AOTGEMM_NO_OVERLAP;\n"
+    source += "uint32_t later_flags = AOTGEMM_STATIC_WEIGHTS | AOTGEMM_STATIC_OFFSETS;\n"
     source += "int f(void) { return load_first() + load_tiny(); }\n"
     includes = [f"-I{path}" for path in (folder / "abi", tiny / "include", sample / "include")]
     options = (f"-std={language}", "-pedantic", "-fsyntax-only", "-x", language[:-2])

@@ -94,6 +94,7 @@ def test_a_program_runs_as_it_did(today, standin_file, tmp_path, header):
 def test_old_and_new_headers_in_one_file(tiny, language, order):
     source = "".join(f'#include "{name}.h"\n' for name in order.split())
     source += "uint32_t flags = AOTGEMM_STATIC_WEIGHTS | AOTGEMM_NO_OVERLAP;\n"
+    source += "uint32_t later_flags = AOTGEMM_STATIC_WEIGHTS | AOTGEMM_STATIC_OFFSETS;\n"
     source += "size_t sizes = sizeof(aotgemm_checkpoint) + sizeof(aotgemm_cache);\n"
     source += "int formats[] = {AOTGEMM_GGUF_Q4_0, AOTGEMM_GGUF_IQ4_XS};\n"
     source += "int f(void) { return load_second() + load_tiny(); }\n"

@@ -70,7 +70,7 @@ def test_the_structs_match_the_manifest(driverless, sample):
         (lambda call: setattr(call, "problem", call.ffi.NULL), "problem is null"),
         (lambda call: setattr(call, "params", call.ffi.NULL), "params is null"),
         (lambda call: setattr(call.problem, "size", 144), "size is 144"),
-        (lambda call: setattr(call.problem, "flags", 8), "flags"),
+        (lambda call: setattr(call.problem, "flags", 16), "flags"),
         (lambda call: setattr(call.problem, "m", -1), "m is negative"),
         (lambda call: setattr(call.problem, "n", -1), "n is negative"),
         (lambda call: setattr(call.problem, "k", -(2**63)), "k is negative"),
