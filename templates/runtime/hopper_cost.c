@@ -38,9 +38,15 @@ static float aot_hopper_stages_in_flight(const aot_work *work) {
     return work->stages - 0.9f;
 }
 
-/* A warpgroup for which a group's last tile has no rows sits out, which speeds up the others. */
+/* The rows of A that an average tile multiplies. In a group's last tile, either the wgmmas are
+ * narrower, or a warpgroup that has no rows sits out. */
 static float aot_hopper_multiplied_rows(const aot_estimate *estimate) {
     const aot_work *work = &estimate->work;
+    float step = work->hopper.group_width_step;
+    if (step) {
+        float rounded_rows = (estimate->shape.m + step / 2) / aot_ctas_along_m(estimate);
+        return aot_min(work->m, aot_max(step, rounded_rows));
+    }
     bool has_64_rows_per_warpgroup = work->m == 16 * work->warps;
     if (!work->hopper.skips_empty_rows || !has_64_rows_per_warpgroup || work->cluster_m != 1)
         return work->m;
@@ -77,7 +83,8 @@ static void aot_hopper_add_conversion(const aot_estimate *estimate, aot_main_loo
     float slab_k = AOT_SLAB_BYTES / work->input_size;
 
     /* These four are times for one slab. */
-    float multiply = work->m * work->n * aot_rates.multiply * aot_rates.convert_multiply;
+    float multiply = aot_hopper_multiplied_rows(estimate) * work->n * aot_rates.multiply
+                     * aot_rates.convert_multiply;
     float convert = work->n * work->conversion_instructions * aot_rates.convert * (slab_k / 64);
     if (work->hopper.promotions)
         convert += work->m * work->n / 128.0f * aot_rates.convert_promote;

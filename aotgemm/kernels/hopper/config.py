@@ -4,6 +4,7 @@ warps. The planner and the kernel both read it, so they cannot disagree."""
 from functools import cached_property
 
 from aotgemm.ir.program import Program
+from aotgemm.kernels.hopper.early_fetch import EarlyFetch, plan_early_fetch
 from aotgemm.kernels.hopper.geometry import Geometry
 from aotgemm.kernels.hopper.registers import Registers
 from aotgemm.kernels.hopper.smem import Extras, SmemLayout, budget
@@ -85,6 +86,15 @@ class Config:
     @property
     def producer_warps(self) -> list[Role]:
         return producer_warps(self.geometry, shares_sm=self.resident > 1)
+
+    @property
+    def k_tile_bytes(self) -> int:
+        """The bytes of weights that a CTA itself requests for one k-tile."""
+        return self.smem.w_stage_bytes // self.tile.cluster[0]
+
+    @property
+    def early_fetch(self) -> EarlyFetch:
+        return plan_early_fetch(self.geometry, self.resident > 1, self.k_tile_bytes)
 
     @property
     def threads(self) -> int:

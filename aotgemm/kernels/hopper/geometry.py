@@ -110,6 +110,16 @@ class Geometry:
         return range(least, self.tile.m + 1, self.col_step)
 
     @property
+    def group_width_step(self) -> int:
+        """A group's last tile is seldom full, and a small group has no other tile. So with
+        converted weights, a tile multiplies only as many quarters of its rows of A as it has. This
+        is a quarter, rounded up to wgmma's step, or 0 if the tile always multiplies them all."""
+        program = self.program
+        if not (program.grouped and self.converts) or program.promotes or self.cols <= 16:
+            return 0
+        return -(-self.cols // (4 * self.col_step)) * self.col_step
+
+    @property
     def ragged(self) -> bool:
         """Whether a tile can have fewer than `tile.m` rows of D even in the middle of D. Its stores
         must then stop short of the rows that belong to the next tile."""

@@ -68,6 +68,7 @@ class SmemLayout:
             "scales": tile.stages * per_stage["scales"],
             "ring_barriers": tile.stages * per_stage["barriers"],
             "start_barrier": MBARRIER_BYTES,  # signals that the previous kernel has ended
+            "claims": MBARRIER_BYTES if geometry.converts else 0,  # see device/producer.py
             "exchange_barrier": MBARRIER_BYTES if geometry.exchanges_async else 0,
             "buffer_barriers": warpgroups * self.input_buffers * MBARRIER_BYTES,
         }

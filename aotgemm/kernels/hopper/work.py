@@ -28,6 +28,7 @@ class HopperWork(FamilyWork):
     scale_reads: int  # the block scales that a thread reads, in 128 bytes of K
     sub_tile_cols: int  # the width of the sub-tiles that go through TMA; 0 in a direct tile
     waiting_stores: int  # the sub-tiles that have to wait for an earlier one's buffer
+    group_width_step: int  # a tile multiplies only its group's rows, rounded up to this; or 0
 
 
 def work(config: Config) -> Work:
@@ -46,6 +47,7 @@ def work(config: Config) -> Work:
         scale_reads=promotions * registers.scales(registers.slice_cols),
         sub_tile_cols=0 if tile.direct else config.smem.sub_cols,
         waiting_stores=config.smem.waiting_stores,
+        group_width_step=geometry.group_width_step,
     )
     return work_of(
         tile,

@@ -93,12 +93,13 @@ FLAGS = {
     "geometry.uses_mma_sync": lambda config: config.geometry.uses_mma_sync,
     "geometry.exchanges_async": lambda config: config.geometry.exchanges_async,
     "geometry.skips_empty_rows": lambda config: config.geometry.skips_empty_rows,
+    "geometry.group_width_step": lambda config: config.geometry.group_width_step > 0,
     "config.moves_registers": lambda config: config.moves_registers,
     "config.persistent": lambda config: config.persistent,
     "shares an SM": lambda config: config.resident > 1,
     "smem.hands_over": lambda config: config.smem.hands_over,
-    "watching warp": _has_warp(Role.WATCH),
     "prefetching warp": _has_warp(Role.PREFETCH),
+    "paced stages": lambda config: config.early_fetch.fills_while_paced,
 }
 
 # The attributes that need no flag of their own, by reason.

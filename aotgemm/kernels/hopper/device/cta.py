@@ -2,6 +2,7 @@
 addresses of the regions of shared memory."""
 
 from collections.abc import Sequence
+from enum import IntEnum
 
 import cutlass
 import cutlass.cute as cute
@@ -12,6 +13,13 @@ from aotgemm.kernels.hopper.config import Config
 from aotgemm.kernels.hopper.device import ptx
 from aotgemm.kernels.hopper.device.barriers import NamedBarrier
 from aotgemm.kernels.hopper.device.flow import divide, select
+
+
+class Flag(IntEnum):
+    """The bits of a call's flags that the kernel reads. In C, their names start with AOTGEMM_."""
+
+    STATIC_WEIGHTS = 1
+    STATIC_OFFSETS = 8
 
 
 class Cta:
@@ -50,6 +58,9 @@ class Cta:
     def arg(self, kind: str, value: int = 0) -> Numeric:
         """The kernel's argument for `Arg(kind, value)`. For most kinds, `value` is a slot."""
         return self._args[kind, value]  # type: ignore[index]
+
+    def has_flag(self, flag: Flag) -> Boolean:
+        return (self.arg("flags") & flag.value) != 0
 
     def tensor_maps(self) -> list[Int64]:
         return [value for (kind, _), value in self._args.items() if kind in MAP_KINDS]

@@ -28,7 +28,7 @@ def when(condition: Boolean | bool) -> Iterator[None]:
 
 def switch(value: Int32, cases: Sequence[int], body: Callable[[int], None]) -> None:
     """Emits `body(case)` for each of the ascending cases, and a binary search that runs the one
-    that equals `value`."""
+    that equals `value`. For a value outside their range, it runs the nearest."""
     if len(cases) == 1:
         body(cases[0])
         return
@@ -66,20 +66,6 @@ def fold(
         updated = update(Int32(body.induction_variable), so_far)
         scf.YieldOp([value.ir_value() for value in updated])
     return [type(old)(new) for old, new in zip(values, body.results, strict=True)]
-
-
-def count_while(start: Int32, goes_on: Callable[[Int32], Boolean]) -> Int32:
-    """Runs `goes_on` with start, start + 1 and so on, until it gives false. Returns the number
-    after the last one that it was run with."""
-    body = scf.WhileOp([Int32.mlir_type], [start.ir_value()])
-    before = body.before.blocks.append(Int32.mlir_type)
-    with ir.InsertionPoint(before):
-        number = Int32(before.arguments[0])
-        scf.ConditionOp(goes_on(number).ir_value(), [(number + 1).ir_value()])
-    after = body.after.blocks.append(Int32.mlir_type)
-    with ir.InsertionPoint(after):
-        scf.YieldOp(list(after.arguments))
-    return Int32(body.results[0])
 
 
 def unless(

@@ -7,6 +7,7 @@ kernel for decode, with swapped operands and K split over a cluster.
 from functools import partial
 
 import cutlass.cute as cute
+from cutlass import Int32
 
 from aotgemm.kernels.hopper.device import ptx
 from aotgemm.kernels.hopper.device.barriers import NamedBarrier
@@ -17,7 +18,7 @@ from aotgemm.kernels.hopper.device.gather import gather
 from aotgemm.kernels.hopper.device.handover import take_over
 from aotgemm.kernels.hopper.device.mainloop import MainLoop
 from aotgemm.kernels.hopper.device.pipeline import Pipeline
-from aotgemm.kernels.hopper.device.producer import prefetch_while_waiting, produce, watch
+from aotgemm.kernels.hopper.device.producer import prefetch_while_waiting, produce
 from aotgemm.kernels.hopper.device.scales import copy_scales
 from aotgemm.kernels.hopper.device.scheduler import Scheduler
 from aotgemm.kernels.hopper.device.split_k import AsyncExchange, Exchange
@@ -28,7 +29,6 @@ from aotgemm.kernels.hopper.warps import Role
 _WORK_OF_ROLE = {
     Role.TMA: produce,
     Role.PREFETCH: prefetch_while_waiting,
-    Role.WATCH: watch,
     Role.SCALES: copy_scales,
     Role.GATHER: gather,
     Role.UNALIGNED_COPY: copy_rows,
@@ -64,6 +64,9 @@ def _set_up(cta: Cta, pipeline: Pipeline) -> None:
     with when((cta.warp == 0) & ptx.elect()):
         pipeline.initialise()
         ptx.mbarrier_init(cta.regions["start_barrier"], 1)
+        if cta.config.early_fetch.fills_while_paced:
+            assert cta.geometry.converts, "only those tiles have room for the counter"
+            ptx.store_shared_bits(cta.regions["claims"], Int32(0), 4)
         for index in range(cta.geometry.warpgroups * cta.smem.input_buffers):
             ptx.mbarrier_init(cta.regions["buffer_barriers"] + index * MBARRIER_BYTES, 1)
         if cta.geometry.exchanges_async:

@@ -7,13 +7,14 @@ and 8-bit weights from `narrow.py`, issues the stage's wgmmas and holds the accu
 from collections.abc import Callable, Sequence
 from functools import partial
 
+import cutlass
 from cutlass import Boolean, Float32, Int32, Numeric
 from cutlass.cute.nvgpu import warpgroup
 
 from aotgemm.kernels.hopper.device import ptx
 from aotgemm.kernels.hopper.device.barriers import NamedBarrier
 from aotgemm.kernels.hopper.device.cta import Cta
-from aotgemm.kernels.hopper.device.flow import fold, loop, select, switch, when
+from aotgemm.kernels.hopper.device.flow import ceil_div, fold, loop, select, switch, when
 from aotgemm.kernels.hopper.device.multiply import PlainMultiplier, PromotingMultiplier
 from aotgemm.kernels.hopper.device.narrow import Converted, ConvertedByWarp, ConvertedByWarpgroup
 from aotgemm.kernels.hopper.device.pipeline import Cursor, Pipeline
@@ -52,28 +53,44 @@ class MainLoop:
 
         `request_inputs` gets a true condition exactly once, a quarter of the way through K. The
         ring has filled by then, so the epilogue's loads do not delay the first stages. That happens
-        before the loop instead if the loop is empty, or in a flex tile, which has many loops.
+        before the loop instead if the loop is empty, or if the tile has several loops. A flex or
+        grouped tile has one for each width, because a wgmma's width is encoded in the instruction.
         """
         multiplier = self.multiplier
         first = work.wave * self.scheduler.k_tiles
         count = self._skip_tile_if_idle(work, first)
         multiplier.begin(work)
         multiplier.accumulators.fill(0)
-        request_inputs(Boolean(True) if self.cta.tile.flex else count == 0)
+        step = self.geometry.group_width_step
+        request_inputs(Boolean(True) if self.cta.tile.flex or step else count == 0)
         self._await_turn(work)
-        if self.geometry.converts and multiplier.in_flight:
-            # With wgmma's first operand in registers, ptxas 12.9 moves reads of the accumulators
-            # above a wait in the same basic block. This branch gives the wait a separate block.
-            with when(count > 0):
-                self._loop_over_k(work, count, request_inputs)
-                self._drain(first, count)
+        if step:
+            widths = [*range(step, self.geometry.cols, step), self.geometry.cols]
+            needed = ceil_div(cutlass.max(work.m_end - work.m, 0), step) * step
+            switch(needed, widths, partial(self._convert_at_width, work, count))
+            self._pass_turn(work)
+        elif self.geometry.converts and multiplier.in_flight:
+            self._convert_and_drain(work, count, request_inputs)
             self._pass_turn(work)
         elif self.cta.tile.flex:
-            # A wgmma's width is encoded in the instruction, so each width has a separate loop.
             switch(self.cta.tile_m, self.geometry.widths, partial(self._run_at_width, work, count))
         else:
             self._loop_and_drain(work, count, request_inputs)
         return self._sums()
+
+    def _convert_at_width(self, work: Assignment, count: Int32, width: int) -> None:
+        assert isinstance(self.multiplier, ConvertedByWarpgroup)
+        with self.multiplier.limited_to(width):
+            self._convert_and_drain(work, count, request_inputs=lambda condition: None)
+
+    def _convert_and_drain(
+        self, work: Assignment, count: Int32, request_inputs: RequestInputs
+    ) -> None:
+        # With wgmma's first operand in registers, ptxas 12.9 moves reads of the accumulators above
+        # a wait in the same basic block. This branch gives the wait a separate block.
+        with when(count > 0):
+            self._loop_over_k(work, count, request_inputs)
+            self._drain(work.wave * self.scheduler.k_tiles, count)
 
     def _run_at_width(self, work: Assignment, count: Int32, width: int) -> None:
         assert isinstance(self.multiplier, PlainMultiplier)

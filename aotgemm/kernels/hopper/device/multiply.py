@@ -84,6 +84,18 @@ def ring_tensor(cta: Cta, slot: int) -> cute.Tensor:
     return cute.make_tensor(cute.recast_ptr(pointer, layout.inner, element), layout.outer)
 
 
+@contextmanager
+def narrower_accumulators(cta: Cta, accumulators: cute.Tensor, cols: int) -> Iterator[cute.Tensor]:
+    """Gives the first `cols` columns separate accumulators, and copies those to the real ones at
+    the end. If wgmmas of several widths shared theirs, ptxas would wait for each one to finish."""
+    shape = ((2, 2, cols // 8), cta.geometry.atoms, 1)
+    narrower = cute.make_rmem_tensor(shape, sum_type(cta))
+    narrower.fill(0)
+    yield narrower
+    layout = cute.make_layout(shape, stride=((1, 2, 4), cta.geometry.cols // 2, 0))
+    cute.make_tensor(accumulators.iterator, layout).store(narrower.load())
+
+
 class PlainMultiplier:
     """Lets the tensor cores add straight into the accumulators."""
 
@@ -112,19 +124,10 @@ class PlainMultiplier:
 
     @contextmanager
     def limited_to(self, cols: int) -> Iterator[None]:
-        """Inside this context, `add` multiplies only the first `cols` columns, for a flex tile.
-
-        They get separate accumulators, which are copied to the real ones at the end. If wgmmas of
-        several widths shared their accumulators, ptxas would wait for each wgmma to finish.
-        """
+        """Inside this context, `add` multiplies only the first `cols` columns, for a flex tile."""
         self.mma = tiled_mma(self.cta, self.sides, cols=cols)
-        shape = ((2, 2, cols // 8), self.geometry.atoms, 1)
-        self.target = cute.make_rmem_tensor(shape, sum_type(self.cta))
-        self.target.fill(0)
-        yield
-        strides = ((1, 2, 4), self.geometry.cols // 2, 0)
-        layout = cute.make_layout(shape, stride=strides)
-        cute.make_tensor(self.accumulators.iterator, layout).store(self.target.load())
+        with narrower_accumulators(self.cta, self.accumulators, cols) as self.target:
+            yield
 
     def add(self, stage: Int32, release: Release) -> None:
         """Adds a full stage's product to the sums, and releases the stage that is done with."""

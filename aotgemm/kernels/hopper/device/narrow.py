@@ -10,6 +10,7 @@ ir/weight_formats/base.py defines panels, chunks and fragments.
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache, partial
 from itertools import islice, product
 from typing import NamedTuple
@@ -27,7 +28,12 @@ from aotgemm.kernels.hopper.device.convert import chunk_at
 from aotgemm.kernels.hopper.device.cta import Cta
 from aotgemm.kernels.hopper.device.elements import from_bits
 from aotgemm.kernels.hopper.device.flow import divide
-from aotgemm.kernels.hopper.device.multiply import Release, ring_tensor, tiled_mma
+from aotgemm.kernels.hopper.device.multiply import (
+    Release,
+    narrower_accumulators,
+    ring_tensor,
+    tiled_mma,
+)
 from aotgemm.kernels.hopper.device.scales import BlockScales
 from aotgemm.kernels.hopper.device.scheduler import Assignment
 from aotgemm.kernels.hopper.geometry import SLAB_BYTES, WGMMAS_IN_SLAB
@@ -163,6 +169,21 @@ class ConvertedByWarpgroup(Converted):
         shape = self.mma.partition_shape_A((64 * self.geometry.cooperating, self.geometry.mma_k))
         self.rows = self.mma.make_fragment_A(shape)
 
+    @contextmanager
+    def limited_to(self, cols: int) -> Iterator[None]:
+        """Inside this context, `add` multiplies only the first `cols` rows of A. Afterwards, `add`
+        may be called only inside another such context.
+
+        Only the widest loop keeps wgmmas in flight from one stage to the next. ptxas sets aside the
+        fragments' registers of each such loop for the whole kernel, and there are too few for more.
+        """
+        assert not self.promotes
+        self.in_flight = 1 if cols == self.geometry.cols else 0
+        self.mma = tiled_mma(self.cta, (A, A), warpgroup.OperandSource.RMEM, cols=cols)
+        self.first_mma = self.mma
+        with narrower_accumulators(self.cta, self.accumulators, cols) as self.sums:
+            yield
+
     def add(self, stage: Int32, release: Release) -> None:
         fragments = self._fragments(stage)
         first = True
@@ -179,6 +200,8 @@ class ConvertedByWarpgroup(Converted):
                 release(1)
             first = False
         if not self.in_flight:
+            if not self.promotes:  # with promotion, the last batch has been waited for
+                warpgroup.wait_group(0)
             release(0)
 
     def _multiply(self, stage: Int32, fragment: _Fragment) -> None:

@@ -22,7 +22,6 @@ from aotgemm.kernels.hopper.warps import Role
 _ARRIVALS_WHEN_FULL = {
     Role.TMA: 1,
     Role.PREFETCH: 0,
-    Role.WATCH: 0,
     Role.SCALES: 32,
     Role.GATHER: 32,
     Role.UNALIGNED_COPY: 32,

@@ -1,17 +1,14 @@
-"""The warp that fills the ring with TMA copies of A and the weights, and its two helper warps.
+"""The warp that fills the ring with TMA copies of A and the weights, and the warp that helps it.
 
 The kernel may start while the previous kernel still runs, and `griddepcontrol.wait` waits for that
-one to end. Until then, the producer keeps DRAM busy by fetching weights. Static weights may go into
-the ring. Others go only as far as L2, which stays coherent with whatever that kernel still writes.
-But the first copies of A queue behind all these requests, so there must not be too many. There are
-two schemes:
+one to end. Until then, the CTA fetches the weights that `../early_fetch.py` has planned:
 
-- Ordinary weights: `_fetch_weights_at_once` requests a fixed number of stages. In a small tile, the
-  PREFETCH warp then goes on at the pace of DRAM.
-- Weights of 3 to 8 bits: `_fetch_weights_paced` requests one stage after another, until the WATCH
-  warp reports that the previous kernel has ended.
+1. The TMA warp requests the first k-tiles at once, and then waits.
+2. If there is a PREFETCH warp, it requests further k-tiles, at the pace of DRAM.
+3. Once the previous kernel has ended, the TMA warp stops the PREFETCH warp with the start barrier.
 
-In both, the "start barrier" tells the warp that is fetching to stop.
+If the PREFETCH warp fills stages of the ring, the two warps have to agree on how many it filled. So
+it claims each stage by adding 1 to a counter, and the TMA warp adds `_CLOSED` to end the claims.
 """
 
 from functools import reduce
@@ -23,17 +20,16 @@ from cutlass import Boolean, Int32, Int64
 
 from aotgemm.ir.program import A
 from aotgemm.kernels.hopper.device import ptx
-from aotgemm.kernels.hopper.device.flow import count_while, loop, select, when
+from aotgemm.kernels.hopper.device.cta import Flag
+from aotgemm.kernels.hopper.device.flow import loop, select, unless, when
 from aotgemm.kernels.hopper.device.handover import hand_over
 from aotgemm.kernels.hopper.device.pipeline import Pipeline
 from aotgemm.kernels.hopper.device.scheduler import Assignment, Scheduler
 from aotgemm.kernels.hopper.device.tma_loads import loader_for
-from aotgemm.kernels.hopper.warps import Role
-
-STATIC_WEIGHTS = 1  # AOTGEMM_STATIC_WEIGHTS, in a call's flags
+from aotgemm.kernels.hopper.early_fetch import fetches_early
 
 _DRAM_BYTES_A_CYCLE = 13  # one SM's share of DRAM's bandwidth
-_PREFETCH_BYTES = 256 << 10  # one SM's share of the room in L2 that prefetched weights may take
+_CLOSED = 1 << 16  # more than any number of stages
 
 
 class StageLoader:
@@ -52,7 +48,8 @@ class StageLoader:
         self.stage_bytes = slab_bytes * cta.geometry.slabs
 
     def copy_weights(self, k_tile: Int32, stage: Int32) -> None:
-        """This also tells the barrier to expect the whole stage, so call it before copying A."""
+        """This also arrives on the stage's barrier, and tells it to expect the whole stage. A's
+        bytes may come first, because the barrier's phase cannot end before that arrival."""
         ptx.mbarrier_expect(self.pipeline.full_barrier(stage), self.stage_bytes)
         for loader in self.weights:
             loader.copy(self.first_k_tile + k_tile, stage, self.pipeline.full_barrier(stage))
@@ -68,17 +65,35 @@ class StageLoader:
 
 def produce(scheduler: Scheduler, pipeline: Pipeline) -> None:
     """The work of the TMA warp. Call it with all 32 lanes; one of them issues the copies."""
-    cta = scheduler.cta
-    if cta.program.grouped:  # the offsets choose the weights, so nothing is fetched early
-        _fill_ring(scheduler, pipeline, filled_early=Int32(0), issues_copies=ptx.elect())
+    if scheduler.cta.program.grouped:
+        _produce_for_groups(scheduler, pipeline)
         return
     with when(ptx.elect()):
-        fetch_early = _fetch_weights_paced if cta.geometry.converts else _fetch_weights_at_once
-        filled_early = fetch_early(scheduler, pipeline)
-        cute.arch.griddepcontrol_wait()
-        if Role.PREFETCH in cta.config.producer_warps:
-            ptx.mbarrier_arrive(cta.regions["start_barrier"], Boolean(True), remote=False)
+        filled_early = _fetch_early_and_wait(scheduler, pipeline)
         _fill_ring(scheduler, pipeline, filled_early, issues_copies=True)
+
+
+def _produce_for_groups(scheduler: Scheduler, pipeline: Pipeline) -> None:
+    """All lanes stay in the loop over the tiles, because it takes all of them to find a group."""
+    cta = scheduler.cta
+    issues_copies = ptx.elect()
+    filled_early = Int32(0)
+    if fetches_early(cta.geometry):
+        # Only the lane that copies A has to wait for the previous kernel. If it skips this step,
+        # then the scheduler has already waited, or there is nothing to copy.
+        skips_early_fetch = ~(issues_copies & _knows_group_early(scheduler))
+        (filled_early,) = unless(
+            skips_early_fetch,
+            known=[Int32(0)],
+            compute=lambda: [_fetch_early_and_wait(scheduler, pipeline)],
+        )
+    _fill_ring(scheduler, pipeline, filled_early, issues_copies)
+
+
+def _knows_group_early(scheduler: Scheduler) -> Boolean:
+    """Without the flag, the scheduler has already waited for the previous kernel. And a CTA may
+    have no tile at all, because the grid is sized for the worst offsets."""
+    return scheduler.cta.has_flag(Flag.STATIC_OFFSETS) & (scheduler.waves > 0)
 
 
 def _fill_ring(
@@ -103,72 +118,51 @@ def _fill_ring(
             pipeline.wait_until_empty(position)
 
 
-def _fetch_weights_at_once(scheduler: Scheduler, pipeline: Pipeline) -> Int32:
-    """Requests the weights of half the ring, and returns how many stages it started to fill.
+def _stages_to_fill_early(scheduler: Scheduler) -> Int32:
+    """Only static weights may go into the ring before the previous kernel has ended."""
+    cta = scheduler.cta
+    most = cutlass.min(scheduler.k_tiles, cta.config.early_fetch.in_ring)
+    return select(cta.has_flag(Flag.STATIC_WEIGHTS), most, Int32(0))
 
-    A CTA that shares its SM starts long before the previous kernel ends, so it fills the whole ring
-    with static weights. A large tile, which has no PREFETCH warp, takes them only as far as L2.
-    """
-    config = scheduler.cta.config
-    half_ring = pipeline.stages // 2
-    if config.resident > 1:
-        most_filled = pipeline.stages
-    elif Role.PREFETCH in config.producer_warps:
-        most_filled = half_ring
-    else:
-        most_filled = 0
-    static = (scheduler.cta.arg("flags") & STATIC_WEIGHTS) != 0
-    filled = select(static, cutlass.min(scheduler.k_tiles, most_filled), Int32(0))
+
+def _fetch_early_and_wait(scheduler: Scheduler, pipeline: Pipeline) -> Int32:
+    """Does the TMA warp's part of the early fetch, and waits for the previous kernel. Returns how
+    many stages of the ring have their weights on the way."""
+    cta = scheduler.cta
+    plan = cta.config.early_fetch
+    filled = _stages_to_fill_early(scheduler)
+    filled_at_once = cutlass.min(filled, plan.at_once) if plan.fills_while_paced else filled
     loader = StageLoader(scheduler, pipeline, scheduler.first_tile)
-    with loop(0, filled) as k_tile:
+    with loop(0, filled_at_once) as k_tile:
         loader.copy_weights(k_tile, stage=k_tile)
-    with loop(filled, cutlass.min(scheduler.k_tiles, half_ring)) as k_tile:
+    with loop(filled_at_once, cutlass.min(scheduler.k_tiles, plan.at_once)) as k_tile:
         loader.prefetch_weights(k_tile)
+
+    cute.arch.griddepcontrol_wait()
+    if plan.paced_until:
+        ptx.mbarrier_arrive(cta.regions["start_barrier"], Boolean(True), remote=False)
+    if plan.fills_while_paced:
+        claimed = ptx.add_to_shared(cta.regions["claims"], _CLOSED)
+        filled = cutlass.min(filled, plan.at_once + claimed)
     return filled
 
 
 def prefetch_while_waiting(scheduler: Scheduler, pipeline: Pipeline) -> None:
-    """The work of the PREFETCH warp. It prefetches the weights after the first half of the ring
-    into L2, no faster than DRAM delivers them, until the previous kernel has ended."""
+    """The work of the PREFETCH warp."""
     cta = scheduler.cta
+    plan = cta.config.early_fetch
     loader = StageLoader(scheduler, pipeline, scheduler.first_tile)
-    k_tile_bytes = cta.smem.w_stage_bytes // cta.tile.cluster[0]  # that this CTA requests
-    end = cutlass.min(scheduler.k_tiles, _PREFETCH_BYTES // k_tile_bytes)
-    with when(ptx.elect()), loop(pipeline.stages // 2, end) as k_tile:
-        cycles = k_tile_bytes // _DRAM_BYTES_A_CYCLE
+    fetches = ptx.elect() & _knows_group_early(scheduler) if cta.program.grouped else ptx.elect()
+    end = cutlass.min(scheduler.k_tiles, plan.paced_until)
+    with when(fetches), loop(plan.at_once, end) as k_tile:
+        cycles = cta.config.k_tile_bytes // _DRAM_BYTES_A_CYCLE
         ptx.exit_if(ptx.mbarrier_wait_at_most(cta.regions["start_barrier"], cycles))
-        loader.prefetch_weights(k_tile)
-
-
-def _fetch_weights_paced(scheduler: Scheduler, pipeline: Pipeline) -> Int32:
-    """Requests up to a whole ring of weights, and returns how many stages it started to fill.
-
-    With weights of 3 to 8 bits, one round of the ring holds much of the CTA's weights, so fetching
-    early saves more. The requests go out at about the pace of DRAM, and stop when the previous
-    kernel has ended, so A never queues behind many of them.
-    """
-    cta = scheduler.cta
-    loader = StageLoader(scheduler, pipeline, scheduler.first_tile)
-    k_tile_bytes = cta.smem.w_stage_bytes // cta.tile.cluster[0]  # that this CTA requests
-    static = (cta.arg("flags") & STATIC_WEIGHTS) != 0
-    most_filled = select(static, cutlass.min(scheduler.k_tiles, pipeline.stages), Int32(0))
-    end = cutlass.min(scheduler.k_tiles, pipeline.stages)
-
-    def fetch(k_tile: Int32) -> Boolean:
-        """Returns whether to go on to the next k-tile."""
-        with when(k_tile < most_filled):
-            loader.copy_weights(k_tile, stage=k_tile)
-        with when((k_tile >= most_filled) & (k_tile < end)):
+        if plan.fills_while_paced:
+            goes_into_ring = k_tile < _stages_to_fill_early(scheduler)
+            with when(goes_into_ring):
+                ptx.exit_if(ptx.add_to_shared(cta.regions["claims"], 1) >= _CLOSED)
+                loader.copy_weights(k_tile, stage=k_tile)
+            with when(~goes_into_ring):
+                loader.prefetch_weights(k_tile)
+        else:
             loader.prefetch_weights(k_tile)
-        cycles = k_tile_bytes // _DRAM_BYTES_A_CYCLE
-        previous_ended = ptx.mbarrier_wait_at_most(cta.regions["start_barrier"], cycles)
-        return ~previous_ended & (k_tile + 1 < end)
-
-    return cutlass.min(count_while(Int32(0), fetch), most_filled)
-
-
-def watch(scheduler: Scheduler, pipeline: Pipeline) -> None:
-    """The work of the WATCH warp. `griddepcontrol.wait` cannot be polled, but an mbarrier can. So
-    this warp waits for the previous kernel in the TMA warp's place, and then signals it."""
-    cute.arch.griddepcontrol_wait()
-    ptx.mbarrier_arrive(scheduler.cta.regions["start_barrier"], ptx.elect(), remote=False)

@@ -130,6 +130,11 @@ def mbarrier_wait_at_most(barrier: Int32, cycles: Int32 | int) -> Boolean:
     )
 
 
+def add_to_shared(address: Int32, value: int) -> Int32:
+    """Atomically adds to a word of shared memory, and returns what it held before."""
+    return asm(f"atom.shared.add.u32 $0, [$1], {value};", address, out=[Int32])
+
+
 def exit_if(condition: Boolean) -> None:
     asm("@$0 exit;", condition)
 

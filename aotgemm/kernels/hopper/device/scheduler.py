@@ -13,9 +13,10 @@ import cutlass.cute as cute
 from cutlass import Int32
 
 from aotgemm.kernels.hopper.device import ptx
-from aotgemm.kernels.hopper.device.cta import Cta
+from aotgemm.kernels.hopper.device.cta import Cta, Flag
 from aotgemm.kernels.hopper.device.flow import ceil_div, divide, loop, select, unless, when
-from aotgemm.kernels.hopper.device.groups import find_group
+from aotgemm.kernels.hopper.device.groups import Group, find_group
+from aotgemm.kernels.hopper.early_fetch import fetches_early
 
 
 class Assignment(NamedTuple):
@@ -44,23 +45,40 @@ class Scheduler:
         self.cluster_rows = cta.tile_m * tile.cluster[0]
         self.clusters_m = ceil_div(cta.m, self.cluster_rows)
         self.clusters_n = ceil_div(cta.n, cta.geometry.out_n * tile.cluster[1])
-        self.waves = self._count_waves()
+        first_group = self._find_first_group() if cta.program.grouped else None
+        self.waves = self._count_waves(first_group)
 
         # With split-K, this CTA takes `k_tiles` of the k-tiles, from `first_k_tile` on.
         all_k_tiles = ceil_div(cta.k, tile.k)
         self.first_k_tile = divide(all_k_tiles * cta.rank_k, tile.split_k)[0]
         self.k_tiles = divide(all_k_tiles * (cta.rank_k + 1), tile.split_k)[0] - self.first_k_tile
 
-        self._first_location = [ptx.pinned(value) for value in self.locate(Int32(0))]
+        first_location = (
+            self._locate_in_group(cta.cluster, first_group)
+            if first_group
+            else self.locate(Int32(0))
+        )
+        self._first_location = [ptx.pinned(value) for value in first_location]
         self.first_tile = self._assignment(Int32(0), self._first_location)
 
-    def _count_waves(self) -> Int32:
+    def _find_first_group(self) -> Group:
+        """Finds the group of the CTA's first tile. It first waits for the previous kernel, unless
+        the caller has promised that the offsets are already written."""
+        cta = self.cta
+        with when(~cta.has_flag(Flag.STATIC_OFFSETS) if fetches_early(cta.geometry) else True):
+            cute.arch.griddepcontrol_wait()
+        return self._group_of(cta.cluster)
+
+    def _group_of(self, index: Int32) -> Group:
+        """Finds the group of the cluster tile with that number."""
+        return find_group(self.cta, divide(index, self.clusters_n)[0])
+
+    def _count_waves(self, first_group: Group | None) -> Int32:
         """How many tiles this CTA gets."""
         cta = self.cta
         clusters_m = self.clusters_m
-        if self.batching == "grouped":
-            cute.arch.griddepcontrol_wait()  # the previous kernel may still write the offsets
-            clusters_m = find_group(cta, Int32(0)).all_clusters
+        if first_group:
+            clusters_m = first_group.all_clusters
         elif not cta.config.persistent:
             return Int32(1)
         elif self.batching == "strided":
@@ -106,7 +124,9 @@ class Scheduler:
         if self.batching == "strided":
             batch, in_matrix = divide(index, self.clusters_m * self.clusters_n)
             return [*self._origin(in_matrix, self.clusters_m), batch]
-        group = find_group(self.cta, divide(index, self.clusters_n)[0])
+        return self._locate_in_group(index, self._group_of(index))
+
+    def _locate_in_group(self, index: Int32, group: Group) -> Location:
         clusters_m = cutlass.max(ceil_div(group.end - group.first_row, self.cluster_rows), 1)
         in_group = select(group.end > 0, index - group.clusters_before * self.clusters_n, Int32(0))
         m, n = self._origin(in_group, clusters_m)
