@@ -14,6 +14,7 @@ typedef struct {
     int warp_mma;
     int scalar_fmas;
     int promotes;
+    int moves_up;
     int sums_in_second_launch;
 } aot_triton_work;
 
@@ -28,6 +29,7 @@ typedef struct {
     int scale_reads;
     int sub_tile_cols;
     int waiting_stores;
+    int group_width_step;
 } aot_hopper_work;
 
 /* All that the cost model knows about a variant. This is `Work` in aotgemm/formats/work.py. */

@@ -36,21 +36,37 @@ static float aot_triton_other_time(const aot_work *work, const aot_arch *arch) {
     float sums = work->m * work->n;
     /* Warps that lie side by side along M each convert the same weights. */
     float conversions = aot_max(1, 16.0f * work->warps * work->products / work->n);
+    float read_time = work->triton.warp_mma ? aot_rates.triton_read : aot_rates.triton_group_read;
     return work->n * work->conversion_instructions * aot_rates.triton_convert * conversions
            + sums * work->triton.promotes * aot_rates.triton_promote
-           + aot_triton_shared_reads(work, arch) * aot_rates.triton_read;
+           + aot_triton_shared_reads(work, arch) * read_time;
+}
+
+/* The rows of a slab that lie past M or N, in an average tile. TMA fills them with zeros, which is
+ * slower than copying them. */
+static float aot_triton_filled_rows(const aot_estimate *estimate) {
+    const aot_work *work = &estimate->work;
+    const aot_shape_facts *shape = &estimate->shape;
+    if (!work->triton.tma)
+        return 0;
+    float past_n = work->n - (float)shape->n * work->products / aot_ctas_along_n(estimate);
+    if (work->grouped) /* After a group's end come the rows of the next group. */
+        return past_n;
+    if (work->triton.moves_up) /* Only an A that is shorter than one tile leaves rows to fill. */
+        return past_n + aot_max(work->m - shape->m, 0);
+    return past_n + work->m - shape->m / aot_ctas_along_m(estimate);
 }
 
 static float aot_triton_receive_time(const aot_estimate *estimate, float scaled_slabs) {
-    const aot_work *work = &estimate->work;
-    float row_time = work->triton.tma ? aot_rates.triton_tma : aot_rates.triton_copy;
-    float time = scaled_slabs * aot_received_rows(estimate) * row_time;
-    if (work->triton.tma && !work->grouped) {
-        /* TMA fills the rows that lie past M with zeros, which is slower than copying them. */
-        float rows_past_m = work->m - estimate->shape.m / aot_ctas_along_m(estimate);
-        time += aot_slabs(estimate) * rows_past_m * aot_rates.triton_fill;
-    }
-    return time;
+    float row_time = estimate->work.triton.tma ? aot_rates.triton_tma : aot_rates.triton_copy;
+    return scaled_slabs * aot_received_rows(estimate) * row_time
+           + aot_slabs(estimate) * aot_triton_filled_rows(estimate) * aot_rates.triton_fill;
+}
+
+static float aot_triton_l2_time(const aot_estimate *estimate, const aot_machine *gpu) {
+    const int ctas_sharing_w = 1; /* the CTAs of a cluster share no copies of W */
+    return aot_l2_time(estimate, gpu, ctas_sharing_w) * aot_rates.triton_l2
+           + aot_slabs(estimate) * aot_triton_filled_rows(estimate) * aot_rates.triton_fill_shared;
 }
 
 static aot_main_loop aot_triton_main_loop(const aot_estimate *estimate, const aot_machine *gpu) {
@@ -77,8 +93,8 @@ static aot_main_loop aot_triton_main_loop(const aot_estimate *estimate, const ao
         .multiply = scaled_slabs * aot_slower(multiply, other),
         .receive = aot_triton_receive_time(estimate, scaled_slabs),
         .wait = aot_slower(copy_latency, barriers + warp_time),
-        .l2 = aot_l2_time(estimate, gpu, 1), /* the CTAs of a cluster share no copies of W */
-        .dram = aot_dram_time(estimate, gpu),
+        .l2 = aot_triton_l2_time(estimate, gpu),
+        .dram = aot_dram_time(estimate, gpu) * (work->triton.tma ? 1 : aot_rates.triton_dram),
     };
     /* L2's rate is taken to grow with the number of SMs, and with their clock. */
     if (arch != measured)
@@ -99,6 +115,7 @@ static aot_tile_cost aot_triton_tile_cost(const aot_estimate *estimate, const ao
     return (aot_tile_cost){
         .main_loop = aot_triton_main_loop(estimate, gpu),
         .epilogue = aot_triton_epilogue_time(&estimate->work),
+        .restart = aot_rates.triton_restart,
     };
 }
 

@@ -8,8 +8,8 @@ group stores a *relative scale*.
 A kernel makes a small *table* of e4m3 values from a relative scale, and looks the codes up in it
 with PTX's prmt. One look-up gives a register of four neighbouring weights.
 
-The layout is that of `base.py`, except for the columns that a thread holds. Pair p of lane l is in
-the same row as there, but at this column and the next:
+The layout is that of `base.py`, except for the columns that a thread holds. Pair p of lane l keeps
+its row from `base.py`, and its two weights are at `column` and `column + 1`:
 
     column = 4 * (l % 4) + 2 * (p // 2)
 

@@ -72,6 +72,15 @@ def is_persistent(tile: TritonTile) -> bool:
     return tile.tma and tile.split_k == 1 and tile.m * tile.n >= 128 * 128
 
 
+def moves_up_at_end(tile: TritonTile, program: Program) -> bool:
+    """Whether the last tile along M moves up, so that TMA reads no row past the end of A.
+
+    After a group's end come the next group's rows, which cost no more than any others. And a
+    column-major A can be read only from a multiple of 16 bytes.
+    """
+    return A in mapped_slots(tile, program) and not program.grouped and not program.transposed(A)
+
+
 def overlaps_tiles(tile: TritonTile, program: Program) -> bool:
     """Whether the next tile's loads can start during the epilogue.
 

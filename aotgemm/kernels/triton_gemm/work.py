@@ -26,6 +26,7 @@ class TritonWork(FamilyWork):
     warp_mma: bool  # each warp reads its operands from shared memory into registers
     scalar_fmas: bool  # it multiplies those without the tensor cores
     promotes: bool  # it adds each stage's sums to others, in fp32
+    moves_up: bool  # the last tile along M moves up, so that TMA reads no row past the end of A
     sums_in_second_launch: bool = False  # with split-K; only objects of release 1 do that
 
 
@@ -41,6 +42,7 @@ def work(tile: TritonTile, program: Program, arch: int) -> Work:
         warp_mma=not geometry.uses_group_mma(tile, program, arch),
         scalar_fmas=geometry.uses_scalar_fmas(program),
         promotes=geometry.promotes(program, arch),
+        moves_up=geometry.moves_up_at_end(tile, program),
     )
     return work_of(
         tile,
@@ -52,7 +54,7 @@ def work(tile: TritonTile, program: Program, arch: int) -> Work:
         swap_ab=tile.swap_ab,
         direct=tile.direct,
         input_size=size,
-        copy_bytes=min(128, tile.k * size),
+        copy_bytes=128,  # the rates for shorter copies were measured on the CuTe kernel alone
         stored_chunk_bytes=_stored_chunk_bytes(program) if converts else 0,
         conversion_instructions=instructions,
         mma_passes=3 if program.product.precision == "tf32x3" else 1,

@@ -138,6 +138,7 @@ def _tile_facts(tile: TritonTile, program: Program, arch: int, may_overlap: bool
         persistent=geometry.is_persistent(tile),
         overlaps_tiles=overlaps,
         specializes_warps=specializes,
+        moves_up_at_end=geometry.moves_up_at_end(tile, program),
         masks_all_k=tile.fallback or tile.tma or has_few_rows or bool(program.microscaled_a),
         slices=cols // geometry.slice_width(tile, program),
         prefetches=tile.tma and not (program.grouped or program.transposed(W)),

@@ -79,6 +79,7 @@ class TileFacts(NamedTuple):
     persistent: bool
     overlaps_tiles: bool  # a tile's first loads start before the epilogue of the tile before it
     specializes_warps: bool  # some warps only load, and others only multiply
+    moves_up_at_end: bool  # the last tile along M ends with A; see `schedule.rows_of_tile`
     masks_all_k: bool  # the loads of every K tile are masked, and not only those of the last
     slices: int  # the epilogue cuts the tile along N into this many, and takes one at a time
     prefetches: bool  # it asks L2 for its first weights before the previous kernel has ended

@@ -13,7 +13,7 @@ from aotgemm.kernels.triton_gemm.device import split_k
 from aotgemm.kernels.triton_gemm.device.epilogue import run_in_slices
 from aotgemm.kernels.triton_gemm.device.main_loop import multiply
 from aotgemm.kernels.triton_gemm.device.prefetch import prefetch_weights
-from aotgemm.kernels.triton_gemm.device.schedule import count_tiles, locate
+from aotgemm.kernels.triton_gemm.device.schedule import count_tiles, locate, rows_of_tile
 from aotgemm.kernels.triton_support.dependent_launch import follow_predecessor
 from aotgemm.kernels.triton_support.operands import in_batch
 
@@ -51,9 +51,9 @@ def _compute_tile(
     """Computes one tile of D, or with split-K the share of it that has the number `split`."""
     batch_in_maps = _batch_in_maps(operands, position.batch, OP)
     operands = in_batch(operands, position.batch, m, OP)
-    rows = position.first_row + tl.arange(0, TILE.m)
     if TILE.split_k > 1:
         counter = split_k.read_counter(regions, position, m, n, OP, TILE)
+    position, rows = rows_of_tile(position, TILE)
 
     product, up = multiply(maps, operands, batch_in_maps, position, n, k, split, OP, TILE)
     if RELEASES_NEXT_KERNEL:

@@ -1,7 +1,7 @@
 """Reads and multiplies microscaled factors, whose codes and scales both go to `tl.dot_scaled`.
 
-On Blackwell, Triton makes a block-scaled MMA of that. On other GPUs it widens both factors to bf16,
-which holds each code times its scale exactly.
+Where it can, Triton makes one of Blackwell's block-scaled MMAs of that. Otherwise it widens both
+factors to bf16, which is exact within bf16's range. docs/microscaling.md says when it does which.
 
 ir/microscaling.py describes A, and ir/weight_formats/microscaled.py the packed weights. A tile's K
 is a whole number of the weights' chunks.
@@ -90,7 +90,7 @@ def open_weights(weights, first_row, n, OP: tl.constexpr, TILE: tl.constexpr):
         code_bytes=panels + row_major_code_offset(rows, byte_cols, PACKED),
         scale_words=as_pointer(panels + scale_offsets, tl.int32),
         byte_step=STEP,
-        word_step=STEP // SCALES_IN_WORD,
+        word_step=STEP // SCALES_IN_WORD,  # a scale has one byte
     )
 
 

@@ -128,3 +128,20 @@ def locate(index, operands, m, n, batch_count, band, OP: tl.constexpr, TILE: tl.
         end=end,
         tile_col=index_in_band // band_height,
     )
+
+
+@triton.jit
+def rows_of_tile(position, TILE: tl.constexpr):
+    """Returns the position from which the tile reads A, and the row of D for each of its rows.
+
+    TMA takes several times longer to fill a row past the end of A with zeros than to copy a real
+    one. So the last tile moves up until it ends with A. Its first rows then repeat the previous
+    tile's. They get the row number `end`, so that they are masked off like any row past the end.
+    """
+    if TILE.moves_up_at_end:
+        first_row = tl.maximum(tl.minimum(position.first_row, position.end - TILE.m), 0)
+        rows = first_row + tl.arange(0, TILE.m)
+        rows = tl.where(rows < position.first_row, position.end, rows)
+        return TilePosition(position.batch, first_row, position.end, position.tile_col), rows
+    else:
+        return position, position.first_row + tl.arange(0, TILE.m)
