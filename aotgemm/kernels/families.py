@@ -22,11 +22,16 @@ class Family(Protocol[FamilyTile]):
     WORK: type[FamilyWork]
     ARCHS: tuple[int, ...]  # those that it builds for
 
-    # The most tiles that "auto" and "all" can each stand for, for one op on one target.
+    # What "auto" and "all" each count as in the limit on a spec's variants, for one op on one
+    # target. Raising either would refuse specs that an earlier release took.
     MAX_TILES: dict[str, int]
-    # By how much a tile has to lower the mean loss in plan/auto.py, to be worth its build time and
-    # its size. This is for an op with no epilogue.
-    MIN_GAIN: float
+
+    def auto_limits(self, program: Program, arch: int) -> tuple[int, float]:
+        """Returns the most tiles that `tiles: auto` takes, and the least gain that it asks of one.
+
+        The gain is by how much a tile has to lower the mean loss in plan/auto.py, to be worth its
+        build time and its size. It is for an op with no epilogue.
+        """
 
     def refusal(self, program: Program) -> str | None:
         """Returns why the family has no tile at all for a program, or None if it has some."""

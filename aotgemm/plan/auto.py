@@ -25,6 +25,9 @@ _CANNOT_RUN = 1e9
 _FALLBACK_SLOWDOWN = 5.0
 # A smaller change of the mean loss than this is only rounding.
 _SMALLEST_GAIN = 1e-6
+# A tile that lowers the mean loss by this much is built however long the epilogue is. Otherwise an
+# op could be left without any tile for prefill.
+_GAIN_THAT_ALWAYS_PAYS = 0.25
 
 
 def all_tiles(
@@ -78,12 +81,13 @@ def choose_tiles(
     work = recipes[0].work
     assert work is not None
     losses = _loss(slowdowns)
+    max_count, min_gain = family.auto_limits(program, arch)
     chosen = _choose_greedily(
         losses=losses,
         shape_weights=shape_weights,
         given_count=len(given),
-        max_count=family.MAX_TILES["auto"],
-        min_gain=family.MIN_GAIN * work.operations**1.3,
+        max_count=max_count,
+        min_gain=min(min_gain * work.operations**1.3, _GAIN_THAT_ALWAYS_PAYS),
     )
     if budget is not None and len(chosen) > budget:
         chosen = _choose_within_budget(losses, shape_weights, len(given), budget)

@@ -43,7 +43,7 @@ def most_helper_variants(helper: HelperUse) -> int:
 
 
 def _most_tiles(op: Op, arch: int) -> int:
-    """Returns the most tiles that the op's `tiles` can stand for, in one layout."""
+    """Returns how many tiles the op's `tiles` counts as in the limit, in one layout."""
     if isinstance(op.tiles, tuple):
         return len(op.tiles)
     families = [FAMILIES[backend] for backend in op.backends]

@@ -14,10 +14,10 @@ from aotgemm.kernels.work import FamilyWork
 __all__ = [
     "ARCHS",
     "MAX_TILES",
-    "MIN_GAIN",
     "TILE",
     "WORK",
     "archs_of",
+    "auto_limits",
     "candidates",
     "check",
     "complete",
@@ -31,9 +31,12 @@ TILE = HopperTile
 WORK: type[FamilyWork] = HopperWork
 ARCHS: tuple[int, ...] = (90,)
 MAX_TILES = {"auto": 44, "all": 340}
-MIN_GAIN = 0.0004
 
 candidates = space
+
+
+def auto_limits(program: Program, arch: int) -> tuple[int, float]:
+    return MAX_TILES["auto"], 0.0004
 
 
 def archs_of(request: TileRequest) -> tuple[int, ...]:

@@ -180,7 +180,7 @@ def candidates(program: Program, arch: int) -> list[TritonTile]:
     cluster share no copies. Sums that fill tensor memory keep an epilogue from running beside the
     next main loop. And no tile with `unit_scales` has been timed on a GPU that gains by them.
     """
-    wants_tma = _takes_tma(program, arch)
+    wants_tma = takes_tma(program, arch)
     return [
         tile
         for tile in space(program, arch)
@@ -202,14 +202,14 @@ def _pointer_outlines(program: Program, arch: int) -> tuple[_Outline, ...]:
 
 
 def _tma_outlines(program: Program, arch: int) -> tuple[_Outline, ...]:
-    if not _takes_tma(program, arch):
+    if not takes_tma(program, arch):
         return ()
     if has_tensor_memory(arch):
         return _TMA_OUTLINES + _TENSOR_MEMORY_OUTLINES
     return _TMA_OUTLINES
 
 
-def _takes_tma(program: Program, arch: int) -> bool:
+def takes_tma(program: Program, arch: int) -> bool:
     return has_tma(arch) and not rules.tma_refusal(program)
 
 
@@ -233,7 +233,7 @@ def _suits_direct(tile: TritonTile, program: Program, arch: int) -> bool:
 
 def _suits_unit_scales(tile: TritonTile, program: Program, arch: int) -> bool:
     """With fewer rows a tile waits for the weights, and gains nothing from faster tensor cores."""
-    return tile.m >= 64 and not tile.direct and tile.tma == _takes_tma(program, arch)
+    return tile.m >= 64 and not tile.direct and tile.tma == takes_tma(program, arch)
 
 
 def _fitted(
