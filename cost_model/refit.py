@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from aotgemm.kernels.families import parse_name
 from aotgemm.system.toolchain import TEMPLATES
 from cost_model import generated
 from cost_model.compiled import Predictor, compile_model, rates_of
@@ -16,7 +17,20 @@ from cost_model.fit_correction import EPOCHS, fit_correction
 from cost_model.fit_rates import ITERATIONS, fit_rates, supported_rates
 from cost_model.network import neutral_network
 from cost_model.regret import print_regrets
-from cost_model.timings import Timings, read_split
+from cost_model.timings import Sample, Timings, read_split
+
+
+def _by_family(timings: Timings) -> list[Timings]:
+    """Returns the CuTe kernel's samples, and then Triton's if there are any.
+
+    The families share some rates, such as those of DRAM. The CuTe kernel's samples alone decide
+    those, so that what Triton's formulas miss cannot spoil the choices on Hopper.
+    """
+    samples: dict[str, list[Sample]] = {"cute": [], "triton": []}
+    for sample in timings.samples:
+        first_algo = next(iter(sample.microseconds))
+        samples[parse_name(first_algo).backend].append(sample)
+    return [Timings(of_family) for of_family in samples.values() if of_family]
 
 
 def fit(
@@ -33,12 +47,15 @@ def fit(
         generated.WEIGHTS_FILE: generated.weights_text(neutral_network()),
     }
     model = compile_model(unfitted_files, templates)
-    predictor = Predictor(model, timings)
+    predictors = [Predictor(model, of_family) for of_family in _by_family(timings)]
 
     rates = rates_of(model, len(table))
-    supported = supported_rates(predictor, rates)
-    fit_rates(predictor, rates, supported, iterations)
-    network = fit_correction(predictor, epochs)
+    supported = np.zeros(len(table), np.bool_)
+    for predictor in predictors:
+        new_rates = supported_rates(predictor, rates) & ~supported
+        fit_rates(predictor, rates, new_rates, iterations)
+        supported |= new_rates
+    network = fit_correction(predictors[0], epochs)
 
     unsupported = [rate.name for index, rate in enumerate(table) if not supported[index]]
     return {

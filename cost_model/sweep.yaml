@@ -10,7 +10,7 @@ dtypes:
   - tf32
   - {name: row, a: e4m3, w: e4m3, d: bf16, scaling: row}
   - &block {name: block, a: e4m3, w: e4m3, d: bf16, scaling: block}
-  - {name: int4, a: bf16, w: int4}
+  - &int4 {name: int4, a: bf16, w: int4}
 epilogues: {linear: []}
 groups:
   - dtypes: [bf16]
@@ -18,7 +18,10 @@ groups:
   - dtypes: [bf16, *block]
     batching: grouped
     epilogues: {experts: []}
-  - dtypes: [{name: int4_fp8, a: e4m3, w: int4, d: bf16, scaling: {a: row}}]
+  - dtypes: [&int4_fp8 {name: int4_fp8, a: e4m3, w: int4, d: bf16, scaling: {a: row}}]
+  - dtypes: [*int4, *int4_fp8]
+    batching: grouped
+    epilogues: {experts: []}
   - dtypes: [bf16]
     epilogues: {qkv: [rms_parts, {step: rope, head_dim: 128}, kv_cache]}
   - dtypes: [*block]

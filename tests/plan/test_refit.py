@@ -27,7 +27,9 @@ def fitted():
 
 @pytest.fixture(scope="module")
 def few(fitted):
-    return Timings(fitted.samples[::50])
+    """Returns some of the CuTe kernel's samples."""
+    of_cute = [sample for sample in fitted.samples if min(sample.microseconds).startswith("cute")]
+    return Timings(of_cute[::50])
 
 
 @pytest.fixture(scope="module")
@@ -75,6 +77,15 @@ def test_a_new_sample_takes_the_mark_off_the_rates_that_it_supports(few, short_f
     unmarked = marked_before - marked_rates(with_triton[generated.RATES_FILE])
     assert "triton_multiply" in unmarked
     assert all(name.startswith("triton_") for name in unmarked)
+
+
+def test_tritons_samples_change_nothing_that_the_cute_kernel_uses(fitted, few, short_fit):
+    of_triton = [sample for sample in fitted.samples if sample.op == "sweep_triton_bf16"]
+    with_triton = fit(Timings([*few.samples, *of_triton[::20]]), iterations=1, epochs=3)
+    assert with_triton[generated.WEIGHTS_FILE] == short_fit[generated.WEIGHTS_FILE]
+    lines = [set(files[generated.RATES_FILE].splitlines()) for files in (with_triton, short_fit)]
+    changed = lines[0] - lines[1]
+    assert changed and all(".triton_" in line for line in changed)
 
 
 def test_the_c_computes_the_network_that_is_trained(few):
