@@ -143,6 +143,8 @@ AOT_RATES_LINKAGE struct {
     float triton_scalar;
     /* A warp takes this time to read one row of a slab from shared memory. */
     float triton_read;
+    /* This takes the place of `triton_read` if the tensor cores read shared memory themselves. */
+    float triton_group_read;
     /* This takes the place of `convert` in a Triton kernel. */
     float triton_convert;
     /* Promoting a slab's sums takes this time for each element of a tile. */
@@ -151,8 +153,14 @@ AOT_RATES_LINKAGE struct {
     float triton_copy;
     /* This takes the place of `receive` in a Triton kernel that loads through TMA. */
     float triton_tma;
-    /* TMA takes this time to fill a row of a slab with zeros, if the row lies past M. */
+    /* TMA takes this time to fill a row of a slab with zeros, if the row lies past M or N. */
     float triton_fill;
+    /* Such a row also takes this time from a resource that all SMs share, which counts as L2. */
+    float triton_fill_shared;
+    /* This is the factor for L2's time in a Triton kernel. */
+    float triton_l2;
+    /* This is the factor for DRAM's time in a Triton kernel that loads through pointers. */
+    float triton_dram;
     /* The barriers of one iteration of the main loop take this time. */
     float triton_turn;
     /* This is the factor for a slab's work if each warp has a scheduler to itself. */
@@ -169,84 +177,92 @@ AOT_RATES_LINKAGE struct {
     float triton_start;
     /* A Triton kernel that loads through TMA takes this time to get its first stage. */
     float triton_tma_start;
+    /* In a Triton kernel that is not persistent, each later wave waits this time for its first
+     * stage. */
+    float triton_restart;
     /* In objects from version 0.1, a second launch takes this time to add up split-K sums. */
     float second_launch;
 } aot_rates = {
-    .multiply = 0.0163f,
-    .hot_receive = 24.0f,
-    .hot_l2 = 2.09f,
-    .shallow_ring = 0.9f,
-    .receive = 0.733f,
-    .realign = 3.52f,
-    .realign_issue = 301.0f,
-    .issue = 192.0f,
+    .multiply = 0.0169f,
+    .hot_receive = 21.3f,
+    .hot_l2 = 1.39f,
+    .shallow_ring = 0.858f,
+    .receive = 0.738f,
+    .realign = 3.53f,
+    .realign_issue = 298.0f,
+    .issue = 191.0f,
     .latency = 885.0f,
     .crowding = 0.0257f,
-    .l2_activations = 0.0082f,
-    .l2_weights = 0.0117f,
-    .l2_pending = 0.0366f,
-    .l2_cold = 0.013f,
-    .l2_large_cluster = 1.17f,
-    .dram_share = 0.88f,
-    .dram_output = 1.06f,
-    .few_ctas = 0.225f,
-    .uneven_pairs = 0.0426f,
-    .store = 0.0417f,
-    .store_direct = 0.0483f,
-    .store_operation = 0.00327f,
-    .store_operand = 0.00396f,
-    .sub_tile = 54.3f,
-    .sub_tile_operand = 4.22f,
-    .waiting_store = 65.9f,
-    .pingpong_tail = 0.938f,
-    .split = 492.0f,
-    .split_sum = 0.17f,
-    .launch = 1370.0f,
-    .multicast = 110.0f,
-    .prefetch = 0.0503f,
+    .l2_activations = 0.0125f,
+    .l2_weights = 0.0125f,
+    .l2_pending = 0.0197f,
+    .l2_cold = 0.00338f,
+    .l2_large_cluster = 1.26f,
+    .dram_share = 0.881f,
+    .dram_output = 1.07f,
+    .few_ctas = 0.221f,
+    .uneven_pairs = 0.0478f,
+    .store = 0.039f,
+    .store_direct = 0.0587f,
+    .store_operation = 0.0025f,
+    .store_operand = 0.00415f,
+    .sub_tile = 58.5f,
+    .sub_tile_operand = 4.35f,
+    .waiting_store = 56.7f,
+    .pingpong_tail = 0.97f,
+    .split = 505.0f,
+    .split_sum = 0.167f,
+    .launch = 1350.0f,
+    .multicast = 133.0f,
+    .prefetch = 0.0455f,
     .promote = 1.04f,
-    .promote_wait = 16.7f,
-    .promote_ahead = 1.58f,
-    .promote_sum = 1.22f,
-    .promote_scale = 3.2f,
-    .scale_issue = 23.9f,
+    .promote_wait = 19.5f,
+    .promote_ahead = 1.6f,
+    .promote_sum = 1.25f,
+    .promote_scale = 3.35f,
+    .scale_issue = 21.8f,
     .narrow_copies = 0.137f, /* no sample supports this */
     .narrow_dram = 0.0139f, /* no sample supports this */
     .strips = 0.102f, /* no sample supports this */
-    .convert = 0.0594f,
-    .convert_cores = 0.555f,
-    .convert_multiply = 1.01f,
-    .convert_alone = 1.07f,
-    .convert_alone_cores = 0.669f,
-    .convert_issue = 90.1f,
-    .convert_turn = 56.3f,
-    .convert_latency = 727.0f,
+    .convert = 0.0582f,
+    .convert_cores = 0.623f,
+    .convert_multiply = 0.999f,
+    .convert_alone = 1.22f,
+    .convert_alone_cores = 0.73f,
+    .convert_issue = 45.6f,
+    .convert_turn = 71.1f,
+    .convert_latency = 884.0f,
     .convert_promote = 0.923f, /* no sample supports this */
-    .convert_crowding = 0.106f,
-    .convert_dram = 1.0f,
-    .convert_store = 1.07f,
-    .convert_launch = 1440.0f,
-    .convert_late = 525.0f,
-    .convert_split = 1160.0f,
-    .convert_async = 356.0f,
-    .convert_sum = 0.0692f,
-    .convert_reload = 2760.0f,
-    .triton_multiply = 1.2f, /* no sample supports this */
-    .triton_scalar = 0.112f, /* no sample supports this */
-    .triton_read = 0.469f, /* no sample supports this */
-    .triton_convert = 0.0401f, /* no sample supports this */
+    .convert_crowding = 0.165f,
+    .convert_dram = 0.971f,
+    .convert_store = 1.15f,
+    .convert_launch = 1680.0f,
+    .convert_late = 594.0f,
+    .convert_split = 1170.0f,
+    .convert_async = 237.0f,
+    .convert_sum = 0.0551f,
+    .convert_reload = 3680.0f,
+    .triton_multiply = 1.04f,
+    .triton_scalar = 0.122f,
+    .triton_read = 0.5f,
+    .triton_group_read = 0.59f,
+    .triton_convert = 0.0382f,
     .triton_promote = 0.01f, /* no sample supports this */
-    .triton_copy = 2.18f, /* no sample supports this */
-    .triton_tma = 0.79f, /* no sample supports this */
-    .triton_fill = 4.7f, /* no sample supports this */
-    .triton_turn = 20.5f, /* no sample supports this */
-    .triton_alone = 0.368f, /* no sample supports this */
-    .triton_latency = 1080.0f, /* no sample supports this */
-    .triton_store = 1.26f, /* no sample supports this */
-    .triton_split = 711.0f, /* no sample supports this */
-    .triton_sum = 0.0859f, /* no sample supports this */
-    .triton_start = 1030.0f, /* no sample supports this */
-    .triton_tma_start = 422.0f, /* no sample supports this */
+    .triton_copy = 2.27f,
+    .triton_tma = 0.589f,
+    .triton_fill = 1.45f,
+    .triton_fill_shared = 0.0423f,
+    .triton_l2 = 0.885f,
+    .triton_dram = 1.1f,
+    .triton_turn = 6.2f,
+    .triton_alone = 0.297f,
+    .triton_latency = 1100.0f,
+    .triton_store = 0.851f,
+    .triton_split = 668.0f,
+    .triton_sum = 0.0861f,
+    .triton_start = 864.0f,
+    .triton_tma_start = 487.0f,
+    .triton_restart = 770.0f,
     .second_launch = 2090.0f, /* no sample supports this */
 };
 // clang-format on
