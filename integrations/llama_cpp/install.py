@@ -4,6 +4,7 @@ docs/llama-cpp.md is the manual. This script needs aotgemm to be installed, and 
 """
 
 import re
+import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -19,6 +20,7 @@ from aotgemm.system.outputs import write_together
 
 HERE = Path(__file__).resolve().parent
 DEFAULT_SPEC = HERE / "spec.yaml"
+TUNING_FILE = HERE / "spec.tuning.jsonl"
 LIBRARY_NAME = "llama_gemm"
 
 
@@ -38,8 +40,12 @@ def spec_for_archs(archs: list[str], folder: Path) -> Path:
     """Writes a copy of spec.yaml that has these architectures."""
     text = DEFAULT_SPEC.read_text(encoding="utf-8")
     copy = folder / DEFAULT_SPEC.name
-    archs_line = f"archs: [{', '.join(archs)}]"
-    copy.write_text(re.sub(r"(?m)^archs:.*$", archs_line, text), encoding="utf-8")
+    text = re.sub(r"(?m)^archs:.*$", f"archs: [{', '.join(archs)}]", text)
+    if "sm_90" in archs:
+        shutil.copy(TUNING_FILE, folder)
+    else:  # All of the file's entries are for Hopper, so the build would warn that none is used.
+        text = re.sub(r"(?m)^tuning:.*$", "", text)
+    copy.write_text(text, encoding="utf-8")
     return copy
 
 

@@ -8,6 +8,8 @@
 # ops, and each entry of `groups` describes another.
 name: llama_gemm
 archs: [sm_90]
+# On Llama-3-8B's prompts of 2048 tokens, the cost model would not choose the fastest tile.
+tuning: spec.tuning.jsonl
 
 # These dtypes hold the GGUF types that most downloaded files are made of, so they get the most tiles.
 # Their results are fp32, as ggml's are.

@@ -22,6 +22,7 @@ def write_small_spec(folder):
     It has no fallbacks either. So the library refuses a call that would have been slow.
     """
     spec = yaml.safe_load((INTEGRATION / "spec.yaml").read_text())
+    del spec["tuning"]
     for section in (spec, *spec["groups"]):
         section["dtypes"] = [
             dtype for dtype in section["dtypes"] if dtype["name"] in SMALL_SPEC_DTYPES

@@ -12,6 +12,7 @@ from installing import BACKEND, INTEGRATION, copy_llama_cpp, install
 from support import contents, run
 from tools import require_tools
 
+from aotgemm.spec.resolve import read_spec
 from integrations.llama_cpp import hooks
 
 SOURCE = f"{BACKEND}/ggml-cuda.cu"
@@ -144,7 +145,13 @@ def test_an_arch_beside_a_spec_is_refused(checkout, small_spec):
 def test_archs_go_into_a_copy_of_the_spec(installer, tmp_path):
     copy = installer.spec_for_archs(["sm_80", "sm_89"], tmp_path)
     original = yaml.safe_load((INTEGRATION / "spec.yaml").read_text())
+    del original["tuning"]
     assert yaml.safe_load(copy.read_text()) == original | {"archs": ["sm_80", "sm_89"]}
+
+
+def test_a_copy_for_hopper_keeps_the_tuning_file(installer, tmp_path):
+    ops = read_spec(installer.spec_for_archs(["sm_80", "sm_90"], tmp_path)).ops
+    assert sum(len(op.tuned) for op in ops) == 4
 
 
 def test_a_spec_with_another_name_is_refused(checkout, small_spec, tmp_path):

@@ -238,6 +238,11 @@ void multiply(void *stream, const Format &format, const Gemm &gemm) {
     problem.size = sizeof problem;
     // Nothing writes the weights, so a kernel may fetch them while the one before it still runs.
     problem.flags = AOTGEMM_STATIC_WEIGHTS;
+    // Rows that are already sorted come from an earlier GEMM of the same experts. So the offsets
+    // were written before that one ran, and this one may read them early too.
+    if (gemm.offsets && !gemm.a_index) {
+        problem.flags |= AOTGEMM_STATIC_OFFSETS;
+    }
     problem.m = gemm.m;
     problem.n = gemm.n;
     problem.k = gemm.k;

@@ -40,12 +40,26 @@ std::string describe_call(const aotgemm_problem *problem, const Params &params) 
     return text;
 }
 
+// A GEMM may promise that its offsets are written only if another GEMM has read them since.
+void check_promise_of_offsets(const aotgemm_problem *problem, const Params &params) {
+    thread_local const void *read_by_a_gemm = nullptr;
+    if (!params.has("offsets")) {
+        return;
+    }
+    const void *offsets = params.get<const void *>("offsets");
+    if (problem && (problem->flags & AOTGEMM_STATIC_OFFSETS)) {
+        require(offsets == read_by_a_gemm, "the offsets may not be written yet");
+    }
+    read_by_a_gemm = problem ? offsets : nullptr; // A helper that has offsets writes them.
+}
+
 aotgemm_status call(int index, void *stream, const aotgemm_problem *problem, const void *bytes,
                     int algo_id) {
     const Params params = {*real_table().functions[index], bytes};
     const aotgemm_status status = params.function.call(stream, problem, bytes, algo_id);
     if (status == AOTGEMM_OK) {
         report("step", describe_call(problem, params));
+        check_promise_of_offsets(problem, params);
         compute_on_host(problem, params);
     }
     return status;
