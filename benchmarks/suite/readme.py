@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from benchmarks.suite.results import Results
 from benchmarks.suite.rows import NotMeasured, Rows
-from benchmarks.suite.tables import LLAMA_CPP_MAIN_TESTS, M_UP_TO_64, llama_cpp_ratio
+from benchmarks.suite.tables import LLAMA_CPP_MAIN_TESTS, M_FROM_512, M_UP_TO_64, llama_cpp_ratio
 
 # A figure has a decimal point, which tells it from a size such as a batch of 16.
 FIGURE = re.compile(r"\d+\.\d+")
@@ -36,6 +36,16 @@ def _four_bit_weights(results: Results) -> list[float]:
         for apart in (False, True)
         for weights in ("int4", "mxfp4")
     ]
+
+
+def _fp8_activations(results: Results) -> list[float]:
+    rows = Rows.of(results, "w4a8_int4").where(apart=False)
+    return [rows.where(m=m).mean() for m in (M_UP_TO_64, 256, M_FROM_512)]
+
+
+def _int4_experts(results: Results) -> list[float]:
+    names = ("experts_int4_fp8", "experts_int4_bf16")
+    return [Rows.of(results, name).where(apart=False).mean() for name in names]
 
 
 def _random_shapes(results: Results) -> list[float]:
@@ -87,6 +97,10 @@ CLAIMS: dict[str, Callable[[Results], list[float]]] = {
     "a whole Llama-3-8B layer, attention included": _layer,
     "that layer in int4, at batch 1": _layer_in_int4,
     "int4 and MXFP4 weights, M up to 64": _four_bit_weights,
+    "int4 weights with FP8 activations, untuned, at M up to 64, of 256, and from 1024": (
+        _fp8_activations
+    ),
+    "int4 experts with FP8 and with bf16 activations, untuned": _int4_experts,
     "200 random shapes of real models, untuned": _random_shapes,
     "fused SwiGLU": _swiglu,
     "FP8 with tensor, row and block scales": _fp8,
