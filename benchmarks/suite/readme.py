@@ -97,7 +97,7 @@ CLAIMS: dict[str, Callable[[Results], list[float]]] = {
     "a whole Llama-3-8B layer, attention included": _layer,
     "that layer in int4, at batch 1": _layer_in_int4,
     "int4 and MXFP4 weights, M up to 64": _four_bit_weights,
-    "int4 weights with FP8 activations, untuned, at M up to 64, of 256, and from 1024": (
+    "int4 weights with FP8 activations, untuned, for M up to 64, M = 256 and M from 1024": (
         _fp8_activations
     ),
     "int4 experts with FP8 and with bf16 activations, untuned": _int4_experts,
