@@ -26,7 +26,11 @@ def check_size(spec: Spec, limit: int | None) -> None:
 
 
 def most_variants(op: Op) -> int:
-    """Returns an upper bound on the number of the op's variants."""
+    """Returns an upper bound on the number of the op's variants.
+
+    The exception is `auto` with Triton's TMA tiles, which may build 7 more for each target and
+    layout. Counting those would refuse specs that an earlier release took.
+    """
     from_tuning = len({(entry.algo, entry.arch, entry.layout) for entry in op.tuned})
     from_tiles = sum(_most_tiles(op, arch) for arch in op.archs) * len(op.layouts)
     fallbacks = len(op.archs) if op.fallback else 0

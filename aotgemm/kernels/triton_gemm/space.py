@@ -9,6 +9,7 @@ from aotgemm.ir.archs import (
     ARCHS,
     compiled_for,
     has_fp8,
+    has_group_mma,
     has_tensor_memory,
     has_tma,
     smallest_runner,
@@ -282,6 +283,9 @@ def _depths(outline: _Outline, program: Program, arch: int, tma: bool) -> list[i
     if program.microscaled_a and not _has_room_for_two_chunks(outline, program, arch):
         most_bytes = CHUNK_K
     if size == 4 and not tma and not geometry.uses_scalar_fmas(program):
+        most_bytes = min(most_bytes, 128)
+    is_large = outline.m * outline.n >= 64 * 128 and outline.m >= 64
+    if program.gated and is_large and not (tma or has_group_mma(arch) or program.microscaled_a):
         most_bytes = min(most_bytes, 128)
     if geometry.promotes(program, arch) and not tma and outline.m >= 64:
         most_bytes = min(most_bytes, SCALE_BLOCK * size)
