@@ -52,7 +52,9 @@ class Predictor:
             _work(sample.op, algo) for sample in timings.samples for algo in sample.microseconds
         ]
         self._works = np.array(works, np.int32)
-        shapes = [(*sample.shape, sample.static_weights) for sample in timings.samples]
+        shapes = [
+            (*sample.shape, sample.static_weights, sample.may_relay) for sample in timings.samples
+        ]
         self._shapes = np.repeat(np.array(shapes, np.int64), timings.row_counts, axis=0)
 
     def log_estimates(self) -> Floats:

@@ -6,7 +6,7 @@ import numpy as np
 
 from cost_model.timings import Floats
 
-FEATURES = 53  # hopper_correction.c does not compile unless it has this many.
+FEATURES = 58  # hopper_correction.c does not compile unless it has this many.
 NEURONS = 48
 MOST_CORRECTION = 0.35  # AOT_MOST_CORRECTION in cost_parts.c
 

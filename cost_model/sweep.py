@@ -126,7 +126,7 @@ class Sweep:
         with self.gpu_lock:
             times = race(graphs, ROUNDS, launches)
         microseconds = {name: round(us, 3) for name, us in times.items()}
-        return Sample(self.op.name, shape, static_weights, microseconds)
+        return Sample(self.op.name, shape, static_weights, microseconds, may_relay=True)
 
     def fits_the_pools(self, shape: Shape) -> bool:
         return all(self._bytes_of(slot, shape) <= POOL_BYTES for slot in self.pools)
@@ -158,7 +158,9 @@ class Sweep:
         Half are the model's favourites, and half are drawn from those that come next.
         """
         fitting = fits(self.needs, self.program, [shape])
-        times = costs(self.works, MEASURED_ARCH, [shape], static_weights, fitting)[:, 0]
+        times = costs(self.works, MEASURED_ARCH, [shape], static_weights, fitting, may_relay=True)[
+            :, 0
+        ]
         ranked = sorted(np.flatnonzero(fitting).tolist(), key=lambda algo: times[algo])
         least_us = float(times.min())
         if len(ranked) > 40:

@@ -22,8 +22,11 @@ groups:
   - dtypes: [*int4, *int4_fp8]
     batching: grouped
     epilogues: {experts: []}
-  - dtypes: [bf16]
-    epilogues: {qkv: [rms_parts, {step: rope, head_dim: 128}, kv_cache]}
+  - dtypes: [bf16, *int4]
+    epilogues:
+      qkv: [rms_parts, {step: rope, head_dim: 128, dtype: fp32}, kv_cache]
+      out: [residual, store, part_sumsq, col_scale]
+      gate_up: [rms_parts, swiglu]
   - dtypes: [*block]
     epilogues: {to_fp8: [swiglu, quantize]}
   - dtypes: [bf16]

@@ -25,6 +25,7 @@ class Sample(NamedTuple):
     shape: Shape
     static_weights: bool
     microseconds: dict[str, float]  # by the algo's name
+    may_relay: bool = False  # whether the calls had a workspace in which to relay tiles
 
 
 class Timings:
@@ -68,8 +69,8 @@ def read_samples(path: Path) -> list[Sample]:
     samples = []
     with lzma.open(path, "rt") if path.suffix == ".xz" else path.open() as lines:
         for line in lines:
-            op, shape, static_weights, microseconds = json.loads(line)
-            samples.append(Sample(op, Shape(*shape), static_weights, microseconds))
+            op, shape, *rest = json.loads(line)
+            samples.append(Sample(op, Shape(*shape), *rest))
     return samples
 
 

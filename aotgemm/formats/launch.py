@@ -34,6 +34,8 @@ ArgKind = Literal[
     # These describe the region of the workspace whose index is `Arg.value`.
     "region",  # its address
     "pieces",  # the number of pieces that it has for each row of D
+    # The workspace after all regions, or null if the call does not relay; see `Work.relay_bytes`.
+    "relay",
 ]
 
 # The runtime has room for this many arguments in one launch, and this many of them can be maps.

@@ -35,6 +35,9 @@ class Work:
     # Unless these are 0, each call chooses its tiles' rows, from `min_m` to `m` in such steps.
     min_m: int = 0
     m_step: int = 0
+    # Unless this is 0, a call may cut its last tiles along K, so that all CTAs get the same work.
+    # That is called relaying them. Each CTA then takes this much of the workspace.
+    relay_bytes: int = 0
 
     persistent: bool = False  # the grid fills the GPU once, and its CTAs loop over the tiles
     swap_ab: bool = False  # W is the left operand of the product

@@ -62,6 +62,7 @@ def work_of(
     mma_passes: int = 1,
     min_m: int = 0,
     m_step: int = 0,
+    relay_bytes: int = 0,
 ) -> Work:
     """`Work` explains the keyword arguments, all but `band_rows`.
 
@@ -91,6 +92,7 @@ def work_of(
         conversion_instructions=conversion_instructions,
         min_m=min_m,
         m_step=m_step,
+        relay_bytes=relay_bytes,
         persistent=persistent,
         swap_ab=swap_ab,
         direct=direct,

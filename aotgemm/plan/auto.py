@@ -42,11 +42,11 @@ def cost_table(
 ) -> NDArray[np.float32]:
     """Returns microseconds, with a row for each tile and a column for each shape.
 
-    Each is the mean of the costs with and without static weights. It is infinite if the tile needs
-    an alignment that dense operands of that shape do not have.
+    Each is the mean of the costs with and without static weights, for a call that has a workspace.
+    It is infinite if the tile needs an alignment that dense operands of that shape do not have.
     """
     recipes = [recipe(tile, program, arch) for tile in tiles]
-    return _mean_costs(recipes, program, arch, shapes)
+    return _mean_costs(recipes, program, arch, shapes, may_relay=True)
 
 
 def choose_tiles(
@@ -71,11 +71,17 @@ def choose_tiles(
         return []
     recipes = [recipe(tile, program, arch) for tile in tiles]
 
+    # Many callers lend too little workspace to relay tiles. So each listed shape counts both with
+    # relaying and without, and every third typical shape counts without.
+    listed = [*shapes, *shapes]
     typical = typical_shapes(program)
-    table = np.minimum(_mean_costs(recipes, program, arch, [*shapes, *typical]), _CANNOT_RUN)
-    _add_restricted_calls(table[:, len(shapes) :], tiles, recipes, program, arch)
+    may_relay = [True] * len(shapes) + [False] * len(shapes)
+    may_relay += [index % 3 != 0 for index in range(len(typical))]
+    table = _mean_costs(recipes, program, arch, [*listed, *typical], may_relay)
+    table = np.minimum(table, _CANNOT_RUN)
+    _add_restricted_calls(table[:, len(listed) :], tiles, recipes, program, arch)
     slowdowns = np.minimum(table / table.min(axis=0) - 1, _FALLBACK_SLOWDOWN)
-    shape_weights = [0.5 / len(group) for group in (shapes, typical) for _shape in group]
+    shape_weights = [0.5 / len(group) for group in (listed, typical) for _shape in group]
 
     # A longer epilogue makes a larger kernel, and belongs to a rarer op. So it gets fewer tiles.
     work = recipes[0].work
@@ -95,12 +101,16 @@ def choose_tiles(
 
 
 def _mean_costs(
-    recipes: Sequence[Recipe], program: Program, arch: int, shapes: Sequence[Shape]
+    recipes: Sequence[Recipe],
+    program: Program,
+    arch: int,
+    shapes: Sequence[Shape],
+    may_relay: bool | Sequence[bool],
 ) -> NDArray[np.float32]:
     works = [variant.work for variant in recipes if variant.work]
     fitting = fits([variant.needs for variant in recipes], program, shapes)
-    plain = costs(works, arch, shapes, static_weights=False, fitting=fitting)
-    static = costs(works, arch, shapes, static_weights=True, fitting=fitting)
+    plain = costs(works, arch, shapes, static_weights=False, fitting=fitting, may_relay=may_relay)
+    static = costs(works, arch, shapes, static_weights=True, fitting=fitting, may_relay=may_relay)
     return (plain + static) / 2
 
 

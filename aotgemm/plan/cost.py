@@ -62,17 +62,20 @@ def costs(
     shapes: Sequence[Shape],
     static_weights: bool,
     fitting: NDArray[np.bool_] | None = None,
+    may_relay: bool | Sequence[bool] = False,
 ) -> NDArray[np.float32]:
     """Returns microseconds, with a row for each work and a column for each shape.
 
-    `fitting` is a table from `fits`. Where it is false, the cost is infinite.
+    `fitting` is a table from `fits`. Where it is false, the cost is infinite. `may_relay` says, for
+    all shapes or for each, whether the call brings enough workspace to relay its last tiles.
     """
     table = np.empty((len(works), len(shapes)), np.float32)
     if fitting is None:
         fitting = np.ones(table.shape, np.bool_)
     c_works = np.array([work_row(work) for work in works], np.int32)
     c_machine = machine(arch)
-    c_shapes = np.array([(*shape, static_weights) for shape in shapes], np.int64)
+    c_shapes = np.array([(*shape, static_weights, 0) for shape in shapes], np.int64).reshape(-1, 6)
+    c_shapes[:, -1] = may_relay
     addresses = pointers(c_works, c_machine, c_shapes, fitting, table)
     model().cost_table(len(works), len(shapes), *addresses)
     table[~fitting] = np.inf

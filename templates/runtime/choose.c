@@ -32,7 +32,8 @@ static bool aot_is_candidate(const aot_search *search, const aot_variant *varian
     if (variant->launches[0].cluster > 2 && !aot_has_all_sms(search->context))
         return false;
     switch (filter) {
-    case AOT_FITS_WORKSPACE: return aot_workspace_bytes(call, variant) <= call->workspace_bytes;
+    case AOT_FITS_WORKSPACE:
+        return aot_required_workspace_bytes(call, variant) <= call->workspace_bytes;
     case AOT_UNSPLIT: return variant->work.split_k == 1;
     case AOT_HAS_ORDER: return variant->sum_order;
     case AOT_SAME_ORDER: return variant->sum_order == search->sum_order;
@@ -41,23 +42,24 @@ static bool aot_is_candidate(const aot_search *search, const aot_variant *varian
 }
 
 /* The candidate with the lowest modelled time, or null if there is no candidate. If `nominal` is
- * set, the times are for one matrix of AOT_NOMINAL_M rows instead of the call's M and batch. */
+ * set, the times are for one matrix of AOT_NOMINAL_M rows instead of the call's M and batch, and
+ * without relaying, so that the choice does not depend on the workspace. */
 static const aot_variant *aot_cheapest(const aot_search *search, aot_filter filter, bool nominal) {
     const aot_call *call = search->call;
-    aot_shape_facts shape = {
-        .m = nominal ? AOT_NOMINAL_M : call->m,
-        .n = call->n,
-        .k = call->k,
-        .batch = nominal ? 1 : call->batch,
-        .static_weights = call->flags & AOTGEMM_STATIC_WEIGHTS,
-    };
+    const aot_machine *gpu = &search->context->machine;
     const aot_variant *best = NULL;
     float best_cost = FLT_MAX;
     for (int i = 0; i < call->op->variant_count; i++) {
         const aot_variant *variant = &call->op->variants[i];
         if (!aot_is_candidate(search, variant, filter))
             continue;
-        float cost = aot_cost(&variant->work, &search->context->machine, &shape, best_cost);
+        aot_shape_facts shape = aot_facts_of(call, variant, gpu);
+        if (nominal) {
+            shape.m = AOT_NOMINAL_M;
+            shape.batch = 1;
+            shape.may_relay = false;
+        }
+        float cost = aot_cost(&variant->work, gpu, &shape, best_cost);
         if (!best || cost < best_cost) {
             best = variant;
             best_cost = cost;
@@ -169,10 +171,10 @@ static aotgemm_status aot_choose(const aot_call *call, const aot_context *contex
         return aot_fail_fit(call, variant, search.violations);
     AOT_TRY(aot_check_driver(op, variant));
     *chosen = variant;
-    size_t needed_bytes = aot_workspace_bytes(call, variant);
-    if (needed_bytes > call->workspace_bytes)
+    size_t used_bytes = aot_used_workspace_bytes(call, variant, &context->machine);
+    if (used_bytes > call->workspace_bytes)
         return AOT_FAIL(AOTGEMM_WORKSPACE_TOO_SMALL, op->name,
                         "%s needs a workspace of %zu bytes, and workspace_bytes is %zu",
-                        op->algo_names[variant->algo], needed_bytes, call->workspace_bytes);
-    return aot_check_workspace(call, needed_bytes);
+                        op->algo_names[variant->algo], used_bytes, call->workspace_bytes);
+    return aot_check_workspace(call, used_bytes);
 }

@@ -11,6 +11,7 @@
 
 #include "cost_math.c"
 #include "cost_parts.c"
+#include "tiling.c"
 #include "triton_cost.c"
 #include "hopper_cost.c"
 
@@ -21,37 +22,11 @@ static const aot_family *const aot_families[] = {
 
 /* The fallback is taken to be this many times slower than the formulas say. */
 enum { AOT_FALLBACK_FACTOR = 6 };
-/* A wave's fixed costs take about as long as this many more rows in each tile would. */
-enum { AOT_OVERHEAD_ROWS = 32 };
 
 /* Even the smallest green context is taken to have room for the CTAs of one tile. */
 static int aot_usable_sms(const aot_work *work, const aot_machine *gpu) {
     int sms = aot_families[work->family]->usable_sms(work, gpu);
     return sms < aot_ctas_per_tile(work) ? aot_ctas_per_tile(work) : sms;
-}
-
-static int64_t aot_clusters_along_n(const aot_work *work, int64_t n) {
-    return aot_ceil_div(n, work->n / work->products * work->cluster_n);
-}
-
-/* The number of rows that a call's tiles have. If the variant leaves a choice, this takes the
- * number with which the last wave ends first. */
-static int aot_tile_m(const aot_work *work, const aot_machine *gpu, int64_t m, int64_t n) {
-    if (!work->min_m)
-        return work->m;
-    int clusters_per_wave = aot_usable_sms(work, gpu) / aot_ctas_per_tile(work) * work->resident;
-    int64_t clusters_n = aot_clusters_along_n(work, n);
-    int best_rows = work->m;
-    int64_t best_time = INT64_MAX;
-    for (int rows = work->min_m; rows <= work->m; rows += work->m_step) {
-        int64_t clusters = aot_ceil_div(m, rows * work->cluster_m) * clusters_n;
-        int64_t time = aot_ceil_div(clusters, clusters_per_wave) * (rows + AOT_OVERHEAD_ROWS);
-        if (time < best_time) {
-            best_time = time;
-            best_rows = rows;
-        }
-    }
-    return best_rows;
 }
 
 /* Makes the estimate's `shape` and `clusters_m` those of an average group. Returns the number of
@@ -130,22 +105,34 @@ typedef struct {
     float last_main_loops;
 } aot_wave_times;
 
+/* The time of a persistent grid's wave that has another after it. */
+static float aot_with_epilogue(const aot_tile_cost *tile, float main_loops) {
+    if (tile->epilogue_overlaps)
+        return aot_slower(main_loops, tile->epilogue);
+    /* The tensor cores stand still during an epilogue, but the ring refills. So an epilogue counts
+     * only as far as the tensor cores are what limits the wave. */
+    float multiply_share = aot_min(tile->main_loop.multiply / (main_loops + 1), 1);
+    return main_loops + tile->epilogue * multiply_share;
+}
+
 /* A persistent grid divides its tiles evenly among its waves. */
 static aot_wave_times aot_even_waves(const aot_estimate *estimate, float sms) {
-    const aot_tile_cost *tile = &estimate->tile;
     float main_loops = aot_wave_time(estimate, estimate->ctas / estimate->waves, sms);
     aot_wave_times times = {.first_main_loops = main_loops, .last_main_loops = main_loops};
-    if (estimate->waves <= 1)
-        return times;
-    if (tile->epilogue_overlaps) {
-        times.earlier_wave = aot_slower(main_loops, tile->epilogue);
-    } else {
-        /* The tensor cores stand still during an epilogue, but the ring refills. So an epilogue
-         * counts only as far as the tensor cores are what limits the wave. */
-        float multiply_share = aot_min(tile->main_loop.multiply / (main_loops + 1), 1);
-        times.earlier_wave = main_loops + tile->epilogue * multiply_share;
-    }
+    if (estimate->waves > 1)
+        times.earlier_wave = aot_with_epilogue(&estimate->tile, main_loops);
     return times;
+}
+
+/* A grid that relays keeps all SMs busy to the end, so its last wave is shorter than the others. */
+static aot_wave_times aot_relayed_waves(const aot_estimate *estimate, float sms) {
+    float main_loops = aot_wave_time(estimate, estimate->ctas_per_wave, sms);
+    float last_share = estimate->ctas / estimate->ctas_per_wave - (estimate->waves - 1);
+    return (aot_wave_times){
+        .first_main_loops = main_loops,
+        .earlier_wave = aot_with_epilogue(&estimate->tile, main_loops),
+        .last_main_loops = main_loops * last_share + estimate->tile.relay,
+    };
 }
 
 /* A grid that is not persistent, and does not fit in one wave, has full waves and then a last one
@@ -163,6 +150,14 @@ static aot_wave_times aot_full_waves(const aot_estimate *estimate, float sms) {
     };
 }
 
+static aot_wave_times aot_time_waves(const aot_estimate *estimate, float sms) {
+    if (estimate->relays)
+        return aot_relayed_waves(estimate, sms);
+    if (estimate->work.persistent || estimate->waves == 1)
+        return aot_even_waves(estimate, sms);
+    return aot_full_waves(estimate, sms);
+}
+
 /* The share of the CTAs that find room to start while a kernel like this one is still ending. */
 static float aot_early_share(const aot_estimate *estimate) {
     if (estimate->waves > 1)
@@ -172,10 +167,12 @@ static float aot_early_share(const aot_estimate *estimate) {
 
 /* Fills in the estimate's fields before `tile`. */
 static void aot_count_waves(aot_estimate *estimate, const aot_work *variant_work,
-                            const aot_machine *gpu, const aot_shape_facts *shape, float sms) {
+                            const aot_shape_facts *shape, int sms) {
     aot_work *work = &estimate->work;
     *work = *variant_work;
-    work->m = aot_tile_m(variant_work, gpu, shape->m, shape->n);
+    aot_tiling tiling = aot_choose_tiling(variant_work, shape, sms);
+    work->m = tiling.rows;
+    estimate->relays = tiling.relays;
     estimate->shape = *shape;
     estimate->clusters_m = aot_ceil_div(shape->m, work->m * work->cluster_m);
     estimate->clusters_n = aot_clusters_along_n(work, shape->n);
@@ -192,12 +189,11 @@ static void aot_count_waves(aot_estimate *estimate, const aot_work *variant_work
 static void aot_estimate_time(aot_estimate *estimate, const aot_work *work, const aot_machine *gpu,
                               const aot_shape_facts *shape) {
     const aot_family *family = aot_families[work->family];
-    float sms = aot_usable_sms(work, gpu);
-    aot_count_waves(estimate, work, gpu, shape, sms);
+    int sms = aot_usable_sms(work, gpu);
+    aot_count_waves(estimate, work, shape, sms);
     estimate->tile = family->tile_cost(estimate, gpu);
 
-    bool is_even = work->persistent || estimate->waves == 1;
-    aot_wave_times times = is_even ? aot_even_waves(estimate, sms) : aot_full_waves(estimate, sms);
+    aot_wave_times times = aot_time_waves(estimate, sms);
     float busy_sms = aot_min(estimate->ctas, sms);
     float time = family->start_time(estimate, busy_sms, aot_early_share(estimate))
                  + (estimate->waves - 1) * times.earlier_wave + times.last_main_loops

@@ -30,6 +30,10 @@ typedef struct {
     int sub_tile_cols;
     int waiting_stores;
     int group_width_step;
+    int gathers;
+    int sums_parts;
+    int reads_tables;
+    int warps_exchange_columns;
 } aot_hopper_work;
 
 /* All that the cost model knows about a variant. This is `Work` in aotgemm/formats/work.py. */
@@ -48,6 +52,7 @@ typedef struct {
     int stored_chunk_bytes;
     int conversion_instructions;
     int min_m, m_step;
+    int relay_bytes;
     int persistent, swap_ab, direct, fallback, transposed, grouped;
     int family; /* says which member of the union holds the rest */
     union {
@@ -62,7 +67,7 @@ typedef struct {
 } aot_machine;
 
 /* What the cost model knows about a call. In a grouped op, `m` counts the rows of all groups, and
- * `batch` counts the groups. */
+ * `batch` counts the groups. `may_relay` says that the workspace has room for relayed tiles. */
 typedef struct {
-    int64_t m, n, k, batch, static_weights;
+    int64_t m, n, k, batch, static_weights, may_relay;
 } aot_shape_facts;

@@ -21,6 +21,7 @@ typedef struct {
     float epilogue;
     bool epilogue_overlaps; /* in a persistent grid, it runs during the next tile's main loop */
     float restart;          /* in any other grid, what each wave after the first takes to start */
+    float relay;            /* in a call that relays, what it takes to send and receive sums */
 } aot_tile_cost;
 
 /* A variant's time on a shape, and how it comes about. */
@@ -31,6 +32,7 @@ typedef struct {
     float ctas;                   /* for the whole call */
     float ctas_per_wave;          /* how many the GPU has room for at once */
     float waves;
+    bool relays; /* see tiling.c */
     aot_tile_cost tile;
     float wave;         /* the time of the first wave's main loops */
     float microseconds; /* the time of the whole call */
@@ -127,6 +129,9 @@ static float aot_dram_time(const aot_estimate *estimate, const aot_machine *gpu)
         (float)shape->n * work->products * shape->k * work->input_size * aot_stored_share(work);
     /* Weights that L2 cannot hold are read again for each band of rows. */
     float w_reads = w_bytes > gpu->l2_bytes / 2 ? aot_ceil(estimate->clusters_m / work->band) : 1;
+    /* Relayed tiles that share weights read them at different times, so some are read twice. */
+    if (estimate->relays && estimate->clusters_m > 1)
+        w_reads += aot_rates.relay_rereading / estimate->waves;
     float epilogue_bytes = (float)shape->m * shape->n * work->matrix_bytes;
     float bytes = w_bytes * w_reads + epilogue_bytes * aot_rates.dram_output;
 

@@ -33,11 +33,49 @@ static uint64_t aot_region_bytes(const aot_call *call, const aot_region *region)
     return (pieces * (uint64_t)region->piece_bytes + 255) & ~UINT64_C(255);
 }
 
-static size_t aot_workspace_bytes(const aot_call *call, const aot_variant *variant) {
+/* The workspace that the variant cannot do without. */
+static size_t aot_required_workspace_bytes(const aot_call *call, const aot_variant *variant) {
     size_t bytes = 0;
     for (int i = 0; i < variant->region_count; i++)
         bytes += aot_region_bytes(call, &variant->regions[i]);
     return bytes;
+}
+
+/* That workspace, and after it the room for each SM to relay a tile. */
+static size_t aot_workspace_bytes_to_relay(const aot_call *call, const aot_variant *variant,
+                                           const aot_machine *gpu) {
+    int ctas = aot_usable_sms(&variant->work, gpu);
+    return aot_required_workspace_bytes(call, variant)
+           + (size_t)ctas * (size_t)variant->work.relay_bytes;
+}
+
+static aot_shape_facts aot_facts_of(const aot_call *call, const aot_variant *variant,
+                                    const aot_machine *gpu) {
+    return (aot_shape_facts){
+        .m = call->m,
+        .n = call->n,
+        .k = call->k,
+        .batch = call->batch,
+        .static_weights = call->flags & AOTGEMM_STATIC_WEIGHTS,
+        .may_relay = variant->work.relay_bytes
+                     && aot_workspace_bytes_to_relay(call, variant, gpu) <= call->workspace_bytes,
+    };
+}
+
+static aot_tiling aot_tiling_of(const aot_call *call, const aot_variant *variant,
+                                const aot_machine *gpu) {
+    if (!variant->work.min_m && !variant->work.relay_bytes)
+        return (aot_tiling){.rows = variant->work.m, .relays = false};
+    aot_shape_facts shape = aot_facts_of(call, variant, gpu);
+    return aot_choose_tiling(&variant->work, &shape, aot_usable_sms(&variant->work, gpu));
+}
+
+/* The required workspace, plus the room for relaying if this call relays. */
+static size_t aot_used_workspace_bytes(const aot_call *call, const aot_variant *variant,
+                                       const aot_machine *gpu) {
+    if (aot_tiling_of(call, variant, gpu).relays)
+        return aot_workspace_bytes_to_relay(call, variant, gpu);
+    return aot_required_workspace_bytes(call, variant);
 }
 
 static aot_violations aot_find_violations(const aot_call *call) {

@@ -48,6 +48,7 @@ static void aot_hopper_features(const aot_estimate *estimate, const aot_machine 
         ctas / estimate->ctas_per_wave - (waves - 1),
         running_ctas / gpu->sms / 2,
         2 * running_ctas > gpu->sms,
+        estimate->relays,
 
         /* What limits a wave. */
         loop->multiply / wave_time,
@@ -105,6 +106,10 @@ static void aot_hopper_features(const aot_estimate *estimate, const aot_machine 
         work->products - 1,
         work->input_size / 4.0f,
         work->matrix_bytes > 2,
+        work->hopper.gathers,
+        work->hopper.sums_parts,
+        work->hopper.reads_tables,
+        work->hopper.warps_exchange_columns,
     };
     _Static_assert(sizeof values / sizeof *values == AOT_FEATURES,
                    "set FEATURES in cost_model/network.py, and then run make refit");

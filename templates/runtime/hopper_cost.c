@@ -114,6 +114,8 @@ static aot_main_loop aot_hopper_main_loop(const aot_estimate *estimate, const ao
         .l2 = aot_l2_time(estimate, gpu, work->cluster_m), /* W is multicast along M */
         .dram = aot_dram_time(estimate, gpu),
     };
+    if (work->hopper.gathers)
+        loop.receive += slabs * aot_hopper_multiplied_rows(estimate) * aot_rates.gather;
     if (work->conversion_instructions) {
         aot_hopper_add_conversion(estimate, &loop);
     } else if (work->hopper.unaligned) {
@@ -140,7 +142,8 @@ static float aot_hopper_exchange_time(const aot_work *work) {
 
 static float aot_hopper_epilogue_time(const aot_work *work) {
     const aot_hopper_work *hopper = &work->hopper;
-    float element_time = aot_element_time(work);
+    float element_time = aot_element_time(work) + hopper->reads_tables * aot_rates.table_read
+                         + hopper->warps_exchange_columns * aot_rates.column_exchange;
     if (hopper->sub_tile_cols) {
         /* Each warp has 16 rows of a sub-tile, and the warpgroups store theirs at the same time. */
         int elements = hopper->sub_tile_cols * 16 * (hopper->pingpong ? 4 : work->warps);
@@ -160,13 +163,29 @@ static float aot_hopper_epilogue_time(const aot_work *work) {
     return hopper->pingpong ? time * aot_rates.pingpong_tail : time;
 }
 
+/* With pingpong, one warpgroup multiplies while the other moves its sums. */
+static float aot_hopper_relay_time(const aot_work *work) {
+    float sum_time = work->hopper.pingpong ? aot_rates.relay_sum_hidden : aot_rates.relay_sum;
+    return sum_time * work->m * work->n;
+}
+
+/* Adding up the parts of A's rows comes before a main loop, but delays it as an epilogue does. */
+static float aot_hopper_parts_time(const aot_estimate *estimate) {
+    if (!estimate->work.hopper.sums_parts)
+        return 0;
+    float rows = aot_min(estimate->work.m, estimate->shape.m);
+    float relative_k = estimate->shape.k / 4096.0f; /* the rates are for a K of 4096 */
+    return relative_k * (aot_rates.parts_wait + aot_rates.parts_row * rows);
+}
+
 static aot_tile_cost aot_hopper_tile_cost(const aot_estimate *estimate, const aot_machine *gpu) {
     const aot_work *work = &estimate->work;
     return (aot_tile_cost){
         .main_loop = aot_hopper_main_loop(estimate, gpu),
-        .epilogue = aot_hopper_epilogue_time(work),
+        .epilogue = aot_hopper_epilogue_time(work) + aot_hopper_parts_time(estimate),
         .epilogue_overlaps = work->hopper.pingpong,
         .restart = work->conversion_instructions ? aot_rates.convert_reload : 0,
+        .relay = aot_hopper_relay_time(work),
     };
 }
 

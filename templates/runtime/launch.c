@@ -17,7 +17,7 @@ static uintptr_t aot_region_address(const aot_call *call, const aot_variant *var
 }
 
 static aot_word aot_argument(const aot_call *call, const aot_variant *variant, const aot_arg *arg,
-                             int tile_m) {
+                             aot_tiling tiling) {
     const aot_value *value = &call->values[arg->value];
     switch (arg->kind) {
     case AOT_ARG_M: return (aot_word){.i32 = (int32_t)call->m};
@@ -26,7 +26,7 @@ static aot_word aot_argument(const aot_call *call, const aot_variant *variant, c
     case AOT_ARG_BATCH: return (aot_word){.i32 = (int32_t)call->batch};
     case AOT_ARG_FLAGS: return (aot_word){.i32 = (int32_t)call->flags};
     case AOT_ARG_BAND: return (aot_word){.i32 = variant->work.band};
-    case AOT_ARG_TILE_M: return (aot_word){.i32 = tile_m};
+    case AOT_ARG_TILE_M: return (aot_word){.i32 = tiling.rows};
     case AOT_ARG_FLOAT: return (aot_word){.f32 = value->scalar};
     case AOT_ARG_INTEGER: return (aot_word){.i64 = value->integer};
     case AOT_ARG_POINTER: return (aot_word){.pointer = value->data};
@@ -38,21 +38,26 @@ static aot_word aot_argument(const aot_call *call, const aot_variant *variant, c
     case AOT_ARG_PIECES:
         return (aot_word){.i32 =
                               (int32_t)aot_ceil_div(call->n, variant->regions[arg->value].width)};
+    case AOT_ARG_RELAY:
+        return (aot_word){
+            .pointer =
+                tiling.relays ? call->workspace + aot_required_workspace_bytes(call, variant) : 0};
     default: return (aot_word){.pointer = 0};
     }
 }
 
 /* The number of CTAs to launch. */
-static unsigned aot_cta_count(const aot_call *call, const aot_grid *grid, int sms) {
+static unsigned aot_cta_count(const aot_call *call, const aot_grid *grid, int sms, bool relays) {
     int64_t tiles = aot_tiles(call, grid); /* a persistent grid gets CTAs for only some of them */
     int64_t tiles_per_wave = sms > grid->ctas ? sms / grid->ctas : 1;
     if (grid->persistent && tiles > tiles_per_wave) {
-        if (call->op->batching != AOT_GROUPED) {
+        if (call->op->batching != AOT_GROUPED && !relays) {
             /* Launch the fewest CTAs that still finish in the same number of waves. */
             int64_t waves = aot_ceil_div(tiles, tiles_per_wave);
             tiles = aot_ceil_div(tiles, waves);
         } else {
-            /* The number of waves depends on the groups' offsets, which are on the device. */
+            /* Relayed tiles give every CTA work. And with groups, the number of waves depends on
+             * their offsets, which are on the device. */
             tiles = tiles_per_wave;
         }
     }
@@ -69,28 +74,28 @@ static aotgemm_status aot_enqueue(const aot_call *call, const aot_context *conte
 
     /* Some variants let each call choose how many rows its tiles have. The launch's description
      * says whether its grid and its boxes depend on that. */
-    int tile_m = aot_tile_m(&variant->work, &context->machine, call->m, call->n);
+    aot_tiling tiling = aot_tiling_of(call, variant, &context->machine);
     aot_grid grid = launch->grid;
     if (grid.tile_m_factor)
-        grid.m = tile_m * grid.tile_m_factor;
+        grid.m = tiling.rows * grid.tile_m_factor;
 
     for (int i = 0; i < launch->arg_count; i++) {
         aot_arg arg = launch->args[i];
         if (aot_is_map(arg.kind)) {
             if (arg.tile_m_divisor)
-                arg.box_rows = (uint32_t)tile_m / arg.tile_m_divisor;
+                arg.box_rows = (uint32_t)tiling.rows / arg.tile_m_divisor;
             args[i] = next_map;
             AOT_TRY(aot_encode_map(call, &arg, context->machine.arch, next_map++));
         } else {
             args[i] = &words[i];
-            words[i] = aot_argument(call, variant, &arg, tile_m);
+            words[i] = aot_argument(call, variant, &arg, tiling);
         }
     }
 
     const aot_kernel *kernel = launch->kernel;
     aot_launch_attribute attributes[2];
     aot_launch_config config = {
-        .grid = {aot_cta_count(call, &grid, context->machine.sms), 1, 1},
+        .grid = {aot_cta_count(call, &grid, context->machine.sms, tiling.relays), 1, 1},
         .block = {(unsigned)kernel->threads, 1, 1},
         .shared_bytes = (unsigned)kernel->shared_bytes,
         .stream = stream,

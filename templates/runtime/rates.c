@@ -24,6 +24,8 @@ AOT_RATES_LINKAGE struct {
     float shallow_ring;
     /* An SM takes this time to receive one row of a slab through TMA. */
     float receive;
+    /* An SM takes this much longer to receive one row of a slab if warps gather it. */
+    float gather;
     /* An SM takes this time to receive one row of a slab if the rows are not aligned, so that
      * warps copy them and shift them into place. */
     float realign;
@@ -48,6 +50,9 @@ AOT_RATES_LINKAGE struct {
     float l2_large_cluster;
     /* A kernel reaches this fraction of DRAM's peak bandwidth. */
     float dram_share;
+    /* In a call that relays, DRAM sends this many more waves' weights, if several tiles need the
+     * same ones. */
+    float relay_rereading;
     /* In DRAM's time, a byte of D counts as this many bytes of the weights. */
     float dram_output;
     /* DRAM's time grows by this share, times the fraction of the SMs that are idle. */
@@ -66,6 +71,19 @@ AOT_RATES_LINKAGE struct {
     float sub_tile;
     /* Each byte of an element, beyond the first 2, adds this time to a sub-tile. */
     float sub_tile_operand;
+    /* Reading RoPE's tables adds this to the time of each element of D. */
+    float table_read;
+    /* This is added to the time of each element of D, if the warps that share a head or a part
+     * have to exchange values. */
+    float column_exchange;
+    /* For each 4096 of K, a tile waits this long for the parts of A's rows. */
+    float parts_wait;
+    /* It takes this much longer for each of its rows. */
+    float parts_row;
+    /* In a call that relays, a CTA takes this long to send one sum and to receive another. */
+    float relay_sum;
+    /* With pingpong, only this much of that time shows. */
+    float relay_sum_hidden;
     /* A sub-tile takes this much longer if it waits for an earlier one's buffer. */
     float waiting_store;
     /* This is the factor for the time of an epilogue that one warpgroup runs alone. */
@@ -188,6 +206,7 @@ AOT_RATES_LINKAGE struct {
     .hot_l2 = 1.39f,
     .shallow_ring = 0.858f,
     .receive = 0.738f,
+    .gather = 0.5f, /* no sample supports this */
     .realign = 3.53f,
     .realign_issue = 298.0f,
     .issue = 191.0f,
@@ -199,6 +218,7 @@ AOT_RATES_LINKAGE struct {
     .l2_cold = 0.00338f,
     .l2_large_cluster = 1.26f,
     .dram_share = 0.881f,
+    .relay_rereading = 0.5f, /* no sample supports this */
     .dram_output = 1.07f,
     .few_ctas = 0.221f,
     .uneven_pairs = 0.0478f,
@@ -208,6 +228,12 @@ AOT_RATES_LINKAGE struct {
     .store_operand = 0.00415f,
     .sub_tile = 58.5f,
     .sub_tile_operand = 4.35f,
+    .table_read = 0.1f, /* no sample supports this */
+    .column_exchange = 0.1f, /* no sample supports this */
+    .parts_wait = 300.0f, /* no sample supports this */
+    .parts_row = 3.0f, /* no sample supports this */
+    .relay_sum = 0.15f, /* no sample supports this */
+    .relay_sum_hidden = 0.1f, /* no sample supports this */
     .waiting_store = 56.7f,
     .pingpong_tail = 0.97f,
     .split = 505.0f,

@@ -68,7 +68,8 @@ static inline aotgemm_status aot_query(const aot_op *op, void *stream,
     aotgemm_status status = aot_choose(&call, &context, algo_id, &variant);
     if (variant)
         *plan = (aotgemm_plan){.algo_id = variant->algo,
-                               .workspace_bytes = aot_workspace_bytes(&call, variant)};
+                               .workspace_bytes =
+                                   aot_used_workspace_bytes(&call, variant, &context.machine)};
     return aot_leave(&context, status);
 }
 

@@ -75,7 +75,8 @@ typedef enum {
     AOT_ARG_COLUMNS,
     AOT_ARG_RAGGED,
     AOT_ARG_REGION,
-    AOT_ARG_PIECES
+    AOT_ARG_PIECES,
+    AOT_ARG_RELAY
 } aot_arg_kind;
 
 typedef struct {

@@ -12,6 +12,9 @@ from aotgemm.kernels.hopper.tile import HopperTile
 from aotgemm.kernels.hopper.warps import Role, producer_warps
 
 _MOST_INPUT_BUFFERS = 4
+RELAY_SIGNAL_BYTES = 256  # the room for one CTA's signals in the workspace; see device/relay.py
+# Tiles of at most this many elements seldom win a call of several waves, so they never relay.
+_LARGEST_UNRELAYED_TILE = 64 * 128
 
 
 class Config:
@@ -107,3 +110,18 @@ class Config:
         hardware to schedule, because the number that fit at once varies from chip to chip."""
         geometry = self.geometry
         return geometry.shares_of_k == 1 and self.resident == 1 and geometry.cluster_size <= 2
+
+    @property
+    def can_relay(self) -> bool:
+        """Whether a call that brings a workspace may cut its last tiles along K, so that all CTAs
+        get the same work. `device/relay_schedule.py` explains how. The host does not know a grouped
+        op's tiles, and the other kinds that are left out are too rare to be worth the code."""
+        tile, program = self.tile, self.program
+        if program.batching != "none" or program.gathers or tile.unaligned or tile.direct:
+            return False
+        return self.persistent and tile.m * tile.n > _LARGEST_UNRELAYED_TILE
+
+    @property
+    def relay_bytes(self) -> int:
+        """The workspace that each CTA takes if a call relays, or 0 if none can."""
+        return RELAY_SIGNAL_BYTES + self.tile.m * self.tile.n * 4 if self.can_relay else 0

@@ -81,6 +81,8 @@ def _args(config: Config, mapped: list[int]) -> tuple[Arg, ...]:
     args += [Arg("m"), Arg("n"), Arg("k"), Arg("flags"), Arg("band"), Arg("batch")]
     if config.tile.flex:
         args.append(Arg("tile_m"))
+    if config.can_relay:
+        args.append(Arg("relay"))
     for slot, operand in enumerate(program.operands):
         if slot not in mapped:
             args += operand_args(program, slot)

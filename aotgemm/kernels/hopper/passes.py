@@ -17,12 +17,20 @@ def passes(program: Program) -> list[list[int]]:
     """
     pass_of = _earliest_passes(program)
     last = max(pass_of)
+    if stores_in_own_pass(program):
+        last += 1
     _delay_stores_and_inputs(program, pass_of, last)
     _load_matrices_together(program, pass_of)
     result: list[list[int]] = [[] for _ in range(last + 1)]
     for index, number in enumerate(pass_of):
         result[number].append(index)
     return result
+
+
+def stores_in_own_pass(program: Program) -> bool:
+    """Whether a last pass does nothing but store. RoPE's tables take as many registers as a head's
+    sums. So a kernel spills unless the rotated values replace those sums before any is stored."""
+    return bool(program.slots("table"))
 
 
 def _earliest_passes(program: Program) -> list[int]:

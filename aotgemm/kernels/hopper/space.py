@@ -61,6 +61,29 @@ _FLEX = {
     192: ((64, 128, 192), (*_ALONE, *_SHARING)),
     256: ((128, 192), _SHARING),
 }
+# With a few hundred rows, one tile for each SM is so small that shared memory and L2 limit it. The
+# clusters of these flex tiles split K, or share more of their copies: m, n, cluster, split_k.
+_FLEX_IN_LARGE_CLUSTERS = (
+    (128, 128, (2, 1), 2),
+    (128, 128, (1, 2), 2),
+    (128, 128, (2, 2), 1),
+    (128, 128, (1, 4), 1),
+    (128, 128, (4, 1), 1),
+    (128, 128, (4, 2), 1),
+    (128, 192, (2, 1), 2),
+    (128, 192, (2, 1), 4),
+    (192, 64, (1, 2), 2),
+    (192, 128, (1, 1), 3),
+)
+# These are the tiles that split K at such M if the weights are converted: m, n, split_k.
+_CONVERTING_SPLIT = (
+    (96, 128, 4),
+    (112, 128, 2),
+    (128, 128, 4),
+    (128, 192, 4),
+    (160, 128, 2),
+    (192, 128, 2),
+)
 _SWIZZLE = 8
 
 
@@ -202,9 +225,14 @@ def _flex(program: Program) -> Iterator[_Sketch]:
         for n, (heights, clusters) in _FLEX.items():
             for m, (cluster, split) in product(heights, clusters):
                 yield _Sketch(replace(_plain(m, n, cluster, split), swap_ab=True, flex=True))
+        for m, n, cluster, split in _FLEX_IN_LARGE_CLUSTERS:
+            yield _Sketch(replace(_plain(m, n, cluster, split), swap_ab=True, flex=True))
+        # With one slab in a stage, more of the ring is being filled at any time.
+        for cluster in ((1, 4), (2, 2)):
+            yield _Sketch(replace(_plain(128, 64, cluster), k=1, swap_ab=True, flex=True))
     if _worth_swapping(program):
-        for cluster in _PAIRS:
-            tile = _plain(192, 128, cluster)
+        for m, cluster in product((192, 128), _PAIRS):
+            tile = _plain(m, 128, cluster)
             yield _Sketch(replace(tile, swap_ab=True, flex=True, pingpong=True))
 
 
@@ -279,6 +307,10 @@ def _converting_prefill(program: Program) -> Iterator[_Sketch]:
     for (m, n), cluster in product(sizes, ((1, 1), (1, 2))):
         yield _Sketch(replace(_converting(m, n), cluster=cluster))
     yield _Sketch(replace(_converting(128, 128), direct=True))
+    if not program.grouped:  # with groups, the host cannot know which of these would fit best
+        for m, n, split in (*_CONVERTING_SPLIT, (112, 128, 1), (112, 256, 1), (144, 256, 1)):
+            yield _Sketch(_converting(m, n, split))
+        yield _Sketch(replace(_converting(64, 256, split_k=4), direct=True))
 
 
 def _converting_fp8_decode(program: Program) -> Iterator[_Sketch]:

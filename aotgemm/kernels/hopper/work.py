@@ -29,6 +29,10 @@ class HopperWork(FamilyWork):
     sub_tile_cols: int  # the width of the sub-tiles that go through TMA; 0 in a direct tile
     waiting_stores: int  # the sub-tiles that have to wait for an earlier one's buffer
     group_width_step: int  # a tile multiplies only its group's rows, rounded up to this; or 0
+    gathers: bool  # warps copy the rows of A that an index list picks
+    sums_parts: bool  # before each main loop, the consumers add up the parts of each row of A
+    reads_tables: bool  # the epilogue reads RoPE's tables
+    warps_exchange_columns: bool  # a head or a part is spread over several warps
 
 
 def work(config: Config) -> Work:
@@ -48,6 +52,10 @@ def work(config: Config) -> Work:
         sub_tile_cols=0 if tile.direct else config.smem.sub_cols,
         waiting_stores=config.smem.waiting_stores,
         group_width_step=geometry.group_width_step,
+        gathers=program.gathers,
+        sums_parts=bool(program.slots("k_parts")),
+        reads_tables=bool(program.slots("table")),
+        warps_exchange_columns=geometry.cross_warp_words > 0,
     )
     return work_of(
         tile,
@@ -64,6 +72,7 @@ def work(config: Config) -> Work:
         conversion_instructions=_conversion_instructions(program) if geometry.converts else 0,
         min_m=geometry.widths[0] if tile.flex else 0,
         m_step=geometry.widths.step if tile.flex else 0,
+        relay_bytes=config.relay_bytes,
     )
 
 

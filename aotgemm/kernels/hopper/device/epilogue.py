@@ -7,9 +7,10 @@ value of a node is a list with one register for each element that the thread has
 
 from collections.abc import Callable
 
-from cutlass import Boolean, Float32, Int32
+from cutlass import Boolean, Float32
 
 from aotgemm.ir.nodes import Node, NodeKind
+from aotgemm.kernels.hopper.device import ptx
 from aotgemm.kernels.hopper.device.arithmetic import PRIMITIVE_KINDS, REDUCTION_KINDS, primitive
 from aotgemm.kernels.hopper.device.cross_column import (
     CROSS_COLUMN_KINDS,
@@ -28,7 +29,7 @@ from aotgemm.kernels.hopper.device.row_statistics import store_parts
 from aotgemm.kernels.hopper.device.scheduler import Assignment
 from aotgemm.kernels.hopper.device.staged import StagedMatrices
 from aotgemm.kernels.hopper.device.vectors import Vectors
-from aotgemm.kernels.hopper.passes import passes
+from aotgemm.kernels.hopper.passes import passes, stores_in_own_pass
 
 # A node's value in one sub-tile.
 _Value = list[Float32]
@@ -49,11 +50,10 @@ class Epilogue:
         self.spans = spans(cta)
         sub_tiles = [sub for span in self.spans for sub in span]
         self.vectors = Vectors(fragment, sub_tiles)
-        tiles_done: Int32 = work.wave >> 1 if cta.tile.pingpong else work.wave  # by this warpgroup
         self.matrices = (
             DirectMatrices(fragment, sub_tiles, self.vectors)
             if cta.tile.direct
-            else StagedMatrices(fragment, sub_tiles, tiles_done, self.is_owner)
+            else StagedMatrices(fragment, sub_tiles, self.is_owner)
         )
         if self.program.heads:
             self.heads = HeadSteps(fragment, self.program.heads, self.vectors, sub_tiles)
@@ -73,6 +73,16 @@ class Epilogue:
                         self._run_cross_column(index, values)
                 for sub in span:
                     _SubTilePass(self, sub, sums).run(indexes, values[sub])
+                if stores_in_own_pass(self.program) and indexes is all_passes[-2]:
+                    self._compute_now(all_passes[-1], values)
+
+    def _compute_now(self, stores: list[int], values: dict[SubTile, _NodeValues]) -> None:
+        """Keeps LLVM from putting off the stores' inputs until the stores need them. That would
+        keep the sums, the tables and the results in registers all at once."""
+        inputs = {i for index in stores for i in self.program.nodes[index].inputs}
+        for known in values.values():
+            for index in sorted(inputs.intersection(known)):
+                known[index] = [ptx.copied(value) for value in known[index]]
 
     def _run_cross_column(self, index: int, values: dict[SubTile, _NodeValues]) -> None:
         """Runs a node that needs other columns, on all sub-tiles of a span at once."""

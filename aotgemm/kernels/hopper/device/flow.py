@@ -2,7 +2,8 @@
 
 The kernel is traced as plain Python, so its `if` and `for` happen at compile time, and it can be
 made of ordinary objects. A value that is made inside `with when(...)` or `with loop(...)` must not
-be used after that block. `fold` and `unless` are the forms that return values.
+be used after that block. `fold`, `if_else_values` and `unless` are the forms that return
+values.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -26,6 +27,15 @@ def when(condition: Boolean | bool) -> Iterator[None]:
         scf.YieldOp([])
 
 
+def if_else(condition: Boolean, then: Callable[[], None], otherwise: Callable[[], None]) -> None:
+    """A run-time `if` with an `else`."""
+    branch = scf.IfOp(condition.ir_value(), [], has_else=True)
+    for block, body in ((branch.then_block, then), (branch.else_block, otherwise)):
+        with ir.InsertionPoint(block):
+            body()
+            scf.YieldOp([])
+
+
 def switch(value: Int32, cases: Sequence[int], body: Callable[[int], None]) -> None:
     """Emits `body(case)` for each of the ascending cases, and a binary search that runs the one
     that equals `value`. For a value outside their range, it runs the nearest."""
@@ -33,11 +43,11 @@ def switch(value: Int32, cases: Sequence[int], body: Callable[[int], None]) -> N
         body(cases[0])
         return
     half = len(cases) // 2
-    branch = scf.IfOp((value < cases[half]).ir_value(), [], has_else=True)
-    for block, remaining in ((branch.then_block, cases[:half]), (branch.else_block, cases[half:])):
-        with ir.InsertionPoint(block):
-            switch(value, remaining, body)
-            scf.YieldOp([])
+    if_else(
+        value < cases[half],
+        then=lambda: switch(value, cases[:half], body),
+        otherwise=lambda: switch(value, cases[half:], body),
+    )
 
 
 @contextmanager
@@ -68,16 +78,25 @@ def fold(
     return [type(old)(new) for old, new in zip(values, body.results, strict=True)]
 
 
+def if_else_values(
+    condition: Boolean,
+    types: Sequence[type[Numeric]],
+    then: Callable[[], Sequence[Numeric]],
+    otherwise: Callable[[], Sequence[Numeric]],
+) -> list[Numeric]:
+    """A run-time `then() if condition else otherwise()`. Both give values of these types."""
+    branch = scf.IfOp(condition.ir_value(), [kind.mlir_type for kind in types], has_else=True)
+    for block, compute in ((branch.then_block, then), (branch.else_block, otherwise)):
+        with ir.InsertionPoint(block):
+            scf.YieldOp([value.ir_value() for value in compute()])
+    return [kind(result) for kind, result in zip(types, branch.results, strict=True)]
+
+
 def unless(
     condition: Boolean, known: Sequence[Int32], compute: Callable[[], Sequence[Int32]]
 ) -> list[Int32]:
     """A run-time `known if condition else compute()`. `compute` runs only if it is needed."""
-    branch = scf.IfOp(condition.ir_value(), [Int32.mlir_type] * len(known), has_else=True)
-    with ir.InsertionPoint(branch.then_block):
-        scf.YieldOp([value.ir_value() for value in known])
-    with ir.InsertionPoint(branch.else_block):
-        scf.YieldOp([value.ir_value() for value in compute()])
-    return [Int32(result) for result in branch.results]
+    return if_else_values(condition, [Int32] * len(known), then=lambda: known, otherwise=compute)
 
 
 def select(condition: Boolean, yes: Numeric, no: Numeric) -> Numeric:

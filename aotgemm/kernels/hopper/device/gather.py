@@ -32,12 +32,12 @@ def gather(scheduler: Scheduler, pipeline: Pipeline) -> None:
     pitch = cta.arg("row_stride", A) * size
     with scheduler.each_tile() as work:
         indexes = _load_indexes(cta, work, first_row)
-        with loop(0, scheduler.k_tiles) as k_tile:
-            position = work.wave * scheduler.k_tiles + k_tile
+        with loop(0, work.k.length) as k_tile:
+            position = work.k.position + k_tile
             stage = pipeline.stage(position)
             pipeline.wait_until_empty(position)
             for slab in range(slabs):
-                k = ((scheduler.first_k_tile + k_tile) * slabs + slab) * cta.geometry.slab_k
+                k = ((work.k.first + k_tile) * slabs + slab) * cta.geometry.slab_k
                 k += piece * (16 // size)
                 elements = cutlass.min(cutlass.max(cta.k - k, 0), 16 // size)  # that lie inside K
                 source = cta.arg("pointer", A) + Int64(select(elements > 0, k, Int32(0))) * size

@@ -23,7 +23,7 @@ def hand_over(pipeline: Pipeline, work: Assignment, stage: Int32) -> None:
 def take_over(scheduler: Scheduler, pipeline: Pipeline, wave: Int32) -> Location:
     """The consumers call this in place of `Scheduler.locate`. With a K of 0 there are no stages, so
     they still have to locate the tile themselves."""
-    position = wave * scheduler.k_tiles
+    position = scheduler.k_range(wave).position
     with when(scheduler.k_tiles > 0):
         pipeline.wait_until_full(position)
     address = _address(pipeline, pipeline.stage(position))

@@ -9,11 +9,11 @@ from functools import partial
 import cutlass.cute as cute
 from cutlass import Int32
 
-from aotgemm.kernels.hopper.device import ptx
+from aotgemm.kernels.hopper.device import ptx, relay
 from aotgemm.kernels.hopper.device.barriers import NamedBarrier
 from aotgemm.kernels.hopper.device.cta import Cta
 from aotgemm.kernels.hopper.device.epilogue import Epilogue
-from aotgemm.kernels.hopper.device.flow import when
+from aotgemm.kernels.hopper.device.flow import if_else, when
 from aotgemm.kernels.hopper.device.gather import gather
 from aotgemm.kernels.hopper.device.handover import take_over
 from aotgemm.kernels.hopper.device.mainloop import MainLoop
@@ -99,14 +99,20 @@ def _run_consumer(cta: Cta, scheduler: Scheduler, pipeline: Pipeline) -> None:
     locate = partial(take_over, scheduler, pipeline) if cta.smem.hands_over else None
     with scheduler.each_tile(first_wave, stride, locate) as work:
         epilogue = Epilogue(cta, work)
-        sums = main_loop.run(work, epilogue.matrices.request_inputs)
+        main_loop.run(work, epilogue.matrices.request_inputs)
         if cta.geometry.shares_of_k > 1:
             exchange = AsyncExchange(cta) if cta.geometry.exchanges_async else Exchange(cta)
-            exchange.send(sums)
+            exchange.send(main_loop.sums())
             with when(epilogue.is_owner):
                 epilogue.run(exchange.receive())
+        elif cta.config.can_relay:
+            if_else(
+                work.finishes,
+                then=lambda: epilogue.run(main_loop.sums()),
+                otherwise=lambda: relay.send(cta, main_loop.multiplier.accumulators),
+            )
         else:
-            epilogue.run(sums)
+            epilogue.run(main_loop.sums())
     if not cta.tile.direct:
         # The CTA must keep its shared memory until TMA has read the last results from it.
         with when(cta.leads_warpgroup()):

@@ -11,14 +11,14 @@ import cutlass
 from cutlass import Boolean, Float32, Int32, Numeric
 from cutlass.cute.nvgpu import warpgroup
 
-from aotgemm.kernels.hopper.device import ptx
+from aotgemm.kernels.hopper.device import ptx, relay
 from aotgemm.kernels.hopper.device.barriers import NamedBarrier
 from aotgemm.kernels.hopper.device.cta import Cta
 from aotgemm.kernels.hopper.device.flow import ceil_div, fold, loop, select, switch, when
 from aotgemm.kernels.hopper.device.multiply import PlainMultiplier, PromotingMultiplier
 from aotgemm.kernels.hopper.device.narrow import Converted, ConvertedByWarp, ConvertedByWarpgroup
 from aotgemm.kernels.hopper.device.pipeline import Cursor, Pipeline
-from aotgemm.kernels.hopper.device.scheduler import Assignment, Scheduler
+from aotgemm.kernels.hopper.device.scheduler import Assignment, KRange, Scheduler
 from aotgemm.kernels.hopper.device.unaligned import realign
 
 # A thread's sums, as sums[product][atom][i]. Product 0 is W's, and product 1 the up weights'. Each
@@ -48,19 +48,24 @@ class MainLoop:
         self.geometry = scheduler.cta.geometry
         self.multiplier = _multiplier(self.cta)
 
-    def run(self, work: Assignment, request_inputs: RequestInputs) -> Sums:
-        """Multiplies one tile.
+    def run(self, work: Assignment, request_inputs: RequestInputs) -> None:
+        """Multiplies the k-tiles in `work.k`. Afterwards, `sums` gives the result.
 
-        `request_inputs` gets a true condition exactly once, a quarter of the way through K. The
+        `request_inputs` gets a true condition exactly once, a quarter of the way through them. The
         ring has filled by then, so the epilogue's loads do not delay the first stages. That happens
         before the loop instead if the loop is empty, or if the tile has several loops. A flex or
         grouped tile has one for each width, because a wgmma's width is encoded in the instruction.
         """
         multiplier = self.multiplier
-        first = work.wave * self.scheduler.k_tiles
+        if self.cta.config.can_relay:
+            # Otherwise ptxas works out the range again in each iteration of the loop.
+            work = work._replace(k=KRange(*map(ptx.pinned, work.k)))
+        first = work.k.position
         count = self._skip_tile_if_idle(work, first)
         multiplier.begin(work)
         multiplier.accumulators.fill(0)
+        if self.cta.config.can_relay:
+            relay.receive_if_second_leg(self.cta, work, multiplier.accumulators)
         step = self.geometry.group_width_step
         request_inputs(Boolean(True) if self.cta.tile.flex or step else count == 0)
         self._await_turn(work)
@@ -76,7 +81,6 @@ class MainLoop:
             switch(self.cta.tile_m, self.geometry.widths, partial(self._run_at_width, work, count))
         else:
             self._loop_and_drain(work, count, request_inputs)
-        return self._sums()
 
     def _convert_at_width(self, work: Assignment, count: Int32, width: int) -> None:
         assert isinstance(self.multiplier, ConvertedByWarpgroup)
@@ -90,7 +94,7 @@ class MainLoop:
         # a wait in the same basic block. This branch gives the wait a separate block.
         with when(count > 0):
             self._loop_over_k(work, count, request_inputs)
-            self._drain(work.wave * self.scheduler.k_tiles, count)
+            self._drain(work.k.position, count)
 
     def _run_at_width(self, work: Assignment, count: Int32, width: int) -> None:
         assert isinstance(self.multiplier, PlainMultiplier)
@@ -102,11 +106,11 @@ class MainLoop:
     ) -> None:
         self._loop_over_k(work, count, request_inputs)
         self._pass_turn(work)
-        self._drain(work.wave * self.scheduler.k_tiles, count)
+        self._drain(work.k.position, count)
 
     def _loop_over_k(self, work: Assignment, count: Int32, request_inputs: RequestInputs) -> None:
         pipeline = self.pipeline
-        first = work.wave * self.scheduler.k_tiles
+        first = work.k.position
         if isinstance(self.multiplier, PromotingMultiplier):
             self._promoting_loop(work, first, count, request_inputs)
             return
@@ -165,7 +169,7 @@ class MainLoop:
     def _skip_tile_if_idle(self, work: Assignment, first: Int32) -> Int32:
         """A warpgroup with no rows in the tile only releases the stages, and leaves the tensor
         cores to the others. Returns the number of k-tiles that are left to multiply."""
-        cta, count = self.cta, self.scheduler.k_tiles
+        cta, count = self.cta, work.k.length
         if not self.geometry.skips_empty_rows:
             return count
         skipped = select(work.m + cta.warpgroup * 64 >= work.m_end, count, Int32(0))
@@ -188,7 +192,7 @@ class MainLoop:
             with when(work.wave + 1 < self.scheduler.waves):
                 ptx.arrive(NamedBarrier.TURN_OF_WARPGROUP_1 - self.cta.warpgroup, 256)
 
-    def _sums(self) -> Sums:
+    def sums(self) -> Sums:
         geometry = self.geometry
         return [
             [self._sums_of_atom(product, atom) for atom in range(geometry.out_atoms)]

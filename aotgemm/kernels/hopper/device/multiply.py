@@ -86,14 +86,15 @@ def ring_tensor(cta: Cta, slot: int) -> cute.Tensor:
 
 @contextmanager
 def narrower_accumulators(cta: Cta, accumulators: cute.Tensor, cols: int) -> Iterator[cute.Tensor]:
-    """Gives the first `cols` columns separate accumulators, and copies those to the real ones at
-    the end. If wgmmas of several widths shared theirs, ptxas would wait for each one to finish."""
+    """Gives the first `cols` columns separate accumulators, as a copy that is written back at the
+    end. If wgmmas of several widths shared theirs, ptxas would wait for each one to finish."""
     shape = ((2, 2, cols // 8), cta.geometry.atoms, 1)
     narrower = cute.make_rmem_tensor(shape, sum_type(cta))
-    narrower.fill(0)
-    yield narrower
     layout = cute.make_layout(shape, stride=((1, 2, 4), cta.geometry.cols // 2, 0))
-    cute.make_tensor(accumulators.iterator, layout).store(narrower.load())
+    first_cols = cute.make_tensor(accumulators.iterator, layout)
+    narrower.store(first_cols.load())
+    yield narrower
+    first_cols.store(narrower.load())
 
 
 class PlainMultiplier:

@@ -33,11 +33,11 @@ _CLOSED = 1 << 16  # more than any number of stages
 
 
 class StageLoader:
-    """Starts the TMA copies of one tile's k-tiles. Those are counted from this CTA's first."""
+    """Starts the TMA copies of one tile's k-tiles. Those are counted from `work.k.first`."""
 
     def __init__(self, scheduler: Scheduler, pipeline: Pipeline, work: Assignment) -> None:
         self.pipeline = pipeline
-        self.first_k_tile = scheduler.first_k_tile
+        self.first_k_tile = work.k.first
         cta = scheduler.cta
         normal = Int64(ptx.EVICT_NORMAL)
         # If one cluster covers all rows, each weight is read only once and need not stay in L2.
@@ -102,8 +102,8 @@ def _fill_ring(
     """The first `filled_early` stages already have their weights on the way, and lack only A."""
     with scheduler.each_tile() as work, when(issues_copies):
         loader = StageLoader(scheduler, pipeline, work)
-        with loop(0, scheduler.k_tiles) as k_tile:
-            position = work.wave * scheduler.k_tiles + k_tile
+        with loop(0, work.k.length) as k_tile:
+            position = work.k.position + k_tile
             with when(position >= filled_early):
                 pipeline.wait_until_empty(position)
                 if scheduler.cta.smem.hands_over:
@@ -113,7 +113,7 @@ def _fill_ring(
             loader.copy_activations(k_tile, pipeline.stage(position))
     if scheduler.cta.geometry.multicast > 1:
         # The CTA must not exit while other CTAs of the cluster may still arrive on its barriers.
-        end = scheduler.waves * scheduler.k_tiles
+        end = scheduler.end_position()
         with loop(end, end + pipeline.stages) as position:
             pipeline.wait_until_empty(position)
 
@@ -121,7 +121,7 @@ def _fill_ring(
 def _stages_to_fill_early(scheduler: Scheduler) -> Int32:
     """Only static weights may go into the ring before the previous kernel has ended."""
     cta = scheduler.cta
-    most = cutlass.min(scheduler.k_tiles, cta.config.early_fetch.in_ring)
+    most = cutlass.min(scheduler.first_tile.k.length, cta.config.early_fetch.in_ring)
     return select(cta.has_flag(Flag.STATIC_WEIGHTS), most, Int32(0))
 
 
@@ -135,7 +135,7 @@ def _fetch_early_and_wait(scheduler: Scheduler, pipeline: Pipeline) -> Int32:
     loader = StageLoader(scheduler, pipeline, scheduler.first_tile)
     with loop(0, filled_at_once) as k_tile:
         loader.copy_weights(k_tile, stage=k_tile)
-    with loop(filled_at_once, cutlass.min(scheduler.k_tiles, plan.at_once)) as k_tile:
+    with loop(filled_at_once, cutlass.min(scheduler.first_tile.k.length, plan.at_once)) as k_tile:
         loader.prefetch_weights(k_tile)
 
     cute.arch.griddepcontrol_wait()
@@ -153,7 +153,7 @@ def prefetch_while_waiting(scheduler: Scheduler, pipeline: Pipeline) -> None:
     plan = cta.config.early_fetch
     loader = StageLoader(scheduler, pipeline, scheduler.first_tile)
     fetches = ptx.elect() & _knows_group_early(scheduler) if cta.program.grouped else ptx.elect()
-    end = cutlass.min(scheduler.k_tiles, plan.paced_until)
+    end = cutlass.min(scheduler.first_tile.k.length, plan.paced_until)
     with when(fetches), loop(plan.at_once, end) as k_tile:
         cycles = cta.config.k_tile_bytes // _DRAM_BYTES_A_CYCLE
         ptx.exit_if(ptx.mbarrier_wait_at_most(cta.regions["start_barrier"], cycles))

@@ -49,6 +49,12 @@ def keep(value: Numeric) -> None:
     asm("// keeps $0", value)
 
 
+def copied(value: Numeric) -> Numeric:
+    """Returns a value of 32 bits unchanged. LLVM has to compute it here, and cannot put that off.
+    The copy itself costs nothing, as ptxas gives both the same register."""
+    return asm("mov.b32 $0, $1;", value, out=[type(value)])
+
+
 def across_warp(op: str, value: Int32) -> Int32:
     """The unsigned "min" or "max" of all 32 lanes' values."""
     return asm(f"redux.sync.{op}.u32 $0, $1, 0xffffffff;", value, out=[Int32])
@@ -347,6 +353,37 @@ def copy_from_row(target: Int32, first: Int64, row: Int32, pitch: Int64, size: I
     )
 
 
-def store_words(address: Int64, words: Sequence[Int32], condition: Boolean) -> None:
-    text = f"@$1 st.global.v{len(words)}.u32 [$0], {_vector(2, len(words))};"
+def store_words(address: Int64, words: Sequence[Numeric], condition: Boolean) -> None:
+    text = f"@$1 st.global.v{len(words)}.b32 [$0], {_vector(2, len(words))};"
     asm(text, address, condition, *words)
+
+
+def load_four_words(address: Int64, condition: Boolean) -> list[Int32]:
+    """Gives zeros if the condition is false."""
+    return _load_four("ld.global", address, condition, Int32)
+
+
+def load_from_l2(address: Int64, kind: type, condition: Boolean) -> list[Any]:
+    """Loads four 32-bit values, bypassing L1. Gives zeros if the condition is false."""
+    return _load_four("ld.global.cg", address, condition, kind)
+
+
+def _load_four(instruction: str, address: Int64, condition: Boolean, kind: type) -> list[Any]:
+    zeros = " ".join(f"mov.b32 ${i}, 0;" for i in range(4))
+    text = f"{zeros}\n@$5 {instruction}.v4.b32 {_vector(0, 4)}, [$4];"
+    return list(asm(text, address, condition, out=[kind] * 4))
+
+
+def store_release(address: Int64, value: Int64) -> None:
+    """A thread of another CTA that sees this value also sees the stores that came before it."""
+    asm("st.release.gpu.global.b64 [$0], $1;", address, value)
+
+
+def wait_for_value(address: Int64, value: Int64) -> None:
+    """Waits until `store_release` has put that value there."""
+    asm(
+        "{ .reg .pred differs; .reg .b64 found;\nAGAIN: ld.acquire.gpu.global.b64 found, [$0];\n"
+        "setp.ne.b64 differs, found, $1; @differs bra AGAIN; }",
+        address,
+        value,
+    )

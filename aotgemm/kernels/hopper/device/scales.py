@@ -44,21 +44,19 @@ def copy_scales(scheduler: Scheduler, pipeline: Pipeline) -> None:
             sources += _sources_for_a(cta, work)
         if cta.geometry.w_scales:
             sources.append(_source_for_weights(cta, work))
-        _copy_for_tile(scheduler, pipeline, work, sources)
+        _copy_for_tile(pipeline, work, sources)
     ptx.wait_for_copies()
 
 
-def _copy_for_tile(
-    scheduler: Scheduler, pipeline: Pipeline, work: Assignment, sources: list[_Source]
-) -> None:
+def _copy_for_tile(pipeline: Pipeline, work: Assignment, sources: list[_Source]) -> None:
     """The loop carries the addresses and only increments them. This warp shares its issue slots
     with a consumer warp, so computing them anew for each stage would hold up the tensor cores."""
-    cta, blocks = scheduler.cta, scheduler.cta.geometry.blocks
+    cta, blocks = pipeline.cta, pipeline.geometry.blocks
 
     def copy_for_stage(k_tile: Int32, addresses: Sequence[Int64]) -> Sequence[Int64]:
-        position = work.wave * scheduler.k_tiles + k_tile
+        position = work.k.position + k_tile
         stage = pipeline.stage(position)
-        k_left = cta.k - (scheduler.first_k_tile + k_tile) * cta.tile.k
+        k_left = cta.k - (work.k.first + k_tile) * cta.tile.k
         pipeline.wait_until_empty(position)
         for block in range(blocks):
             for source, address in zip(sources, addresses, strict=True):
@@ -75,9 +73,9 @@ def _copy_for_tile(
         ptx.arrive_after_copies(pipeline.full_barrier(stage))
         return addresses
 
-    first_block = Int64(scheduler.first_k_tile * blocks)
+    first_block = Int64(work.k.first * blocks)
     first_addresses = [source.first + first_block * source.to_next_block for source in sources]
-    fold(0, scheduler.k_tiles, 1, first_addresses, copy_for_stage)
+    fold(0, work.k.length, 1, first_addresses, copy_for_stage)
 
 
 def _sources_for_a(cta: Cta, work: Assignment) -> list[_Source]:

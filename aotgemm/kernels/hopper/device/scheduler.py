@@ -1,7 +1,8 @@
 """Decides which tiles of D, and which range of K, a CTA works on.
 
 A *cluster tile* is the rectangle of D that the tiles of one cluster cover together. The cluster
-tiles are numbered, and in wave w, cluster c takes number c + w * (the number of clusters).
+tiles are numbered, and in wave w, cluster c takes number c + w * (the number of clusters). In a
+call that relays its last tiles, `relay_schedule.py` assigns those.
 """
 
 from collections.abc import Callable, Iterator
@@ -10,17 +11,26 @@ from typing import NamedTuple
 
 import cutlass
 import cutlass.cute as cute
-from cutlass import Int32
+from cutlass import Boolean, Int32
 
 from aotgemm.kernels.hopper.device import ptx
 from aotgemm.kernels.hopper.device.cta import Cta, Flag
 from aotgemm.kernels.hopper.device.flow import ceil_div, divide, loop, select, unless, when
 from aotgemm.kernels.hopper.device.groups import Group, find_group
+from aotgemm.kernels.hopper.device.relay_schedule import RelaySchedule, relay_schedule
 from aotgemm.kernels.hopper.early_fetch import fetches_early
 
 
+class KRange(NamedTuple):
+    """The k-tiles that a CTA multiplies for one tile."""
+
+    first: Int32  # the first one's number in K
+    length: Int32  # how many they are
+    position: Int32  # the first one's position in the ring
+
+
 class Assignment(NamedTuple):
-    """One tile that a CTA has to compute."""
+    """One tile that a CTA has to compute, or one leg of a relayed tile."""
 
     wave: Int32  # how many tiles the CTA had before this one
     m: Int32  # the tile's first row of D
@@ -28,6 +38,10 @@ class Assignment(NamedTuple):
     batch: Int32  # the number of its matrix in a batch, or of its group
     m_end: Int32  # where the rows of that matrix or group end; in a flex tile, where the tile's do
     clusters_m: Int32  # how many cluster tiles cover the rows of that matrix or group
+    k: KRange
+    # This is false for the first leg of a relayed tile, which has no epilogue.
+    finishes: Boolean | bool
+    epilogues_before: Int32  # how many epilogues the warpgroup that has this tile ran before it
 
 
 # The fields of an Assignment that have to be computed for each tile: `m` and `n`, then `batch` in a
@@ -52,6 +66,12 @@ class Scheduler:
         all_k_tiles = ceil_div(cta.k, tile.k)
         self.first_k_tile = divide(all_k_tiles * cta.rank_k, tile.split_k)[0]
         self.k_tiles = divide(all_k_tiles * (cta.rank_k + 1), tile.split_k)[0] - self.first_k_tile
+
+        self.relay: RelaySchedule | None = None
+        if cta.config.can_relay:
+            tiles = self.clusters_m * self.clusters_n
+            self.relay = relay_schedule(cta, tiles, self.k_tiles, self.waves)
+            self.waves = self.relay.waves
 
         first_location = (
             self._locate_in_group(cta.cluster, first_group)
@@ -105,20 +125,55 @@ class Scheduler:
                 yield self.first_tile
 
     def _assignment(self, wave: Int32, location: Location) -> Assignment:
-        if self.batching == "grouped":
-            return Assignment(wave, *location)
-        if self.batching == "strided":
-            m, n, batch = location
-        else:
-            m, n = location
-            batch = Int32(0)
         cta = self.cta
-        m_end = cutlass.min(m + cta.tile_m, cta.m) if cta.tile.flex else cta.m
-        return Assignment(wave, m, n, batch, m_end, self.clusters_m)
+        if self.batching == "grouped":
+            m, n, batch, m_end, clusters_m = location
+        else:
+            m, n = location[:2]
+            batch = location[2] if self.batching == "strided" else Int32(0)
+            m_end = cutlass.min(m + cta.tile_m, cta.m) if cta.tile.flex else cta.m
+            clusters_m = self.clusters_m
+        return Assignment(
+            wave,
+            m,
+            n,
+            batch,
+            m_end,
+            clusters_m,
+            k=self.k_range(wave),
+            finishes=self.relay.skipped_at_end(wave) == 0 if self.relay else True,
+            epilogues_before=self._epilogues_before(wave),
+        )
+
+    def k_range(self, wave: Int32) -> KRange:
+        if not self.relay:
+            return KRange(self.first_k_tile, self.k_tiles, position=wave * self.k_tiles)
+        first = self.relay.skipped_at_start(wave)
+        length = self.k_tiles - first - self.relay.skipped_at_end(wave)
+        return KRange(
+            first, length, position=wave * self.k_tiles - self.relay.skipped_in_earlier_waves(wave)
+        )
+
+    def end_position(self) -> Int32:
+        """The position in the ring after the CTA's last k-tile."""
+        skipped = self.relay.left_to_next + self.relay.left_to_previous if self.relay else 0
+        return self.waves * self.k_tiles - skipped
+
+    def _epilogues_before(self, wave: Int32) -> Int32:
+        pingpong = self.cta.tile.pingpong
+        tiles = wave >> 1 if pingpong else wave
+        if not self.relay:
+            return tiles
+        had_first_leg = self.relay.skipped_in_earlier_waves(wave) > 0
+        if pingpong:  # that leg may have been the other warpgroup's
+            had_first_leg &= ((wave - self.relay.first_wave) & 1) == 0
+        return select(had_first_leg, tiles - 1, tiles)
 
     def locate(self, wave: Int32) -> Location:
         """Finds the tile that this CTA has in that wave."""
         index = self.cta.cluster + wave * self.cta.clusters
+        if self.relay:
+            index = self.relay.tile_index(wave, index)
         if self.batching == "none":
             return self._origin(index, self.clusters_m)
         if self.batching == "strided":

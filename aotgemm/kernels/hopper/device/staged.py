@@ -19,16 +19,10 @@ from aotgemm.kernels.hopper.smem import MBARRIER_BYTES
 
 class StagedMatrices:
     def __init__(
-        self,
-        fragment: Fragment,
-        sub_tiles: list[SubTile],
-        tiles_done: Int32,
-        is_owner: Boolean | bool,
+        self, fragment: Fragment, sub_tiles: list[SubTile], is_owner: Boolean | bool
     ) -> None:
-        """`tiles_done` counts this warpgroup's earlier tiles, and so gives the barriers' phases."""
         self.fragment = fragment
         self.sub_tiles = sub_tiles
-        self.tiles_done = tiles_done
         self.is_owner = is_owner
         self.cta = fragment.cta
         self.geometry = self.cta.geometry
@@ -41,7 +35,8 @@ class StagedMatrices:
     def request_inputs(self, condition: Boolean) -> None:
         """Starts to fill all input buffers. The main loop calls this, so that they arrive early."""
         if self.inputs:
-            with when(condition & self.is_owner), when(self.cta.leads_warpgroup()):
+            runs_epilogue = self.is_owner & self.fragment.work.finishes
+            with when(condition & runs_epilogue), when(self.cta.leads_warpgroup()):
                 for sub in self.sub_tiles[: self.input_buffers]:
                     self._request(sub)
                 self._prefetch_the_rest()
@@ -50,7 +45,7 @@ class StagedMatrices:
         if self.inputs:
             earlier_uses, buffer = divmod(sub.number, self.input_buffers)
             uses_in_tile = len(self.sub_tiles[buffer :: self.input_buffers])
-            phase = self.tiles_done * uses_in_tile + earlier_uses
+            phase = self.fragment.work.epilogues_before * uses_in_tile + earlier_uses
             ptx.mbarrier_wait(self._barrier(sub), phase & 1)
 
     def read(self, slot: int, sub: SubTile) -> list[Float32]:

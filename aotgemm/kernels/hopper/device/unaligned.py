@@ -85,11 +85,11 @@ def copy_rows(scheduler: Scheduler, pipeline: Pipeline) -> None:
     cute.arch.griddepcontrol_wait()
     with scheduler.each_tile() as work:
         factors = _factors(cta, work)
-        with loop(0, scheduler.k_tiles) as k_tile:
-            position = work.wave * scheduler.k_tiles + k_tile
+        with loop(0, work.k.length) as k_tile:
+            position = work.k.position + k_tile
             pipeline.wait_until_empty(position)
             for slab, rows in product(range(slabs), factors):
-                k = ((scheduler.first_k_tile + k_tile) * slabs + slab) * cta.geometry.slab_k
+                k = ((work.k.first + k_tile) * slabs + slab) * cta.geometry.slab_k
                 bytes_left = cutlass.min(cta.k - k, 2 * cta.geometry.slab_k) * size
                 slab_in_ring = pipeline.stage(position) * slabs + slab
                 _copy_slab(rows, slab_in_ring, Int64(k) * size, bytes_left, thread)
