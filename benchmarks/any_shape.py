@@ -102,6 +102,7 @@ def best_algo(contest):
 def measure(case, peer, finds_best):
     """Yields pairs of what was measured and its ratio."""
     chosen = case.prepare()
+    uses_workspace = case.call.problem.workspace_bytes > 0
     assert case.check() == [], f"{case} is wrong"
     case.call.set_workspace(0, 0)
     _, plan = case.call.query(gpu().stream)
@@ -110,17 +111,20 @@ def measure(case, peer, finds_best):
     best = best_algo(contest) if finds_best else chosen
     for apart in (False, True) if peer else (False,):
         contest.apart = apart
-        algos = {chosen, chosen_without_workspace}
-        if not apart:
-            algos.add(best)
+        algos = {chosen} if apart else {chosen, best}
         graphs = {algo: contest.ours(AUTO if algo == chosen else algo) for algo in algos}
         if peer:
             graphs["peer"] = peer(contest)
+            if uses_workspace or chosen_without_workspace != chosen:
+                case.may_relay = False
+                graphs["no workspace"] = contest.ours(chosen_without_workspace)
+                case.may_relay = True
         times = contest.race(graphs, ROUNDS)
         if peer:
             spacing = spacing_name(apart)
             yield spacing, times["peer"] / times[chosen]
-            yield f"{spacing}, no workspace", times["peer"] / times[chosen_without_workspace]
+            us_without_workspace = times.get("no workspace", times[chosen])
+            yield f"{spacing}, no workspace", times["peer"] / us_without_workspace
         if not apart:
             ours = [f"{case.op.algos[algo].name} {times[algo]:.1f}" for algo in (chosen, best)]
             print(case, *ours, f"peer {times['peer']:.1f}" if peer else "")

@@ -45,7 +45,7 @@ ROUNDS = 3
 
 # A dense shape draws each size from one of these ranges. A range that is listed twice is twice as
 # likely.
-M_RANGES = ((1, 9000), (1, 9000), (48, 2500))
+M_RANGES = ((1, 9000), (1, 9000), (48, 2500), (100, 1200))
 N_RANGES = ((32, 1500), (600, 12000), (600, 12000), (2000, 40000), (8000, 280_000))
 K_RANGES = ((256, 34000), (1500, 10000))
 MULTIPLES = (32, 64, 128, 128, 256, 512, 1024)

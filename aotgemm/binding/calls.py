@@ -52,6 +52,20 @@ class Call:
         status = self.op.query(c_stream, self.problem, self.params, algo, plan)
         return status, plan
 
+    def workspace_used(self, stream: int, algo: int, available: int) -> int:
+        """The bytes of workspace that an algo uses if it is offered that many. That is never less
+        than it cannot do without, and it is 0 if the algo does not take the call."""
+        lent = self.problem.workspace_bytes
+        self.problem.workspace_bytes = available
+        _, plan = self.query(stream, algo)
+        self.problem.workspace_bytes = lent
+        return int(plan.workspace_bytes)
+
+    def would_relay(self, stream: int, algo: int) -> bool:
+        """Whether the algo relays its last tiles, if it gets the workspace for that."""
+        required = self.workspace_used(stream, algo, available=0)
+        return self.workspace_used(stream, algo, available=ANY_WORKSPACE) > required
+
     def run(self, stream: int, algo: int = AUTO) -> int:
         """Enqueues the op, and returns the status."""
         c_stream = self.ffi.cast("void *", stream)

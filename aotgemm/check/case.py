@@ -43,6 +43,7 @@ class Case:
     matrices   by slot, each operand that is in device memory
     varieties  for each variety, the inputs' patterns by slot; entry i has variety i % VARIETIES
     patterns   the first variety, which is the only one if there is a single entry
+    may_relay  if this is false, an algo gets only the workspace that it cannot do without
     """
 
     def __init__(self, op: Op, shape: Sequence[int], *args: Any, **kwargs: Any) -> None:
@@ -64,6 +65,7 @@ class Case:
         self.patterns = self.varieties[0]
         self.matrices: dict[int, Matrix] = {}
         self.workspace = Matrix((1, 0), "fp32")
+        self.may_relay = True
 
         null_operands = {name for name, value in self.trial.given.items() if value is None}
         for slot, operand in enumerate(op.program.operands):
@@ -212,9 +214,12 @@ class Case:
         if status == NOT_SUPPORTED:
             return None
         self.op.library.raise_on_error(status)
-        if plan.workspace_bytes != self.workspace.span:
-            self.workspace = Matrix((1, plan.workspace_bytes // 4), "fp32")
-        self.call.set_workspace(self.workspace.address, plan.workspace_bytes)
+        size = plan.workspace_bytes
+        if not self.may_relay:
+            size = self.call.workspace_used(gpu().stream, plan.algo_id, available=0)
+        if size != self.workspace.span:
+            self.workspace = Matrix((1, size // 4), "fp32")
+        self.call.set_workspace(self.workspace.address, size)
         return int(plan.algo_id)
 
     def launch(self, algo: int = AUTO) -> None:

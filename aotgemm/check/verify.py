@@ -15,7 +15,7 @@ from aotgemm.binding.library import (
     Library,
     Op,
 )
-from aotgemm.check import invariance
+from aotgemm.check import invariance, relaying
 from aotgemm.check.case import Case
 from aotgemm.check.gpu import gpu
 from aotgemm.check.helpers.activation import activation_faults
@@ -156,7 +156,9 @@ def _verify_op(op: Op, selection: Selection, report: _Report) -> None:
     checked: Counter[str] = Counter()
     cases = chain(awkward_cases(op), selection.cases(op), selection.cases(op, "exact"))
     sizes = dict.fromkeys((shape.n, shape.k) for shape in selection.shapes(op))
-    all_faults = chain(faults(cases, checked), flex_faults(op), invariance_faults(op, sizes))
+    all_faults = chain(
+        faults(cases, checked), flex_faults(op), relaying.faults(op), invariance_faults(op, sizes)
+    )
     wrong = report.add_wrong(all_faults)
     for name, count in checked.items():
         if not count:

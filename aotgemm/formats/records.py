@@ -122,6 +122,7 @@ class Tuned:
     k: int
     batch: int
     static_weights: bool
+    relays: bool = False  # see `TuningEntry.relays`
 
 
 @dataclass(frozen=True)

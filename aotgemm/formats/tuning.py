@@ -1,8 +1,9 @@
 """Reads and writes tuning files, which record the algo that was measured to be the fastest.
 
-A *case* is a GPU model, an op, a layout, a shape, and whether the weights are static. The file is
-JSON Lines: a header, and then one line for each case. The lines are sorted, so that two files merge
-line by line. If a case appears twice, as after `cat old new`, the later line wins.
+A *case* is a GPU model, an op, a layout, a shape, whether the weights are static, and whether the
+call relays its last tiles. The file is JSON Lines: a header, and then one line for each case. The
+lines are sorted, so that two files merge line by line. If a case appears twice, as after
+`cat old new`, the later line wins.
 """
 
 import json
@@ -52,15 +53,16 @@ class TuningEntry:
     static_weights: bool
     algo: Annotated[str, AfterValidator(_checked_algo_name)]
     us: float  # the measured time, in microseconds
-    # A line leaves out `batch` and `layout` when they have their defaults.
+    # A line leaves out these three when they have their defaults.
     batch: Size = 1
     layout: Layout = "mk_nk"
+    relays: bool = False  # the algo won by relaying, so the entry is only for calls in which it can
     where: str = field(default="", repr=False, compare=False)  # "file:line"
     # Keys that a user added to the line, such as a note. They are written back as they were.
     extra_keys: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
 
     @property
-    def case(self) -> tuple[str, str, str, int, int, int, int, bool]:
+    def case(self) -> tuple[str, str, str, int, int, int, int, bool, bool]:
         """What was measured. The file is sorted by this."""
         return (
             self.gpu,
@@ -71,6 +73,7 @@ class TuningEntry:
             self.k,
             self.m,
             self.static_weights,
+            self.relays,
         )
 
 

@@ -84,15 +84,19 @@ class FunctionTable:
 
     @cached_property
     def tuned(self) -> list[TunedCase]:
-        """The tuned cases of all variants, sorted by shape for the runtime's binary search."""
+        """The tuned cases of all variants, sorted by shape for the runtime's binary search. The
+        runtime takes a shape's first case that applies, so those that relay come first."""
         cases = [
             TunedCase(index, case)
             for index, variant in enumerate(self.variants)
             for case in variant.tuned
         ]
-        return sorted(
-            cases, key=lambda tuned: (tuned.case.m, tuned.case.n, tuned.case.k, tuned.case.batch)
-        )
+
+        def order(tuned: TunedCase) -> tuple[int, ...]:
+            case = tuned.case
+            return case.m, case.n, case.k, case.batch, not case.relays
+
+        return sorted(cases, key=order)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """`aotgemm tune` checks and times each op's most promising algos, and records the fastest."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -31,13 +32,23 @@ def run(selection: Selection, output: Path, every_algo: bool) -> None:
     for op in ops:
         for case in selection.cases(op):
             algos = candidates(op, case.shape, case.layout, every_algo)
-            for entry in _tune(case, algos, wrong):
+            measured = _tune(case, algos, wrong)
+            for entry in measured:
                 static = " static" if entry.static_weights else ""
-                click.echo(f"{case}{static}: {entry.algo}, {entry.us} us")
-                entries.append(entry)
+                relayed = " relayed" if entry.relays else ""
+                click.echo(f"{case}{static}{relayed}: {entry.algo}, {entry.us} us")
+            entries = with_measured(entries, measured)
             write_tuning(output, entries)
     if wrong:
         raise AotgemmError("these were left out for their wrong results:\n" + "\n".join(wrong))
+
+
+def with_measured(entries: list[TuningEntry], measured: list[TuningEntry]) -> list[TuningEntry]:
+    """Adds new entries. An earlier one that relays would override them, so it goes, unless one of
+    them takes its place."""
+    measured_cases = {entry.case for entry in measured}
+    outdated = {replace(entry, relays=True).case for entry in measured} - measured_cases
+    return [entry for entry in entries if entry.case not in outdated] + measured
 
 
 def candidates(op: Op, shape: Shape, layout: Layout, every_algo: bool) -> list[AlgoEntry]:
@@ -60,7 +71,10 @@ def candidates(op: Op, shape: Shape, layout: Layout, every_algo: bool) -> list[A
 
 
 def _tune(case: Case, algos: list[AlgoEntry], wrong: list[str]) -> list[TuningEntry]:
-    """Returns the fastest right algo for each of _FLAGS, and adds any faults to `wrong`."""
+    """Returns the fastest right algo for each of _FLAGS, and adds any faults to `wrong`.
+
+    If that algo relays its last tiles, a second entry has the fastest for calls that cannot.
+    """
     present_choices = {flags: case.prepare(AUTO, flags) for flags in _FLAGS}
     wanted = {algo.id for algo in algos}
     wanted |= {algo for algo in present_choices.values() if algo is not None}
@@ -71,12 +85,25 @@ def _tune(case: Case, algos: list[AlgoEntry], wrong: list[str]) -> list[TuningEn
     contest = Contest(case)
     entries = []
     for flags, present_choice in present_choices.items():
-        graphs = {algo: contest.ours(algo, flags) for algo in right}
-        finalists = {*contest.leaders(graphs), present_choice}
-        times = contest.race({algo: graphs[algo] for algo in right if algo in finalists}, ROUNDS)
-        winner = _winner(times, present_choice)
-        entries.append(_entry(case, flags, winner, times[winner]))
+        winner, us = _race(contest, right, flags, present_choice)
+        if case.call.would_relay(gpu().stream, winner):
+            entries.append(replace(_entry(case, flags, winner, us), relays=True))
+            case.may_relay = False
+            winner, us = _race(contest, right, flags, present_choice=winner)
+            case.may_relay = True
+        entries.append(_entry(case, flags, winner, us))
     return entries
+
+
+def _race(
+    contest: Contest, algos: list[int], flags: int, present_choice: int | None
+) -> tuple[int, float]:
+    """Returns the winner and its microseconds."""
+    graphs = {algo: contest.ours(algo, flags) for algo in algos}
+    finalists = {*contest.leaders(graphs), present_choice}
+    times = contest.race({algo: graphs[algo] for algo in algos if algo in finalists}, ROUNDS)
+    winner = _winner(times, present_choice)
+    return winner, times[winner]
 
 
 def _right_algos(case: Case, algos: list[int], wrong: list[str]) -> list[int]:

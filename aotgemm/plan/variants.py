@@ -101,7 +101,7 @@ def _promising_shapes(op: Op, target: Target, tiles: Sequence[Tile]) -> list[tup
 
 def _tuned_cases(op: Op, algo: str, target: Target) -> tuple[Tuned, ...]:
     return tuple(
-        Tuned(entry.gpu, entry.m, entry.n, entry.k, entry.batch, entry.static_weights)
+        Tuned(entry.gpu, entry.m, entry.n, entry.k, entry.batch, entry.static_weights, entry.relays)
         for entry in op.tuned
         if entry.algo == algo and (entry.arch, entry.layout) == target
     )

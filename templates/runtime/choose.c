@@ -92,6 +92,8 @@ static const aot_variant *aot_find_tuned(const aot_search *search) {
         const aot_tuned *tuned = &call->op->tuned[i];
         if (aot_compare_shape(tuned, call) != 0)
             break;
+        if (tuned->relays && !aot_tiling_of(call, tuned->variant, &search->context->machine).relays)
+            continue;
         bool static_weights = call->flags & AOTGEMM_STATIC_WEIGHTS;
         if (tuned->static_weights == static_weights
             && strcmp(tuned->gpu, search->context->device->name) == 0

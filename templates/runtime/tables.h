@@ -194,6 +194,7 @@ typedef struct {
 typedef struct {
     int m, n, k, batch;
     bool static_weights;
+    bool relays; /* the entry is only for calls in which the variant relays its last tiles */
     const char *gpu;
     const aot_variant *variant;
 } aot_tuned;

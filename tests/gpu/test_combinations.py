@@ -9,7 +9,7 @@ import microscaled_types
 import pytest
 from epilogue_reference import BELOW_ONE
 
-from aotgemm.check import verify
+from aotgemm.check import relaying, verify
 from aotgemm.check.case import Case
 from aotgemm.check.helpers.quantize import quantizer_faults
 from aotgemm.ir.program import D
@@ -45,6 +45,7 @@ def test_every_algo_on_awkward_cases(ops, library, name):
     checked = Counter()
     assert list(verify.faults(verify.awkward_cases(op), checked)) == []
     assert [*verify.flex_faults(op), *verify.invariance_faults(op)] == []
+    assert list(relaying.faults(op)) == []
     assert len(checked) == len(op.algos) + 1
     assert min(checked.values()) >= 3 * len(op.layouts)
 

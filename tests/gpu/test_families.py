@@ -5,7 +5,7 @@ from itertools import chain
 
 import pytest
 
-from aotgemm.check import verify
+from aotgemm.check import relaying, verify
 from aotgemm.check.case import Case
 
 pytestmark = pytest.mark.gpu
@@ -18,6 +18,7 @@ def test_every_algo_on_awkward_cases(ops, name):
     cases = chain(verify.awkward_cases(op), [Case(op, (300, 1024, 14336))])
     assert list(verify.faults(cases, checked)) == []
     assert [*verify.flex_faults(op), *verify.invariance_faults(op)] == []
+    assert list(relaying.faults(op)) == []
     assert len(checked) == len(op.algos) + 1
     assert min(checked.values()) >= 6
 

@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 from hopper_pairs.recipes import read_chosen
 
-from aotgemm.check import verify
+from aotgemm.check import relaying, verify
 
 pytestmark = pytest.mark.gpu
 
@@ -14,6 +14,7 @@ def assert_right(op):
     checked = Counter()
     assert list(verify.faults(verify.awkward_cases(op), checked)) == []
     assert [*verify.flex_faults(op), *verify.invariance_faults(op)] == []
+    assert list(relaying.faults(op)) == []
     assert all(checked[algo.name] for algo in op.algos)
 
 

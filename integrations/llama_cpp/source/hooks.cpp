@@ -14,7 +14,8 @@
 namespace ggml_aotgemm {
 namespace {
 
-// Hopper's kernels need no workspace. Those for other GPUs are slow in decode without one.
+// Hopper's kernels need no workspace, though without one they cannot relay their last tiles. Those
+// for other GPUs are slow in decode without one.
 constexpr size_t WORKSPACE_BYTES_OFF_HOPPER = 32 << 20;
 
 // These are ggml-cuda's own functions, which are the same for all of its buffer types.

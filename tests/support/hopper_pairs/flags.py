@@ -96,6 +96,7 @@ FLAGS = {
     "geometry.group_width_step": lambda config: config.geometry.group_width_step > 0,
     "config.moves_registers": lambda config: config.moves_registers,
     "config.persistent": lambda config: config.persistent,
+    "config.can_relay": lambda config: config.can_relay,
     "shares an SM": lambda config: config.resident > 1,
     "smem.hands_over": lambda config: config.smem.hands_over,
     "prefetching warp": _has_warp(Role.PREFETCH),
