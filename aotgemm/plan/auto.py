@@ -28,6 +28,8 @@ _SMALLEST_GAIN = 1e-6
 # A tile that lowers the mean loss by this much is built however long the epilogue is. Otherwise an
 # op could be left without any tile for prefill.
 _GAIN_THAT_ALWAYS_PAYS = 0.25
+# So is one whose gain on the spec's shapes alone is this many times what a plain op asks of a tile.
+_LISTED_GAIN_FACTOR = 2
 
 
 def all_tiles(
@@ -91,9 +93,17 @@ def choose_tiles(
     chosen = _choose_greedily(
         losses=losses,
         shape_weights=shape_weights,
-        given_count=len(given),
+        taken=range(len(given)),
         max_count=max_count,
         min_gain=min(min_gain * work.operations**1.3, _GAIN_THAT_ALWAYS_PAYS),
+    )
+    # But it still gets those that make the spec's own shapes faster.
+    chosen += _choose_greedily(
+        losses=losses[:, : len(listed)],
+        shape_weights=shape_weights[: len(listed)],
+        taken=[*range(len(given)), *chosen],
+        max_count=max_count - len(chosen),
+        min_gain=_LISTED_GAIN_FACTOR * min_gain,
     )
     if budget is not None and len(chosen) > budget:
         chosen = _choose_within_budget(losses, shape_weights, len(given), budget)
@@ -152,16 +162,16 @@ def _loss(slowdowns: NDArray[np.float32]) -> NDArray[np.float32]:
 def _choose_greedily(
     losses: NDArray[np.float32],
     shape_weights: Sequence[float],
-    given_count: int,
+    taken: Sequence[int],
     max_count: int,
     min_gain: float,
 ) -> list[int]:
     """Chooses rows of `losses`, which has a row for each tile and a column for each shape.
 
-    A shape's loss is that of its best tile so far. The first `given_count` tiles are there from the
-    start. Each round adds the tile that lowers the weighted sum of the shapes' losses the most.
+    A shape's loss is that of its best tile so far. The tiles in `taken` are there from the start.
+    Each round adds the tile that lowers the weighted sum of the shapes' losses the most.
     """
-    shape_losses = _best_losses(losses[:given_count])
+    shape_losses = _best_losses(losses[list(taken)])
     chosen: list[int] = []
     while len(chosen) < max_count:
         gains = _gains(losses, shape_losses, shape_weights)
@@ -182,7 +192,7 @@ def _choose_within_budget(
     are so large that they would take up to two tiles of even the smallest budget.
     """
     weights = list(shape_weights[:-UNALIGNED_COUNT]) + [0.0] * UNALIGNED_COUNT
-    chosen = _choose_greedily(losses, weights, given_count, budget, min_gain=_SMALLEST_GAIN)
+    chosen = _choose_greedily(losses, weights, range(given_count), budget, min_gain=_SMALLEST_GAIN)
 
     # The first tile of a greedy choice is a compromise between all shapes, and the later tiles make
     # it nearly useless. So replace one tile at a time, for as long as that lowers the loss.

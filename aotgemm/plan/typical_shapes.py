@@ -10,16 +10,18 @@ from aotgemm.ir.program import A, Program
 _BATCHES = (4, 8, 32, 128)
 
 
-def _spread_shape(index: int) -> Shape:
-    """Returns a shape with M from 1 to 8192, N from 640 to 32000, and K from 640 to 19200.
+def _positions(index: int) -> tuple[float, float, float]:
+    """Gives M, N and K each a position from 0 to 1 in its range, on a logarithmic scale.
 
-    Each size has a position from 0 to 1 in its range, on a logarithmic scale. From one index to the
-    next, the three positions move by different irrational strides, and wrap around. So the shapes
-    cover all combinations evenly, with no random numbers.
+    From one index to the next, the three positions move by different irrational strides, and wrap
+    around. So the shapes cover all combinations evenly, with no random numbers.
     """
-    m_position = (0.2 + index * 0.8191725134) % 1
-    n_position = index * 0.6710436067 % 1
-    k_position = index * 0.5497004779 % 1
+    return (0.2 + index * 0.8191725134) % 1, index * 0.6710436067 % 1, index * 0.5497004779 % 1
+
+
+def _spread_shape(index: int) -> Shape:
+    """Returns a shape with M from 1 to 8192, N from 640 to 32000, and K from 640 to 19200."""
+    m_position, n_position, k_position = _positions(index)
     return Shape(
         m=round(8192 ** (m_position**0.85)),  # the power gives the larger M a little more weight
         n=round(5 * 50**n_position) * 128,
@@ -27,7 +29,21 @@ def _spread_shape(index: int) -> Shape:
     )
 
 
+def _one_wave_shape(index: int) -> Shape:
+    """Returns a shape with M from 128 to 1536, N from 1024 to 8192, and K from 4096 to 32768.
+
+    These take only a wave or two, so their speed depends most on having a tile of the right size.
+    """
+    m_position, n_position, k_position = _positions(index)
+    return Shape(
+        m=round(128 * 12**m_position),
+        n=round(8 * 8**n_position) * 128,
+        k=round(32 * 8**k_position) * 128,
+    )
+
+
 _SPREAD = [_spread_shape(index) for index in range(500)]
+_ONE_WAVE = [_one_wave_shape(index) for index in range(150)]
 # With a vocabulary of this size, the rows of a dense D are not aligned to 16 bytes.
 _UNALIGNED_D = [Shape(m, 32001, 2048) for m in (4, 60, 1000)]
 # And with these values of K, those of a dense A and W are not.
@@ -39,7 +55,8 @@ UNALIGNED_COUNT = len(_UNALIGNED_D) + len(_UNALIGNED_INPUTS)
 
 
 def typical_shapes(program: Program) -> list[Shape]:
-    shapes = _SPREAD + _UNALIGNED_D + _UNALIGNED_INPUTS
+    one_wave = _ONE_WAVE if program.batching == "none" else []
+    shapes = _SPREAD + one_wave + _UNALIGNED_D + _UNALIGNED_INPUTS
     if program.transposed(A):
         # M is then the length of A's columns. Unless those are aligned, only the fallback fits.
         shapes = [shape._replace(m=shape.m + -shape.m % 16) for shape in shapes]

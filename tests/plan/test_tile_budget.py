@@ -46,7 +46,7 @@ def test_a_compromise_makes_way_for_two_specialists():
     losses = np.array([compromise, for_decode, for_prefill], dtype=np.float32)
     losses = np.pad(losses, [(0, 0), (0, UNALIGNED_COUNT)])
     weights = [1.0] * losses.shape[1]
-    assert sorted(_choose_greedily(losses, weights, 0, 2, min_gain=0.1)) == [0, 1]
+    assert sorted(_choose_greedily(losses, weights, [], 2, min_gain=0.1)) == [0, 1]
     assert sorted(_choose_within_budget(losses, weights, 0, 2)) == [1, 2]
 
 

@@ -6,7 +6,7 @@ from aotgemm.formats.tile import TileRequest
 from aotgemm.ir.program import Program
 from aotgemm.kernels.hopper.launches import recipe
 from aotgemm.kernels.hopper.rules import check, complete, refusal
-from aotgemm.kernels.hopper.space import space
+from aotgemm.kernels.hopper.space import candidates, space
 from aotgemm.kernels.hopper.tile import HopperTile
 from aotgemm.kernels.hopper.work import HopperWork
 from aotgemm.kernels.work import FamilyWork
@@ -32,11 +32,11 @@ WORK: type[FamilyWork] = HopperWork
 ARCHS: tuple[int, ...] = (90,)
 MAX_TILES = {"auto": 44, "all": 340}
 
-candidates = space
-
 
 def auto_limits(program: Program, arch: int) -> tuple[int, float]:
-    return MAX_TILES["auto"], 0.0004
+    """A call of one or two waves is only fast with a tile of just the right size, so it takes many
+    sizes to serve them all."""
+    return 52, 0.0004
 
 
 def archs_of(request: TileRequest) -> tuple[int, ...]:

@@ -119,6 +119,15 @@ class Registers:
         most = _MOST_HELD_GROUPED[self.geometry.warpgroups]
         return self.geometry.program.grouped and self.held > most
 
+    @property
+    def epilogue_spills(self) -> bool:
+        """Whether the tile has too many sums for an epilogue that holds a whole head or part."""
+        program = self.geometry.program
+        if program.slots("table") and self.geometry.tile.swap_ab:
+            return self.accumulators >= 160
+        reads_matrix = bool(program.slots("matrix", output=False))
+        return program.span > 1 and reads_matrix and self.accumulators >= 192
+
     def suffice_for(self, ctas: int) -> bool:
         """Whether one SM has enough registers for that many CTAs, which is two or more."""
         warps_in_quarter = -(-ctas * warps_when_sharing_sm(self.geometry) // 4)

@@ -72,10 +72,13 @@ _FLEX_IN_LARGE_CLUSTERS = (
     (128, 128, (4, 2), 1),
     (128, 192, (2, 1), 2),
     (128, 192, (2, 1), 4),
+    (160, 192, (2, 1), 2),
     (192, 64, (1, 2), 2),
     (192, 128, (1, 1), 3),
 )
-# These are the tiles that split K at such M if the weights are converted: m, n, split_k.
+# These flex tiles have many small stages, so that more of the ring is being filled at any time.
+_FLEX_WITH_DEEP_RINGS = ((96, 128, (2, 1)), (128, 64, (1, 4)), (128, 64, (2, 2)), (160, 64, (1, 4)))
+# These are the tiles that split K if the weights are converted: m, n, split_k.
 _CONVERTING_SPLIT = (
     (96, 128, 4),
     (112, 128, 2),
@@ -109,6 +112,12 @@ def space(program: Program, arch: int) -> list[HopperTile]:
             with suppress(TileError):
                 tiles.append(_finish(sketch, program))
     return list(dict.fromkeys([*tiles, *_with_a_stage_less(tiles, program)]))
+
+
+def candidates(program: Program, arch: int) -> list[HopperTile]:
+    """The tiles that `tiles: auto` chooses from. The cost model knows nothing of spills."""
+    tiles = space(program, arch)
+    return [tile for tile in tiles if not Config(tile, program).registers.epilogue_spills]
 
 
 def _with_a_stage_less(tiles: list[HopperTile], program: Program) -> Iterator[HopperTile]:
@@ -227,9 +236,8 @@ def _flex(program: Program) -> Iterator[_Sketch]:
                 yield _Sketch(replace(_plain(m, n, cluster, split), swap_ab=True, flex=True))
         for m, n, cluster, split in _FLEX_IN_LARGE_CLUSTERS:
             yield _Sketch(replace(_plain(m, n, cluster, split), swap_ab=True, flex=True))
-        # With one slab in a stage, more of the ring is being filled at any time.
-        for cluster in ((1, 4), (2, 2)):
-            yield _Sketch(replace(_plain(128, 64, cluster), k=1, swap_ab=True, flex=True))
+        for m, n, cluster in _FLEX_WITH_DEEP_RINGS:
+            yield _Sketch(replace(_plain(m, n, cluster), k=1, swap_ab=True, flex=True))
     if _worth_swapping(program):
         for m, cluster in product((192, 128), _PAIRS):
             tile = _plain(m, 128, cluster)

@@ -117,6 +117,7 @@ NOT_FLAGS = {
         "heads.dim",
         "heads.counts",
         "registers.spills",
+        "registers.epilogue_spills",
     },
     "other flags decide it": {
         "program.operands",

@@ -5,8 +5,9 @@ That allows any stride, and has the least latency. `staged.py` has the same inte
 
 from cutlass import Boolean, Float32, Int32, Int64
 
+from aotgemm.ir.dtypes import HALVES, Dtype
 from aotgemm.kernels.hopper.device import ptx
-from aotgemm.kernels.hopper.device.elements import from_bits, to_bits
+from aotgemm.kernels.hopper.device.elements import from_bits, pack, to_bits
 from aotgemm.kernels.hopper.device.fragment import Element, Fragment, SubTile
 from aotgemm.kernels.hopper.device.vectors import Vectors
 
@@ -49,8 +50,8 @@ class DirectMatrices:
             operand = cta.program.operands[slot]
             # In a scatter, an index list gives each element's row. One outside D drops the element.
             rows = self.vectors.indexes(operand.index, sub.elements) if operand.index else []
-            for i, (at, value) in enumerate(zip(sub.elements, values, strict=True)):
-                bits = to_bits(value, operand.dtype)
+            all_bits = _converted(values, operand.dtype)
+            for i, (at, bits) in enumerate(zip(sub.elements, all_bits, strict=True)):
                 if rows:
                     _, n = fragment.m_and_n(at)
                     address = cta.address(slot, fragment.work.batch, rows[i], n)
@@ -73,3 +74,18 @@ class DirectMatrices:
 
     def _exists(self, slot: int, at: Element) -> Boolean:
         return self.fragment.has(at) & self.cta.present(slot)
+
+
+def _converted(values: list[Float32], dtype: Dtype) -> list[Int32]:
+    """A word for each value, with its element in the low end.
+
+    Values of 16 bits are converted two at a time. Otherwise ptxas pairs them up itself, and may do
+    that before the main loop's last wait. It then has to wait for each wgmma in the loop.
+    """
+    if dtype not in HALVES:
+        return [to_bits(value, dtype) for value in values]
+    words = []
+    for low, high in zip(values[::2], values[1::2], strict=True):
+        pair = pack(low, high, dtype)
+        words += [pair, pair >> 16]
+    return words
