@@ -16,7 +16,7 @@ from aotgemm.ir.program import Program
 from aotgemm.kernels.families import FAMILIES, recipe, serving
 from aotgemm.kernels.job import Recipe
 from aotgemm.plan.cost import costs, fits
-from aotgemm.plan.typical_shapes import UNALIGNED_COUNT, typical_shapes
+from aotgemm.plan.typical_shapes import UNALIGNED_COUNT, ragged_neighbours, typical_shapes
 
 # The cost of a tile that cannot run a shape. It is finite, so that costs can be divided.
 _CANNOT_RUN = 1e9
@@ -29,7 +29,7 @@ _SMALLEST_GAIN = 1e-6
 # op could be left without any tile for prefill.
 _GAIN_THAT_ALWAYS_PAYS = 0.25
 # So is one whose gain on the spec's shapes alone is this many times what a plain op asks of a tile.
-_LISTED_GAIN_FACTOR = 2
+_LISTED_GAIN_FACTOR = 3
 
 
 def all_tiles(
@@ -75,9 +75,9 @@ def choose_tiles(
 
     # Many callers lend too little workspace to relay tiles. So each listed shape counts both with
     # relaying and without, and every third typical shape counts without.
-    listed = [*shapes, *shapes]
+    listed = [*shapes, *shapes, *ragged_neighbours(shapes, program)]
     typical = typical_shapes(program)
-    may_relay = [True] * len(shapes) + [False] * len(shapes)
+    may_relay = [False] * len(shapes) + [True] * (len(listed) - len(shapes))
     may_relay += [index % 3 != 0 for index in range(len(typical))]
     table = _mean_costs(recipes, program, arch, [*listed, *typical], may_relay)
     table = np.minimum(table, _CANNOT_RUN)

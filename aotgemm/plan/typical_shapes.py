@@ -4,6 +4,8 @@ An op has to run any shape, and not only those that its spec lists. So `tiles: a
 tiles for these shapes too.
 """
 
+from collections.abc import Sequence
+
 from aotgemm.ir.operand import Shape
 from aotgemm.ir.program import A, Program
 
@@ -68,3 +70,11 @@ def typical_shapes(program: Program) -> list[Shape]:
         shape._replace(m=shape.m * rows_per_token, batch=_BATCHES[index % len(_BATCHES)])
         for index, shape in enumerate(shapes)
     ]
+
+
+def ragged_neighbours(listed: Sequence[Shape], program: Program) -> list[Shape]:
+    """A spec lists round values of M, but a prompt has any length, and may need another tile. So
+    this returns each listed shape of prefill with about two thirds of its M."""
+    if program.batching != "none" or program.transposed(A):
+        return []
+    return [shape._replace(m=shape.m * 2 // 3) for shape in listed if shape.m >= 256]

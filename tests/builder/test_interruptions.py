@@ -183,9 +183,9 @@ def test_too_many_variants_are_refused_before_any_is_planned(tmp_path, monkeypat
         build(spec, tmp_path / "out")
 
 
-@pytest.mark.parametrize(("tiles", "uncounted"), [("all", 348 - 340), ("auto", 18 - 11 + 52 - 44)])
+@pytest.mark.parametrize(("tiles", "uncounted"), [("all", 348 - 340), ("auto", 18 - 11 + 50 - 44)])
 def test_the_count_that_the_limit_goes_by_misses_only_the_later_tiles(tmp_path, tiles, uncounted):
-    """`auto` builds up to 18 tiles on sm_100 and 52 on sm_90, where `all` has up to 348 CuTe tiles.
+    """`auto` builds up to 18 tiles on sm_100 and 50 on sm_90, where `all` has up to 348 CuTe tiles.
     They count as 11, 44 and 340, as they did in earlier releases."""
     dtypes = "[bf16, int8, {name: x, a: e4m3, w: e4m3, scaling: row, fast_accum: true}]"
     spec = read_spec(write_spec(tmp_path, tiles=tiles, dtypes=dtypes, archs="[80, 90, 100]"))

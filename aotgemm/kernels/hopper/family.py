@@ -36,7 +36,7 @@ MAX_TILES = {"auto": 44, "all": 340}
 def auto_limits(program: Program, arch: int) -> tuple[int, float]:
     """A call of one or two waves is only fast with a tile of just the right size, so it takes many
     sizes to serve them all."""
-    return 52, 0.0004
+    return 50, 0.0004
 
 
 def archs_of(request: TileRequest) -> tuple[int, ...]:
