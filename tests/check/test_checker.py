@@ -124,6 +124,7 @@ def test_an_algo_that_takes_no_case_is_unchecked(tiny, monkeypatch, capsys):
     monkeypatch.setattr(verify, "gpu", lambda: SimpleNamespace(arch=90, name="a GPU"))
     monkeypatch.setattr(verify, "faults", faults)
     monkeypatch.setattr(verify, "invariance_faults", lambda *_: [])
+    monkeypatch.setattr(verify.relaying, "faults", lambda op: [])
     with pytest.raises(AotgemmError, match="1 algos or ops are unchecked"):
         verify.run(Selection(tiny))
     assert "UNCHECKED tiny_linear_bf16 second" in capsys.readouterr().out
