@@ -77,4 +77,4 @@ def ragged_neighbours(listed: Sequence[Shape], program: Program) -> list[Shape]:
     this returns each listed shape of prefill with about two thirds of its M."""
     if program.batching != "none" or program.transposed(A):
         return []
-    return [shape._replace(m=shape.m * 2 // 3) for shape in listed if shape.m >= 256]
+    return [shape._replace(m=shape.m * 2 // 3) for shape in listed if shape.m >= 512]
