@@ -177,9 +177,10 @@ def space(program: Program, arch: int) -> list[TritonTile]:
 def candidates(program: Program, arch: int) -> list[TritonTile]:
     """Returns the tiles that `tiles: auto` chooses from.
 
-    Three kinds are left out, as only tuning can show that they are worth having. The CTAs of a
+    Four kinds are left out, as only tuning can show that they are worth having. The CTAs of a
     cluster share no copies. Sums that fill tensor memory keep an epilogue from running beside the
-    next main loop. And no tile with `unit_scales` has been timed on a GPU that gains by them.
+    next main loop. No tile with `unit_scales` has been timed on a GPU that gains by them. And
+    a TMA tile of 128 rows that splits K seldom wins, but can be far slower than the model expects.
     """
     wants_tma = takes_tma(program, arch)
     return [
@@ -189,6 +190,7 @@ def candidates(program: Program, arch: int) -> list[TritonTile]:
         and tile.cluster == (1, 1)
         and tile.m * tile.n < 256 * 256
         and not tile.unit_scales
+        and not (tile.tma and tile.split_k > 1 and tile.m >= 128)
     ]
 
 
