@@ -14,53 +14,35 @@ from benchmarks.suite.tables import LLAMA_CPP_MAIN_TESTS, M_FROM_512, M_UP_TO_64
 FIGURE = re.compile(r"\d+\.\d+")
 
 
+def _mean_and_worst(rows: Rows) -> list[float]:
+    return [rows.mean(), rows.least()]
+
+
 def _llama(results: Results) -> list[float]:
-    return [Rows.of(results, "llama").mean(), Rows.of(results, "llama_apart").mean()]
+    return _mean_and_worst(Rows.of(results, "llama"))
 
 
 def _layer(results: Results) -> list[float]:
-    """Decode is all fused. Prefill has the range, over the prompts, of each one's fastest way."""
-    rows = Rows.of(results, "layer_bf16")
-    prefill = [rows.where(tokens=tokens).most() for tokens in (512, 2048, 8192)]
-    return [rows.where(tokens=(1, 16), way="all fused").mean(), min(prefill), max(prefill)]
+    """The layer is untuned and all fused. Decode has its mean, and prefill its range."""
+    rows = Rows.of(results, "layer_untuned_bf16").where(way="all fused")
+    prefill = rows.where(tokens=M_FROM_512)
+    return [rows.where(tokens=M_UP_TO_64).mean(), prefill.least(), prefill.most()]
 
 
 def _layer_in_int4(results: Results) -> list[float]:
-    return [Rows.of(results, "layer_int4").where(tokens=1).most()]
+    return [Rows.of(results, "layer_untuned_int4").where(tokens=1, way="all fused").value()]
 
 
-def _four_bit_weights(results: Results) -> list[float]:
-    rows = Rows.of(results, "w4").where(m=M_UP_TO_64)
-    return [
-        rows.where(apart=apart, weights=weights).mean()
-        for apart in (False, True)
-        for weights in ("int4", "mxfp4")
-    ]
+def _random_int4(results: Results) -> list[float]:
+    return _mean_and_worst(Rows.of(results, "w4_random").where(apart=False))
 
 
-def _fp8_activations(results: Results) -> list[float]:
-    rows = Rows.of(results, "w4a8_int4").where(apart=False)
-    return [rows.where(m=m).mean() for m in (M_UP_TO_64, 256, M_FROM_512)]
-
-
-def _int4_experts(results: Results) -> list[float]:
-    names = ("experts_int4_fp8", "experts_int4_bf16")
-    return [Rows.of(results, name).where(apart=False).mean() for name in names]
-
-
-def _random_shapes(results: Results) -> list[float]:
-    rows = Rows.of(results, "shapes_bf16")
-    back_to_back = rows.where(figure="back to back")
-    return [back_to_back.mean(), back_to_back.least(), rows.where(figure="apart").mean()]
+def _middle_m(results: Results) -> list[float]:
+    return _mean_and_worst(Rows.of(results, "shapes_middle_m").where(figure="back to back"))
 
 
 def _swiglu(results: Results) -> list[float]:
     return [Rows.of(results, "swiglu").mean()]
-
-
-def _fp8(results: Results) -> list[float]:
-    rows = Rows.of(results, "fp8")
-    return [rows.where(op=f"fp8_linear_{name}").mean() for name in ("tensor", "row", "block")]
 
 
 def _deep_gemm(results: Results) -> list[float]:
@@ -68,13 +50,8 @@ def _deep_gemm(results: Results) -> list[float]:
     return [dense.where(rows=m).mean() for m in (512, 4096)]
 
 
-def _groups(results: Results) -> list[float]:
-    return [Rows.of(results, "groups").mean()]
-
-
-def _standin(results: Results) -> list[float]:
-    rows = Rows.of(results, "standin_llama_cpp")
-    return [rows.where(model=model).mean() for model in ("F16", "BF16")]
+def _llama_cpp_in_short(results: Results) -> list[float]:
+    return [llama_cpp_ratio(results, "llama-q4_k_m", test) for test in ("decode", "batch of 512")]
 
 
 def _llama_cpp(model: str, results: Results) -> list[float]:
@@ -93,20 +70,14 @@ CLAIMS: dict[str, Callable[[Results], list[float]]] = {
     "Llama-3-8B": partial(_llama_cpp, "llama-q4_k_m"),
     "12 layers of Qwen3-30B-A3B": partial(_llama_cpp, "qwen3-q4_k_m"),
     "Against a build with `GGML_CUDA_FORCE_CUBLAS`": _llama_cpp_over_cublas,
+    "llama.cpp on Llama-3-8B in Q4_K_M": _llama_cpp_in_short,
+    "int4 weights, on 100 random shapes of real models": _random_int4,
     "Llama-3-8B's GEMMs in bf16, M from 1 to 8192": _llama,
-    "a whole Llama-3-8B layer, attention included": _layer,
-    "that layer in int4, at batch 1": _layer_in_int4,
-    "int4 and MXFP4 weights, M up to 64": _four_bit_weights,
-    "int4 weights with FP8 activations, untuned, for M up to 64, M = 256 and M from 1024": (
-        _fp8_activations
-    ),
-    "int4 experts with FP8 and with bf16 activations, untuned": _int4_experts,
-    "200 random shapes of real models, untuned": _random_shapes,
+    "a whole Llama-3-8B layer in bf16, attention included": _layer,
+    "a whole Llama-3-8B layer in int4, at batch 1": _layer_in_int4,
+    "300 random bf16 shapes of real models, M from 129 to 2000": _middle_m,
     "fused SwiGLU": _swiglu,
-    "FP8 with tensor, row and block scales": _fp8,
     "FP8 with block scales, at M of 512 and 4096": _deep_gemm,
-    "grouped bf16 experts": _groups,
-    "llama.cpp's prompts in F16 and BF16, on the stand-in": _standin,
 }
 
 

@@ -176,7 +176,7 @@ def test_the_guide_names_the_benchmarks_that_the_readme_needs_and_their_limits(t
         ("| fused SwiGLU | a peer | 1.137 |", None),
         ("| fused SwiGLU | a peer | 1.13 |", "it says 1.13, and the results say 1.14"),
         ("| fused SwiGLU | a peer | 1.14 and 1.14 |", "it has 2 figures, and CLAIMS computes 1"),
-        ("| grouped bf16 experts | a peer | 1.14 |", "it was not measured, as groups has not run"),
+        ("| Llama-3-8B | 1.14 |", "it was not measured, as llama_cpp has not run"),
         ("| something new | a peer | 1.14 |", "does not say where this row comes from"),
     ],
 )
@@ -233,7 +233,6 @@ def test_a_damaged_results_file_is_refused(tmp_path, content, message):
         read_results(tmp_path / "results.json")
 
 
-@pytest.mark.skipif(not RESULTS.exists(), reason="benchmarks/results.json has not been measured")
 def test_the_readme_and_the_manual_have_the_measured_figures():
     results = read_results(RESULTS)
     assert readme_faults(README, results) == []
