@@ -1,7 +1,7 @@
 """Checks the calls that relay their last tiles from one CTA to the next, through the workspace.
 
-Only a long K and a last wave that is far from full make a call do that. The other cases of `verify`
-have neither.
+A call does that only with a long K and several waves, of which the last is partly empty. The other
+cases of `verify` do not have both.
 """
 
 from collections import defaultdict
@@ -16,7 +16,7 @@ from aotgemm.check.gpu import gpu
 from aotgemm.ir.operand import Shape
 
 # For every tile that can relay, one of these leaves much of an H100's last wave idle. They are
-# ragged in M and N, and their N is a whole number of heads once a Case has rounded it up.
+# ragged in M and N. `algos_by_shape` rounds N up to whole heads.
 SHAPES = tuple(Shape(m, n, 8448) for n in (2544, 5104, 7664) for m in (1100, 1420, 1790))
 
 
@@ -49,17 +49,17 @@ def _faults_of_algo(case: Case, algo: int) -> Iterator[str]:
     if case.prepare(algo) is None:
         return
     case.launch(algo)
-    unrelayed = _bits_of_matrices(case)
+    unrelayed = _output_bits(case)
     yield from case.faults()
 
     case.may_relay = True
     case.prepare(algo)
     case.launch(algo)
-    if not all(map(np.array_equal, _bits_of_matrices(case), unrelayed)):
+    if not all(map(np.array_equal, _output_bits(case), unrelayed)):
         yield "its bits differ from those of a call that does not relay"
     yield from case.faults()
 
 
-def _bits_of_matrices(case: Case) -> list[np.ndarray]:
+def _output_bits(case: Case) -> list[np.ndarray]:
     slots = case.op.program.slots("matrix", output=True)
     return [case.matrices[slot].read_bits() for slot in slots if slot in case.matrices]

@@ -16,7 +16,7 @@ from aotgemm.ir.program import Program
 from aotgemm.kernels.families import FAMILIES, recipe, serving
 from aotgemm.kernels.job import Recipe
 from aotgemm.plan.cost import costs, fits
-from aotgemm.plan.typical_shapes import UNALIGNED_COUNT, ragged_neighbours, typical_shapes
+from aotgemm.plan.typical_shapes import UNALIGNED_COUNT, shorter_prompts, typical_shapes
 
 # The cost of a tile that cannot run a shape. It is finite, so that costs can be divided.
 _CANNOT_RUN = 1e9
@@ -61,8 +61,8 @@ def choose_tiles(
 ) -> list[Tile]:
     """Returns the tiles of `tiles: auto`, for an op that will have the `given` tiles anyway.
 
-    `shapes` are those that the spec lists. They count as much as all the typical shapes together.
-    `budget` is the most tiles to return.
+    `shapes` are those that the spec lists. With their shorter prompts, they count as much as all
+    the typical shapes together. `budget` is the most tiles to return.
     """
     families = serving(program, arch, backends)
     if not families:
@@ -73,9 +73,10 @@ def choose_tiles(
         return []
     recipes = [recipe(tile, program, arch) for tile in tiles]
 
-    # Many callers lend too little workspace to relay tiles. So each listed shape counts both with
-    # relaying and without, and every third typical shape counts without.
-    listed = [*shapes, *shapes, *ragged_neighbours(shapes, program)]
+    # Many callers lend too little workspace to relay tiles. So the spec's shapes count twice,
+    # without and with relaying. Their shorter prompts count once, with it. Every third typical
+    # shape counts without.
+    listed = [*shapes, *shapes, *shorter_prompts(shapes, program)]
     typical = typical_shapes(program)
     may_relay = [False] * len(shapes) + [True] * (len(listed) - len(shapes))
     may_relay += [index % 3 != 0 for index in range(len(typical))]

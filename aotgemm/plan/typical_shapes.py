@@ -31,10 +31,10 @@ def _spread_shape(index: int) -> Shape:
     )
 
 
-def _one_wave_shape(index: int) -> Shape:
+def _few_waves_shape(index: int) -> Shape:
     """Returns a shape with M from 128 to 1536, N from 1024 to 8192, and K from 4096 to 32768.
 
-    These take only a wave or two, so their speed depends most on having a tile of the right size.
+    These take at most a few waves, so their speed depends most on having a tile of the right size.
     """
     m_position, n_position, k_position = _positions(index)
     return Shape(
@@ -45,7 +45,7 @@ def _one_wave_shape(index: int) -> Shape:
 
 
 _SPREAD = [_spread_shape(index) for index in range(500)]
-_ONE_WAVE = [_one_wave_shape(index) for index in range(150)]
+_FEW_WAVES = [_few_waves_shape(index) for index in range(150)]
 # With a vocabulary of this size, the rows of a dense D are not aligned to 16 bytes.
 _UNALIGNED_D = [Shape(m, 32001, 2048) for m in (4, 60, 1000)]
 # And with these values of K, those of a dense A and W are not.
@@ -57,8 +57,8 @@ UNALIGNED_COUNT = len(_UNALIGNED_D) + len(_UNALIGNED_INPUTS)
 
 
 def typical_shapes(program: Program) -> list[Shape]:
-    one_wave = _ONE_WAVE if program.batching == "none" else []
-    shapes = _SPREAD + one_wave + _UNALIGNED_D + _UNALIGNED_INPUTS
+    few_waves = _FEW_WAVES if program.batching == "none" else []
+    shapes = _SPREAD + few_waves + _UNALIGNED_D + _UNALIGNED_INPUTS
     if program.transposed(A):
         # M is then the length of A's columns. Unless those are aligned, only the fallback fits.
         shapes = [shape._replace(m=shape.m + -shape.m % 16) for shape in shapes]
@@ -72,9 +72,9 @@ def typical_shapes(program: Program) -> list[Shape]:
     ]
 
 
-def ragged_neighbours(listed: Sequence[Shape], program: Program) -> list[Shape]:
-    """A spec lists round values of M, but a prompt has any length, and may need another tile. So
-    this returns each listed shape of prefill with about two thirds of its M."""
+def shorter_prompts(listed: Sequence[Shape], program: Program) -> list[Shape]:
+    """Returns each listed shape of prefill with about two thirds of its M. A spec lists round
+    values of M, but a prompt has any length, and may need another tile."""
     if program.batching != "none" or program.transposed(A):
         return []
     return [shape._replace(m=shape.m * 2 // 3) for shape in listed if shape.m >= 512]
