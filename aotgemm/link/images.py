@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from aotgemm.errors import InputError
-from aotgemm.formats.compression import Compression
+from aotgemm.formats.compression import Compression, compression_for
 from aotgemm.formats.directives import Header
 from aotgemm.formats.records import Kernel
 from aotgemm.link.fatbin import fatbin_of
@@ -53,7 +53,8 @@ def _embed(kernel: Kernel, image: bytes, arch: int, compression: Compression) ->
     # nvFatbin takes no input from a later major version of CUDA than its own, which is 12 here.
     if compression == "none" or kernel.oldest_driver >= _CUDA_13:
         return EmbeddedImage(kernel.file, image, is_fatbin=False)
-    fatbin = fatbin_of(image, arch, _FATBIN_OPTIONS[compression], what=kernel.file)
+    options = _FATBIN_OPTIONS[compression_for(arch, compression)]
+    fatbin = fatbin_of(image, arch, options, what=kernel.file)
     return EmbeddedImage(f"{kernel.file}.fatbin", fatbin, is_fatbin=True)
 
 
