@@ -15,6 +15,13 @@ enum { AOT_OVERHEAD_ROWS = 32 };
  * costs this number divided by M, in waves. */
 #define AOT_RELAY_REREADING 100.0
 
+/* The CTAs of a call that relays read different parts of K at the same time. If A and W are much
+ * larger than L2, that can cost a tenth of the call's time. So such a call relays only if it expects
+ * to gain this many waves. If A and W have fewer bytes than given here, the gain that it asks for
+ * is less in proportion. Both figures come from the H100's samples in cost_model/. */
+#define AOT_RELAY_LEAST_GAIN 0.2
+#define AOT_RELAY_LARGE_BYTES 160e6
+
 typedef struct {
     int rows; /* of each tile */
     bool relays;
@@ -34,6 +41,13 @@ static double aot_waves_if_relayed(const aot_work *work, const aot_shape_facts *
     return waves - AOT_RELAY_SAVING * idle_share + AOT_RELAY_SLABS / slabs + rereading;
 }
 
+static double aot_least_gain_to_relay(const aot_work *work, const aot_shape_facts *shape) {
+    double w_rows = (double)shape->n * work->products * aot_stored_share(work);
+    double bytes = (shape->m + w_rows) * shape->k * work->input_size;
+    double largeness = bytes < AOT_RELAY_LARGE_BYTES ? bytes / AOT_RELAY_LARGE_BYTES : 1;
+    return AOT_RELAY_LEAST_GAIN * largeness;
+}
+
 /* Takes the tiling with which the last wave ends first. The variant can use `sms` SMs. */
 static aot_tiling aot_choose_tiling(const aot_work *work, const aot_shape_facts *shape, int sms) {
     aot_tiling best = {.rows = work->m, .relays = false};
@@ -45,6 +59,7 @@ static aot_tiling aot_choose_tiling(const aot_work *work, const aot_shape_facts 
     int64_t clusters_n = aot_clusters_along_n(work, shape->n);
     int fewest_rows = work->min_m ? work->min_m : work->m;
     int step = work->min_m ? work->m_step : 1;
+    double least_gain = aot_least_gain_to_relay(work, shape);
     double best_time = DBL_MAX;
     for (int rows = fewest_rows; rows <= work->m; rows += step) {
         int64_t clusters_m = aot_ceil_div(shape->m, rows * work->cluster_m);
@@ -53,7 +68,7 @@ static aot_tiling aot_choose_tiling(const aot_work *work, const aot_shape_facts 
         if (may_relay && waves > 1)
             relayed_waves =
                 aot_waves_if_relayed(work, shape, clusters_m, clusters_n, clusters_per_wave);
-        bool relays = relayed_waves < waves;
+        bool relays = relayed_waves < waves - least_gain;
         double time = (relays ? relayed_waves : waves) * (rows + AOT_OVERHEAD_ROWS);
         if (time < best_time) {
             best_time = time;
