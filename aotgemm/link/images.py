@@ -15,8 +15,8 @@ from aotgemm.link.fatbin import fatbin_of
 # Without -compress-all, nvFatbin leaves cubins as they are.
 _FATBIN_OPTIONS: dict[Compression, tuple[str, ...]] = {
     # This is LZ4, which every driver for CUDA 12 unpacks. The level keeps the format, and makes
-    # the compressor search longer, which saves another tenth.
-    "default": ("-compress-all", "-compress-level=3"),
+    # the compressor search longer, which saves another eighth.
+    "default": ("-compress-all", "-compress-level=12"),
     # This is Zstandard.
     "smallest": ("-compress-all", "-compress-mode=size"),
 }

@@ -84,6 +84,19 @@ def test_the_oldest_driver_loads_it(builds, driver, compression, version):
         assert call.run(driver.stream(context)) == OK, call.error
 
 
+def test_the_default_gives_blackwell_alone_the_smallest_fatbins(tmp_path):
+    """No driver that is too old to unpack them supports Blackwell."""
+    for compression in ("default", "smallest"):
+        keys = {"archs": "[90, 100, 120]", "fallback": "false"}
+        build(write_spec(tmp_path, compression=compression, **keys), tmp_path / compression)
+
+    def is_the_smallest(arch):
+        default, smallest = sorted(tmp_path.glob(f"*/obj/*.sm_{arch}.cubin.fatbin"))
+        return default.read_bytes() == smallest.read_bytes()
+
+    assert [is_the_smallest(arch) for arch in (90, 100, 120)] == [False, True, True]
+
+
 def test_smallest_refuses_a_driver_that_cannot_unpack_it(builds, driver):
     driver.c.standin_set_version(12030)
     call = call_on(driver, builds["smallest"])
