@@ -15,6 +15,8 @@
 #   the slow fallback can read them. any_copy_bf16 and any_copy_fp16 take any strides, so they can do it.
 name: any
 archs: [sm_80, sm_89, sm_90, sm_100, sm_120]
+# The PTX runs only on GPUs that none of those cubins serve. It is also the largest code, so each op
+# gets at most two tiles of it.
 ptx: true
 
 # These three dtypes are the most used. Each is exactly the dtype that `aotgemm init` would choose
@@ -29,7 +31,7 @@ dtypes: &common_dtypes
 # stages. So the common dtypes have both ops.
 epilogues:
   plain: []
-tile_budget: {sm_90: 24, default: 4}
+tile_budget: {sm_90: 24, ptx: 2, default: 4}
 # The shapes in this file are Llama-3-8B's and Qwen3-30B-A3B's, except for those of DeepSeek's router
 # and of the gates of gpt-oss and DeepSeek-V4.
 # `tiles: auto` gives as much weight to the sizes of other models as to these.
@@ -44,7 +46,7 @@ groups:
   - dtypes: *common_dtypes
     epilogues: &linear
       linear: [{step: bias, optional: true}, {step: residual, optional: true}]
-    tile_budget: {sm_90: 20, default: 4}
+    tile_budget: {sm_90: 20, ptx: 2, default: 4}
     shapes:
       - {n: 4096, k: 4096}
       - {n: 4096, k: 14336}
@@ -72,7 +74,7 @@ groups:
       # NVFP4 (4.5) -> 4.5
       - {name: nvfp4, a: bf16, w: nvfp4}
     epilogues: *linear
-    tile_budget: {sm_90: 12, default: 4}
+    tile_budget: {sm_90: 12, ptx: 2, default: 3}
     shapes: &linear_shapes
       - {n: 6144, k: 4096}
       - {n: 4096, k: 4096}
@@ -82,19 +84,19 @@ groups:
   # A router's logits in fp32, as DeepSeek and the models derived from it need them.
   - dtypes: [{name: bf16_to_fp32, a: bf16, w: bf16, d: fp32}]
     epilogues: *linear
-    tile_budget: {sm_90: 5, default: 3}
+    tile_budget: {sm_90: 5, ptx: 2, default: 3}
     shapes: [{n: 256, k: 7168}]
 
   # The gate and up matrices of an MLP.
   - dtypes: *common_dtypes
     epilogues: &swiglu
       swiglu: [swiglu]
-    tile_budget: {sm_90: 10, default: 4}
+    tile_budget: {sm_90: 10, ptx: 2, default: 4}
     shapes: &swiglu_shapes
       - {n: 14336, k: 4096}
   - dtypes: *other_dtypes
     epilogues: *swiglu
-    tile_budget: {sm_90: 7, default: 4}
+    tile_budget: {sm_90: 7, ptx: 2, default: 3}
     shapes: *swiglu_shapes
 
   # The experts' gate and up matrices.
@@ -102,13 +104,13 @@ groups:
     batching: grouped
     epilogues: &experts_swiglu
       experts_swiglu: [gather, swiglu]
-    tile_budget: {sm_90: 7, default: 3}
+    tile_budget: {sm_90: 7, ptx: 2, default: 3}
     shapes: &experts_in_shapes
       - {n: 768, k: 2048, batch: 128, m: &expert_rows [8, 128, 512, 2048, 8192, 32768]}
   - dtypes: *other_dtypes
     batching: grouped
     epilogues: *experts_swiglu
-    tile_budget: {sm_90: 5, default: 3}
+    tile_budget: {sm_90: 5, default: 2}
     shapes: *experts_in_shapes
   - dtypes: [*mxfp4]
     batching: grouped
@@ -117,7 +119,7 @@ groups:
         - gather
         - bias
         - {gate: "min(gate, 7.0) * sigmoid(1.702 * min(gate, 7.0)) * (clamp(up, -7.0, 7.0) + 1)"}
-    tile_budget: {sm_90: 7, default: 3}
+    tile_budget: {sm_90: 7, ptx: 2, default: 3}
     shapes: &gpt_oss_shapes [{n: 2880, k: 2880, batch: 32, m: [4, 64, 256, 1024, 4096, 16384]}]
 
   # The experts' first matrix in a model that has another gate or activation, such as Gemma 4.
@@ -125,7 +127,7 @@ groups:
     batching: grouped
     epilogues: &experts_linear
       experts_linear: [gather, {step: bias, optional: true}, {step: residual, optional: true}]
-    tile_budget: {sm_90: 5, default: 3}
+    tile_budget: {sm_90: 5, ptx: 2, default: 3}
     shapes: *experts_in_shapes
   - dtypes: *other_dtypes
     batching: grouped
@@ -138,13 +140,13 @@ groups:
     batching: grouped
     epilogues: &experts_down
       experts_down: [{step: bias, optional: true}]
-    tile_budget: {sm_90: 12, default: 3}
+    tile_budget: {sm_90: 12, ptx: 2, default: 3}
     shapes: &experts_down_shapes
       - {n: 2048, k: 768, batch: 128, m: *expert_rows}
   - dtypes: *other_dtypes
     batching: grouped
     epilogues: *experts_down
-    tile_budget: {sm_90: 6, default: 3}
+    tile_budget: {sm_90: 6, default: 2}
     shapes: *experts_down_shapes
 
   # The same ops for 4-bit weights with e4m3 activations. A has a scale for each row, or a single one
@@ -154,16 +156,16 @@ groups:
       - {name: int4_fp8, a: e4m3, w: int4, group_size: 128, d: bf16, scaling: {a: row}}
       - &mxfp4_fp8 {name: mxfp4_fp8, a: e4m3, w: mxfp4, d: bf16, scaling: {a: row}}
     epilogues: *linear
-    tile_budget: {sm_90: 12, sm_80: 1, ptx: 1, default: 4}
+    tile_budget: {sm_90: 12, sm_80: 1, ptx: 1, default: 3}
     shapes: *linear_shapes
   - dtypes: *packed_fp8_dtypes
     epilogues: *swiglu
-    tile_budget: {sm_90: 7, sm_80: 1, ptx: 1, default: 4}
+    tile_budget: {sm_90: 7, sm_80: 1, ptx: 1, default: 2}
     shapes: *swiglu_shapes
   - dtypes: *packed_fp8_dtypes
     batching: grouped
     epilogues: *experts_swiglu
-    tile_budget: {sm_90: 5, sm_80: 1, ptx: 1, default: 3}
+    tile_budget: {sm_90: 5, sm_80: 1, ptx: 1, default: 2}
     shapes: *experts_in_shapes
   - dtypes: [*mxfp4_fp8]
     batching: grouped
@@ -178,7 +180,7 @@ groups:
   - dtypes: *packed_fp8_dtypes
     batching: grouped
     epilogues: *experts_down
-    tile_budget: {sm_90: 6, sm_80: 1, ptx: 1, default: 3}
+    tile_budget: {sm_90: 6, sm_80: 1, ptx: 1, default: 2}
     shapes: *experts_down_shapes
 
   # DeepSeek-V4 clamps its SwiGLU. Its shared expert is in block FP8. Its routed experts are in MXFP4,
