@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from aotgemm.compile.cache import Cache
-from aotgemm.formats.compression import Compression
+from aotgemm.formats.compression import Compression, compression_for
 from aotgemm.formats.records import HelperRecord
 from aotgemm.formats.work import Work
 from aotgemm.ir.archs import PTX, has_fp8
@@ -15,23 +15,28 @@ from aotgemm.kernels.job import Job
 from aotgemm.plan.variants import Variant
 from aotgemm.spec.model import Spec
 
-# A kernel's bytes with the default compression, by its compiler. Each of the epilogue's operations
+# A kernel's bytes in LZ4, by its compiler. Each of the epilogue's operations
 # adds to them.
 _GEMM_BYTES = {"cute": 7800, "triton": 12800}
+_FALLBACK_BYTES = 10800
 _OPERATION_BYTES = {"cute": 215, "triton": 90}
 # Only the Hopper kernel grows much with these two features.
 _FLEX_BYTES = 3500
 _GROUPED_BYTES = 4200
+# Its main loop also grows if it unpacks its weights.
+_UNPACKING_BYTES = {"cute": 3400, "triton": 1500}
 # With fp8 activations, a kernel's main loop grows if it converts packed weights to fp8. It grows
 # more on a GPU without fp8, where it converts both factors. A fallback's small tile hardly grows.
-_CONVERSION_TO_FP8_BYTES = {"cute": 1000, "triton": 6000}
+_CONVERSION_TO_FP8_BYTES = {"cute": 3500, "triton": 4500}
 _CONVERSION_FROM_FP8_BYTES = 14000
 _PACKER_BYTES = 24000
 # Another helper's kernel, one of the user's, or the second launch of a row reduction.
-_OTHER_KERNEL_BYTES = 6000
+_OTHER_KERNEL_BYTES = 7000
 
-_RELATIVE_SIZE: dict[Compression, float] = {"none": 2.6, "default": 1.0, "smallest": 0.7}
+_RELATIVE_SIZE: dict[Compression, float] = {"none": 2.7, "default": 1.0, "smallest": 0.7}
 _RELATIVE_SIZE_OF_PLAIN_PTX = 5.0
+# The same Triton kernel is larger for these targets than for the others.
+_RELATIVE_SIZE_BY_ARCH = {PTX: 1.15, 100: 1.35}
 
 _RUNTIME_BYTES = 90_000
 _VARIANT_BYTES = 1500  # its rows in the C tables, and in the manifest that the library embeds
@@ -63,11 +68,11 @@ class _PlannedKernel(NamedTuple):
     """Variants share a kernel if they have the same job. A job can give both a cubin and PTX."""
 
     job: Job
-    is_ptx: bool
+    arch: int
 
 
 class _KernelCost(NamedTuple):
-    compressed_bytes: int  # with the default compression
+    compressed_bytes: int  # in LZ4
     seconds: float
 
 
@@ -105,7 +110,7 @@ def _costs_of_kernels(variants: Sequence[Variant]) -> dict[_PlannedKernel, _Kern
     costs = {}
     for variant in variants:
         for index, (job, _launch) in enumerate(variant.recipe.launches):
-            kernel = _PlannedKernel(job, is_ptx=variant.target.arch == PTX)
+            kernel = _PlannedKernel(job, variant.target.arch)
             # Only a GEMM, which is an op's first launch, has a work.
             work = variant.recipe.work if index == 0 else None
             size = _compressed_bytes(variant, job.compiler, work)
@@ -114,9 +119,10 @@ def _costs_of_kernels(variants: Sequence[Variant]) -> dict[_PlannedKernel, _Kern
 
 
 def _relative_size(kernel: _PlannedKernel, compression: Compression) -> float:
-    if kernel.is_ptx and compression == "none":
+    if kernel.arch == PTX and compression == "none":
         return _RELATIVE_SIZE_OF_PLAIN_PTX
-    return _RELATIVE_SIZE[compression]
+    by_compression = _RELATIVE_SIZE[compression_for(kernel.arch, compression)]
+    return by_compression * _RELATIVE_SIZE_BY_ARCH.get(kernel.arch, 1.0)
 
 
 def _compressed_bytes(variant: Variant, compiler: str, work: Work | None) -> int:
@@ -127,7 +133,10 @@ def _compressed_bytes(variant: Variant, compiler: str, work: Work | None) -> int
     if work is None:
         return _OTHER_KERNEL_BYTES
     size = _gemm_bytes(compiler, work)
-    if function.program.fp8 and work.conversion_instructions and not work.fallback:
+    if work.fallback or not work.conversion_instructions:
+        return size
+    size += _UNPACKING_BYTES[compiler]
+    if function.program.fp8:
         if has_fp8(variant.target.arch):
             size += _CONVERSION_TO_FP8_BYTES[compiler]
         else:
@@ -136,7 +145,8 @@ def _compressed_bytes(variant: Variant, compiler: str, work: Work | None) -> int
 
 
 def _gemm_bytes(compiler: str, work: Work) -> int:
-    size = _GEMM_BYTES[compiler] + _OPERATION_BYTES[compiler] * work.operations
+    base = _FALLBACK_BYTES if work.fallback else _GEMM_BYTES[compiler]
+    size = base + _OPERATION_BYTES[compiler] * work.operations
     if work.m_step:
         size += _FLEX_BYTES
     if work.grouped and compiler == "cute":
