@@ -58,6 +58,15 @@ def test_a_call_that_would_gain_nothing_asks_for_no_workspace(library, driver, s
     assert not launched(driver, call)[1]
 
 
+@pytest.mark.parametrize(
+    ("shape", "relays"), [((1024, 3456, 8192), True), ((4096, 2560, 28672), False)]
+)
+def test_a_small_gain_is_not_worth_relaying_large_operands(library, driver, shape, relays):
+    """Both shapes would gain between 0.09 and 0.17 waves. Their A and W have 73 and 382 MB."""
+    call = Call(library.ops["sample_strict_bf16"], *shape)
+    assert (planned_bytes(driver, call, ANY) > 0) == relays
+
+
 def test_a_workspace_for_relaying_may_not_overlap_an_operand(library, driver):
     call = Call(library.ops["sample_strict_bf16"], *POOR_LAST_WAVE)
     call.give_workspace(32 << 20, address=int(call.ffi.cast("uintptr_t", call.problem.d.data)))
