@@ -13,7 +13,8 @@ from pathlib import Path
 HERE = Path(__file__).parent
 ROOT = HERE.parent.parent
 FOLDER = ROOT / "build" / "gpu"
-# specs/any.yaml is left out, because it takes about an hour to build for all its architectures.
+# specs/any.yaml is left out, because it is slow to build for all its architectures. The generated
+# library `any` is that spec for Hopper alone.
 SHIPPED = tuple(sorted(path.stem for path in ROOT.glob("specs/*.yaml") if path.stem != "any"))
 # These have their spec in this folder, as NAME.yaml.
 WITH_SPEC_FILE = (
@@ -40,6 +41,7 @@ GENERATED = (
     "microscaled",
     "layer_steps",
     "pairs",
+    "any",
 )
 # These take more than one build. Each has a module whose `prepare` fills its folder.
 PREPARING_MODULES = {"linked": "linked", "examples": "examples", "generating": "generate_example"}
@@ -83,7 +85,17 @@ def steps_groups():
     ]
 
 
+def any_for_hopper():
+    from ruamel.yaml import YAML
+
+    spec = YAML(typ="safe").load(ROOT / "specs" / "any.yaml")
+    return spec | {"archs": [90], "ptx": False}
+
+
 def generated_spec(name):
+    if name == "any":
+        return any_for_hopper()
+
     import combinations
     import fp8_weights
     import gguf_steps
