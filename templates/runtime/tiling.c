@@ -16,9 +16,9 @@ enum { AOT_OVERHEAD_ROWS = 32 };
 #define AOT_RELAY_REREADING 100.0
 
 /* The CTAs of a call that relays read different parts of K at the same time. If A and W are much
- * larger than L2, that can cost a tenth of the call's time. So such a call relays only if it expects
- * to gain this many waves. If A and W have fewer bytes than given here, the gain that it asks for
- * is less in proportion. Both figures come from the H100's samples in cost_model/. */
+ * larger than L2, that can cost a tenth of the call's time. So such a call relays only if it
+ * expects to gain this many waves. If A and W have fewer bytes than given here, the gain that it
+ * asks for is less in proportion. Both figures come from the H100's samples in cost_model/. */
 #define AOT_RELAY_LEAST_GAIN 0.2
 #define AOT_RELAY_LARGE_BYTES 160e6
 
