@@ -29,6 +29,7 @@ INNER = 14336
 QKV = 6144  # 32 heads of q, 8 of k and 8 of v, with 128 columns each
 LAYERS = 6
 CACHED_TOKENS = 1024  # in each sequence of a decode batch
+LARGEST_ERROR = 0.05  # Rounding alone gives a token's hidden state a relative error of 1 to 2%.
 TOKENS = (1, 16, 64, 128, 512, 2048, 8192)
 # Our ways to run the layer, each with an op that shows that the libraries support it.
 WAYS = {"plain": "linear", "swiglu": "swiglu", "swiglu and norm": "norm_swiglu", "all fused": "qkv"}
@@ -85,7 +86,9 @@ def weights_of_a_layer(library, dtype):
     if dtype == "bf16":
         matrices = [torch.randn(n, k, dtype=BF16) * k**-0.5 for n, k in LLAMA_SHAPES]
         return LayerWeights(theirs=matrices, ours=matrices)
-    quantized = [FourBitWeights(dtype, n, k) for n, k in LLAMA_SHAPES]
+    # Weights with a mean would make the hidden state grow a thousandfold over the layers. Attention
+    # then turns a rounding error into another result, and the two sides cannot be compared.
+    quantized = [FourBitWeights(dtype, n, k, centred=True) for n, k in LLAMA_SHAPES]
     return LayerWeights(
         theirs=[matrix.values for matrix in quantized],
         ours=[matrix.packed(library) for matrix in quantized],
@@ -238,10 +241,17 @@ class LayerStack:
         return self.hidden.float() + self.y
 
 
+def largest_error(result, expected):
+    """Returns the relative error of the worst token, which a mean over all tokens could hide."""
+    return ((result - expected).norm(dim=1) / expected.norm(dim=1)).max().item()
+
+
 def measure(stack):
     expected = stack.result("cuBLASLt")
+    errors = {}
     for way in stack.ways:
-        assert (stack.result(way) - expected).norm() < 0.05 * expected.norm(), way
+        errors[way] = largest_error(stack.result(way), expected)
+        assert errors[way] < LARGEST_ERROR, f"{way} has an error of {errors[way]:.3f}"
     calls = {way: partial(stack.run, way) for way in ("cuBLASLt", *stack.ways)}
     calls["attention"] = lambda: [stack.attend(*cache) for cache in stack.caches]
     times = {name: us / LAYERS for name, us in time_calls(calls, rounds=11, launches=2).items()}
@@ -253,7 +263,8 @@ def measure(stack):
     )
     for way in stack.ways:
         peer_us = times["cuBLASLt"]
-        record(tokens=stack.m, way=way, peer_us=peer_us, ratio=peer_us / times[way])
+        ratio = peer_us / times[way]
+        record(tokens=stack.m, way=way, peer_us=peer_us, ratio=ratio, error=errors[way])
 
 
 @click.command()
@@ -269,6 +280,7 @@ def main(dtype, builds, tokens, with_workspace):
         for name, function in library.functions.items()
     }
     with on_our_stream(), torch.device("cuda"):
+        torch.manual_seed(0)
         weights = [weights_of_a_layer(libraries[0], dtype) for _ in range(LAYERS)]
         for m in tokens:
             measure(LayerStack(ops, weights, m, with_workspace))

@@ -35,15 +35,22 @@ class FourBitWeights:
     codes   32-bit words of shape [N, K / 8], with eight codes in each
     scales  one for every 128 weights in int4, and for every 32 in MXFP4
     values  the weights that those stand for, in bf16
+
+    Uniform int4 codes stand for -8 to 7, whose mean is not 0. With `centred`, no code stands for -8.
     """
 
     experts = None  # It is a single matrix, unlike FourBitExperts.
 
-    def __init__(self, kind, n, k):
+    def __init__(self, kind, n, k, centred=False):
         self.kind = kind
         self.n = n
         self.k = k
-        self.codes = torch.randint(0, 256, (n, k // 2), dtype=torch.uint8).view(torch.int32)
+        if centred and kind == "int4":
+            low, high = torch.randint(1, 16, (2, n, k // 2), dtype=torch.uint8)
+            pairs = high << 4 | low
+        else:
+            pairs = torch.randint(0, 256, (n, k // 2), dtype=torch.uint8)
+        self.codes = pairs.view(torch.int32)
         nibbles = self.nibbles()
         if kind == "int4":
             self.scales = ((torch.rand(n, k // 128) + 0.5) * k**-0.5 / 4).to(BF16)
