@@ -115,9 +115,23 @@ def space(program: Program, arch: int) -> list[HopperTile]:
 
 
 def candidates(program: Program, arch: int) -> list[HopperTile]:
-    """The tiles that `tiles: auto` chooses from. The cost model knows nothing of spills."""
-    tiles = space(program, arch)
-    return [tile for tile in tiles if not Config(tile, program).registers.epilogue_spills]
+    """The tiles that `tiles: auto` chooses from. It leaves out those that are slow for a reason
+    that the cost model knows nothing of."""
+    configs = [Config(tile, program) for tile in space(program, arch)]
+    return [
+        config.tile
+        for config in configs
+        if not config.registers.epilogue_spills and not _starts_late_in_a_layer(config)
+    ]
+
+
+def _starts_late_in_a_layer(config: Config) -> bool:
+    """In decode, an MLP's gated product follows a short kernel. A CTA that fits on an SM beside that
+    kernel's can fetch its first weights meanwhile, and one that needs the whole SM cannot. The cost
+    model misses this, because its samples time each kernel after itself."""
+    program = config.program
+    is_packed_mlp = program.gated and program.narrow_weights and program.batching == "none"
+    return is_packed_mlp and config.tile.m <= 16 and config.resident == 1
 
 
 def _with_a_stage_less(tiles: list[HopperTile], program: Program) -> Iterator[HopperTile]:
