@@ -292,7 +292,6 @@ def triton(results: Results) -> Table:
     tma_untuned = Rows.of(results, "triton_tma_untuned").mean_and_worst()
     ptx = Rows.of(results, "triton_ptx", "triton_ptx_apart")
     ptx_untuned = Rows.of(results, "triton_ptx_untuned").mean_and_worst()
-    int4 = Rows.of(results, "triton_int4")
     return [
         ["kernels", "M", "peer", *SPACINGS],
         ["the TMA family, tuned", "all 44 shapes", "cuBLASLt", *_both_spacings(tma)],
@@ -300,7 +299,14 @@ def triton(results: Results) -> Table:
         ["the TMA family, untuned", "up to 256", "cuBLASLt", tma_untuned, ""],
         ["sm_80's PTX, tuned", "up to 64", "cuBLASLt", *_both_spacings(ptx)],
         ["sm_80's PTX, untuned", "up to 64", "cuBLASLt", ptx_untuned, ""],
-        ["sm_80's PTX in int4, tuned", "up to 32", "Marlin", *_both_spacings(int4)],
+    ]
+
+
+def triton_int4(results: Results) -> Table:
+    rows = Rows.of(results, "triton_int4")
+    return [
+        ["kernels", "M", "peer", *SPACINGS],
+        ["sm_80's PTX in int4, tuned", "up to 32", "Marlin", *_both_spacings(rows)],
     ]
 
 
@@ -412,6 +418,7 @@ TABLES: dict[str, Callable[[Results], Table]] = {
         between_gemms,
         groups,
         triton,
+        triton_int4,
         triton_random,
         llama_cpp_ratios,
         llama_cpp_speeds,
