@@ -29,7 +29,8 @@ INNER = 14336
 QKV = 6144  # 32 heads of q, 8 of k and 8 of v, with 128 columns each
 LAYERS = 6
 CACHED_TOKENS = 1024  # in each sequence of a decode batch
-LARGEST_ERROR = 0.05  # Rounding alone gives a token's hidden state a relative error of 1 to 2%.
+# Rounding alone gives a token's hidden state a relative error of about 1%. This leaves a margin.
+ERROR_LIMIT = 0.05
 TOKENS = (1, 16, 64, 128, 512, 2048, 8192)
 # Our ways to run the layer, each with an op that shows that the libraries support it.
 WAYS = {"plain": "linear", "swiglu": "swiglu", "swiglu and norm": "norm_swiglu", "all fused": "qkv"}
@@ -86,8 +87,8 @@ def weights_of_a_layer(library, dtype):
     if dtype == "bf16":
         matrices = [torch.randn(n, k, dtype=BF16) * k**-0.5 for n, k in LLAMA_SHAPES]
         return LayerWeights(theirs=matrices, ours=matrices)
-    # Weights with a mean would make the hidden state grow a thousandfold over the layers. Attention
-    # then turns a rounding error into another result, and the two sides cannot be compared.
+    # Weights with a nonzero mean would make the hidden state grow a thousandfold over the layers.
+    # Attention would then magnify rounding errors until the two sides' results were far apart.
     quantized = [FourBitWeights(dtype, n, k, centred=True) for n, k in LLAMA_SHAPES]
     return LayerWeights(
         theirs=[matrix.values for matrix in quantized],
@@ -251,7 +252,7 @@ def measure(stack):
     errors = {}
     for way in stack.ways:
         errors[way] = largest_error(stack.result(way), expected)
-        assert errors[way] < LARGEST_ERROR, f"{way} has an error of {errors[way]:.3f}"
+        assert errors[way] < ERROR_LIMIT, f"{way} has an error of {errors[way]:.3f}"
     calls = {way: partial(stack.run, way) for way in ("cuBLASLt", *stack.ways)}
     calls["attention"] = lambda: [stack.attend(*cache) for cache in stack.caches]
     times = {name: us / LAYERS for name, us in time_calls(calls, rounds=11, launches=2).items()}

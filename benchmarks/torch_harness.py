@@ -36,7 +36,8 @@ class FourBitWeights:
     scales  one for every 128 weights in int4, and for every 32 in MXFP4
     values  the weights that those stand for, in bf16
 
-    Uniform int4 codes stand for -8 to 7, whose mean is not 0. With `centred`, no code stands for -8.
+    Random int4 codes stand for -8 to 7, whose mean is not 0. With `centred`, no code stands for -8.
+    MXFP4's values are symmetric anyway.
     """
 
     experts = None  # It is a single matrix, unlike FourBitExperts.

@@ -15,8 +15,8 @@
 #   the slow fallback can read them. any_copy_bf16 and any_copy_fp16 take any strides, so they can do it.
 name: any
 archs: [sm_80, sm_89, sm_90, sm_100, sm_120]
-# The PTX runs only on GPUs that none of those cubins serve. It is also the largest code, so each op
-# gets at most two tiles of it.
+# The PTX runs only on GPUs that have no cubin from `archs`, and a kernel takes more room as PTX. So
+# the budgets below give it few tiles.
 ptx: true
 
 # These three dtypes are the most used. Each is exactly the dtype that `aotgemm init` would choose

@@ -18,12 +18,12 @@ from aotgemm.spec.model import Spec
 # A kernel's bytes in LZ4, by its compiler. Each of the epilogue's operations
 # adds to them.
 _GEMM_BYTES = {"cute": 7800, "triton": 12800}
-_FALLBACK_BYTES = 10800
 _OPERATION_BYTES = {"cute": 215, "triton": 90}
+_FALLBACK_BYTES = 10800  # in the place of _GEMM_BYTES, for an op's fallback
 # Only the Hopper kernel grows much with these two features.
 _FLEX_BYTES = 3500
 _GROUPED_BYTES = 4200
-# Its main loop also grows if it unpacks its weights.
+# Either compiler's main loop grows if it unpacks its weights.
 _UNPACKING_BYTES = {"cute": 3400, "triton": 1500}
 # With fp8 activations, a kernel's main loop grows if it converts packed weights to fp8. It grows
 # more on a GPU without fp8, where it converts both factors. A fallback's small tile hardly grows.
@@ -36,7 +36,7 @@ _OTHER_KERNEL_BYTES = 7000
 _RELATIVE_SIZE: dict[Compression, float] = {"none": 2.7, "default": 1.0, "smallest": 0.7}
 _RELATIVE_SIZE_OF_PLAIN_PTX = 5.0
 # The same Triton kernel is larger for these targets than for the others.
-_RELATIVE_SIZE_BY_ARCH = {PTX: 1.15, 100: 1.35}
+_RELATIVE_SIZE_BY_ARCH = {PTX: 1.15, 100: 1.35, 103: 1.35}
 
 _RUNTIME_BYTES = 90_000
 _VARIANT_BYTES = 1500  # its rows in the C tables, and in the manifest that the library embeds

@@ -12,10 +12,11 @@ from aotgemm.formats.directives import Header
 from aotgemm.formats.records import Kernel
 from aotgemm.link.fatbin import fatbin_of
 
+# The keys are what `compression_for` returns for a kernel's architecture.
 # Without -compress-all, nvFatbin leaves cubins as they are.
 _FATBIN_OPTIONS: dict[Compression, tuple[str, ...]] = {
-    # This is LZ4, which every driver for CUDA 12 unpacks. The level keeps the format, and makes
-    # the compressor search longer, which saves another eighth.
+    # This is LZ4, which every driver for CUDA 12 unpacks. The level makes the compressor search
+    # longer. The format stays the same, and a fatbin gets 12% smaller than without the option.
     "default": ("-compress-all", "-compress-level=12"),
     # This is Zstandard.
     "smallest": ("-compress-all", "-compress-mode=size"),
@@ -83,7 +84,10 @@ class _SmallestKernel(Kernel):
 
 
 def as_embedded(header: Header, compression: Compression) -> Header:
-    """Returns the header with an `oldest_driver` that allows for the compression."""
+    """Returns the header with an `oldest_driver` that allows for the compression.
+
+    With `default`, Blackwell's kernels need no such limit, as all drivers for Blackwell meet it.
+    """
     if compression != "smallest":
         return header
     if user_kernel := header.kernel:

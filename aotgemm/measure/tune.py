@@ -44,8 +44,11 @@ def run(selection: Selection, output: Path, every_algo: bool) -> None:
 
 
 def with_measured(entries: list[TuningEntry], measured: list[TuningEntry]) -> list[TuningEntry]:
-    """Adds new entries. An earlier one that relays would override them, so it goes, unless one of
-    them takes its place."""
+    """Adds new entries, and removes the earlier entries that would override them.
+
+    An entry with `relays` has priority over one without. So if a case has been measured again, and
+    its fastest algo no longer relays, its earlier entry with `relays` is removed.
+    """
     measured_cases = {entry.case for entry in measured}
     outdated = {replace(entry, relays=True).case for entry in measured} - measured_cases
     return [entry for entry in entries if entry.case not in outdated] + measured
@@ -73,7 +76,8 @@ def candidates(op: Op, shape: Shape, layout: Layout, every_algo: bool) -> list[A
 def _tune(case: Case, algos: list[AlgoEntry], wrong: list[str]) -> list[TuningEntry]:
     """Returns the fastest right algo for each of _FLAGS, and adds any faults to `wrong`.
 
-    If that algo relays its last tiles, a second entry has the fastest for calls that cannot.
+    If that algo relays its last tiles, a second entry has the fastest algo for calls whose
+    workspace is too small to relay.
     """
     present_choices = {flags: case.prepare(AUTO, flags) for flags in _FLAGS}
     wanted = {algo.id for algo in algos}

@@ -15,11 +15,13 @@ enum { AOT_OVERHEAD_ROWS = 32 };
  * costs this number divided by M, in waves. */
 #define AOT_RELAY_REREADING 100.0
 
-/* The CTAs of a call that relays read different parts of K at the same time. If A and W are much
- * larger than L2, that can cost a tenth of the call's time. So such a call relays only if it
- * expects to gain this many waves. If A and W have fewer bytes than given here, the gain that it
- * asks for is less in proportion. Both figures come from the H100's samples in cost_model/. */
+/* The estimate from those three is too hopeful if A and W are much larger than L2, because the CTAs
+ * then share little through it. On an H100, such calls often lost time where they were expected to
+ * gain a little. So a call with large operands relays only if it expects to gain at least this many
+ * waves.
+ */
 #define AOT_RELAY_LEAST_GAIN 0.2
+/* A and W count as large from this total size. Below it, the least gain shrinks in proportion. */
 #define AOT_RELAY_LARGE_BYTES 160e6
 
 typedef struct {
@@ -44,8 +46,8 @@ static double aot_waves_if_relayed(const aot_work *work, const aot_shape_facts *
 static double aot_least_gain_to_relay(const aot_work *work, const aot_shape_facts *shape) {
     double w_rows = (double)shape->n * work->products * aot_stored_share(work);
     double bytes = (shape->m + w_rows) * shape->k * work->input_size;
-    double largeness = bytes < AOT_RELAY_LARGE_BYTES ? bytes / AOT_RELAY_LARGE_BYTES : 1;
-    return AOT_RELAY_LEAST_GAIN * largeness;
+    double proportion = bytes < AOT_RELAY_LARGE_BYTES ? bytes / AOT_RELAY_LARGE_BYTES : 1;
+    return AOT_RELAY_LEAST_GAIN * proportion;
 }
 
 /* Takes the tiling with which the last wave ends first. The variant can use `sms` SMs. */

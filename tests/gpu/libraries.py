@@ -86,6 +86,7 @@ def steps_groups():
 
 
 def any_for_hopper():
+    """The shipped spec `any`, with sm_90 as its only target."""
     from ruamel.yaml import YAML
 
     spec = YAML(typ="safe").load(ROOT / "specs" / "any.yaml")

@@ -121,7 +121,12 @@ class Registers:
 
     @property
     def epilogue_spills(self) -> bool:
-        """Whether the tile has too many sums for an epilogue that holds a whole head or part."""
+        """Whether a thread has too many accumulators for an epilogue that needs many registers.
+
+        Two epilogues do. One reads RoPE's tables in a swapped tile. The other reads a matrix, such
+        as a residual, and also combines a span of columns, such as a head. The two limits are the
+        counts from which ptxas was seen to spill.
+        """
         program = self.geometry.program
         if program.slots("table") and self.geometry.tile.swap_ab:
             return self.accumulators >= 160

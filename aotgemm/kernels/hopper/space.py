@@ -126,12 +126,16 @@ def candidates(program: Program, arch: int) -> list[HopperTile]:
 
 
 def _starts_late_in_a_layer(config: Config) -> bool:
-    """In decode, an MLP's gated product follows a short kernel. A CTA that fits on an SM beside that
-    kernel's can fetch its first weights meanwhile, and one that needs the whole SM cannot. The cost
-    model misses this, because its samples time each kernel after itself."""
+    """Whether this is a decode tile for an MLP's gated product that needs a whole SM.
+
+    That product follows the attention's output projection. If a CTA of each kernel fits on an SM,
+    the product can fetch its first weights while the projection runs. The cost model misses this,
+    because its samples time each kernel after itself. The rule covers only where the loss was
+    measured: with quantized weights and up to 16 rows, where a whole layer took 5% longer.
+    """
     program = config.program
-    is_packed_mlp = program.gated and program.narrow_weights and program.batching == "none"
-    return is_packed_mlp and config.tile.m <= 16 and config.resident == 1
+    is_quantized_mlp = program.gated and program.narrow_weights and program.batching == "none"
+    return is_quantized_mlp and config.tile.m <= 16 and config.resident == 1
 
 
 def _with_a_stage_less(tiles: list[HopperTile], program: Program) -> Iterator[HopperTile]:

@@ -77,10 +77,11 @@ class DirectMatrices:
 
 
 def _converted(values: list[Float32], dtype: Dtype) -> list[Int32]:
-    """A word for each value, with its element in the low end.
+    """Returns a word for each value, with its element in the low bits. Ignore the other bits.
 
-    Values of 16 bits are converted two at a time. Otherwise ptxas pairs them up itself, and may do
-    that before the main loop's last wait. It then has to wait for each wgmma in the loop.
+    Values of 16 bits are converted two at a time, so their count has to be even. Otherwise ptxas
+    pairs them up itself, and may move that work before the main loop's last wait. If it does, it
+    also serializes the loop's wgmmas, which makes the loop slower.
     """
     if dtype not in HALVES:
         return [to_bits(value, dtype) for value in values]
