@@ -37,7 +37,7 @@ def marked_tables(text):
 
 def without_figures(cell):
     """Blanks a cell that has only figures and their units."""
-    return "" if re.fullmatch(r"([\d.,%() ]|µs|ms)*", cell) else cell
+    return "" if re.fullmatch(r"([-\d.,%() ]|µs|ms)*", cell) else cell
 
 
 def suite(*arguments):
