@@ -15,8 +15,7 @@ from aotgemm.kernels.job import Job
 from aotgemm.plan.variants import Variant
 from aotgemm.spec.model import Spec
 
-# A kernel's bytes in LZ4, by its compiler. Each of the epilogue's operations
-# adds to them.
+# A kernel's bytes in LZ4, by its compiler. Each of the epilogue's operations adds to them.
 _GEMM_BYTES = {"cute": 7800, "triton": 12800}
 _OPERATION_BYTES = {"cute": 215, "triton": 90}
 _FALLBACK_BYTES = 10800  # in the place of _GEMM_BYTES, for an op's fallback

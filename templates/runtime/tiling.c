@@ -15,11 +15,10 @@ enum { AOT_OVERHEAD_ROWS = 32 };
  * costs this number divided by M, in waves. */
 #define AOT_RELAY_REREADING 100.0
 
-/* The estimate from those three is too hopeful if A and W are much larger than L2, because the CTAs
- * then share little through it. On an H100, such calls often lost time where they were expected to
- * gain a little. So a call with large operands relays only if it expects to gain at least this many
- * waves.
- */
+/* Those three overrate relaying if A and W are much larger than L2. The CTAs of a call that relays
+ * read different parts of K, so they find little of each other's data in L2. On an H100, relaying
+ * large operands often lost time where a small gain was expected. So a call with large operands
+ * relays only if it expects to gain at least this many waves. */
 #define AOT_RELAY_LEAST_GAIN 0.2
 /* A and W count as large from this total size. Below it, the least gain shrinks in proportion. */
 #define AOT_RELAY_LARGE_BYTES 160e6

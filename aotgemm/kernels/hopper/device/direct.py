@@ -79,9 +79,9 @@ class DirectMatrices:
 def _converted(values: list[Float32], dtype: Dtype) -> list[Int32]:
     """Returns a word for each value, with its element in the low bits. Ignore the other bits.
 
-    Values of 16 bits are converted two at a time, so their count has to be even. Otherwise ptxas
-    pairs them up itself, and may move that work before the main loop's last wait. If it does, it
-    also serializes the loop's wgmmas, which makes the loop slower.
+    Values of 16 bits are converted in pairs, so their count has to be even. If they were converted
+    singly, ptxas would pair them itself, and might move that work before the main loop's last wait.
+    It would then serialize the loop's wgmmas, which makes the loop slower.
     """
     if dtype not in HALVES:
         return [to_bits(value, dtype) for value in values]
