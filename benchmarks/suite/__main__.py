@@ -63,6 +63,15 @@ def _print_caveats(results: Results) -> None:
         click.echo(f"warning: {caveat}")
 
 
+def _fill_page(page: Path, results: Results) -> None:
+    click.echo(f"Filling {page.name} with the results of the card {results.card}")
+    filled = manual.fill_tables(page, results)
+    write_together({page: filled.text})
+    for name, reason in filled.left_alone.items():
+        click.echo(f"The table {name} stays as it was, as {reason}")
+    _print_caveats(results)
+
+
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
 def main() -> None:
     """Runs the benchmarks, and puts their figures into the manual. A BENCHMARK may be a glob."""
@@ -143,18 +152,21 @@ def show(results_file: Path) -> None:
     help="The manual's folder.  [default: docs]",
 )
 def publish(results_file: Path, docs: Path) -> None:
-    """Fill the manual's tables, draw its plot, and check the README beside the manual's folder."""
+    """Fill the manual's tables, draw its plot, and check the README beside the manual's folder.
+
+    If there is a results_h200.json beside the results file, the H200's page is filled from that.
+    """
+    h200_file = results_file.with_name("results_h200.json")
+    if results_file == h200_file:
+        raise InputError(f"--results takes the H100's file; {h200_file.name} is read along with it")
     results = read_results(results_file)
-    page = docs / "benchmarks.md"
-    filled = manual.fill_tables(page, results)
-    write_together({page: filled.text})
-    for name, reason in filled.left_alone.items():
-        click.echo(f"The table {name} stays as it was, as {reason}")
+    _fill_page(docs / "benchmarks.md", results)
     try:
         manual.draw_llama(results, docs / "llama.png")
     except NotMeasured as reason:
         click.echo(f"The plot stays as it was, as {reason}")
-    _print_caveats(results)
+    if h200_file.exists():
+        _fill_page(docs / "benchmarks-h200.md", read_results(h200_file))
     if faults := readme_faults(docs.resolve().parent / "README.md", results):
         sys.exit("\n".join(faults))
 

@@ -22,6 +22,8 @@ from benchmarks.suite.tables import TABLES
 PAGE = ROOT / "docs" / "benchmarks.md"
 README = ROOT / "README.md"
 RESULTS = ROOT / "benchmarks" / "results.json"
+H200_PAGE = ROOT / "docs" / "benchmarks-h200.md"
+H200_RESULTS = ROOT / "benchmarks" / "results_h200.json"
 
 
 def marked_tables(text):
@@ -202,6 +204,34 @@ def test_publish_writes_the_page_and_the_plot_and_fails_on_a_wrong_readme(tmp_pa
     assert (docs / "llama.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.fixture
+def two_cards(tmp_path):
+    """A folder with two pages that have the same table, and with each card's results for it."""
+    (tmp_path / "README.md").touch()
+    (tmp_path / "docs").mkdir()
+    for page, results_file, ratio in ((PAGE, RESULTS, 1.5), (H200_PAGE, H200_RESULTS, 2.5)):
+        (tmp_path / "docs" / page.name).write_text("<!-- table: random_int4 -->\nNothing yet.\n")
+        results = results_of(w4_random=rows(apart=[False, True], ratio=ratio))
+        write_results(tmp_path / results_file.name, results)
+    return tmp_path
+
+
+def test_publish_fills_each_cards_page_from_that_cards_results(two_cards):
+    docs = two_cards / "docs"
+    status, _ = suite("publish", "--results", two_cards / RESULTS.name, "--docs", docs)
+    assert status == 0
+    assert (docs / PAGE.name).read_text().endswith("| 1.500 (1.500) | 1.500 (1.500) |\n")
+    assert (docs / H200_PAGE.name).read_text().endswith("| 2.500 (2.500) | 2.500 (2.500) |\n")
+
+
+def test_publish_keeps_the_h200s_results_off_the_h100s_page(two_cards):
+    docs = two_cards / "docs"
+    status, output = suite("publish", "--results", two_cards / H200_RESULTS.name, "--docs", docs)
+    assert status != 0
+    assert "--results takes the H100's file" in output
+    assert (docs / PAGE.name).read_text().endswith("Nothing yet.\n")
+
+
 def test_show_prints_what_a_part_of_the_benchmarks_gives(tmp_path):
     both_spacings = ratios(apart=False, dropped=[[]]) + ratios(apart=True, dropped=[["marlin"]])
     write_results(tmp_path / "results.json", results_of(w4_random=both_spacings))
@@ -233,7 +263,21 @@ def test_a_damaged_results_file_is_refused(tmp_path, content, message):
         read_results(tmp_path / "results.json")
 
 
-def test_the_readme_and_the_manual_have_the_measured_figures():
-    results = read_results(RESULTS)
-    assert readme_faults(README, results) == []
-    assert fill_tables(PAGE, results).text == PAGE.read_text()
+def test_the_readme_has_the_measured_figures():
+    assert readme_faults(README, read_results(RESULTS)) == []
+
+
+@pytest.mark.parametrize(
+    ("page", "results_file", "card"), [(PAGE, RESULTS, "H100"), (H200_PAGE, H200_RESULTS, "H200")]
+)
+def test_every_table_of_the_manual_has_its_cards_measured_figures(page, results_file, card):
+    results = read_results(results_file)
+    assert card in results.card
+    filled = fill_tables(page, results)
+    assert filled.text == page.read_text()
+
+
+def test_both_cards_ran_the_same_libraries():
+    h100_runs = read_results(RESULTS).runs
+    for name, h200_run in read_results(H200_RESULTS).runs.items():
+        assert h200_run.libraries == h100_runs[name].libraries, name
