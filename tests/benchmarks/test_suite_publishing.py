@@ -274,6 +274,7 @@ def test_every_table_of_the_manual_has_its_cards_measured_figures(page, results_
     results = read_results(results_file)
     assert card in results.card
     filled = fill_tables(page, results)
+    assert filled.left_alone == {}
     assert filled.text == page.read_text()
 
 
