@@ -63,8 +63,16 @@ def _print_caveats(results: Results) -> None:
         click.echo(f"warning: {caveat}")
 
 
+def _read_results_of(card: str, path: Path) -> Results:
+    """Each page of the manual names its card, so it must not get another card's figures."""
+    results = read_results(path)
+    if card not in results.card:
+        raise InputError(f"{path} is from the card {results.card}, but its page is for an {card}")
+    return results
+
+
 def _fill_page(page: Path, results: Results) -> None:
-    click.echo(f"Filling {page.name} with the results of the card {results.card}")
+    click.echo(f"Filling {page.name}")
     filled = manual.fill_tables(page, results)
     write_together({page: filled.text})
     for name, reason in filled.left_alone.items():
@@ -156,17 +164,17 @@ def publish(results_file: Path, docs: Path) -> None:
 
     If there is a results_h200.json beside the results file, the H200's page is filled from that.
     """
-    h200_file = results_file.with_name("results_h200.json")
-    if results_file == h200_file:
-        raise InputError(f"--results takes the H100's file; {h200_file.name} is read along with it")
-    results = read_results(results_file)
+    results = _read_results_of("H100", results_file)
     _fill_page(docs / "benchmarks.md", results)
     try:
         manual.draw_llama(results, docs / "llama.png")
     except NotMeasured as reason:
         click.echo(f"The plot stays as it was, as {reason}")
+    h200_file = results_file.with_name("results_h200.json")
     if h200_file.exists():
-        _fill_page(docs / "benchmarks-h200.md", read_results(h200_file))
+        _fill_page(docs / "benchmarks-h200.md", _read_results_of("H200", h200_file))
+    else:
+        click.echo(f"The H200's page stays as it was, as there is no {h200_file}")
     if faults := readme_faults(docs.resolve().parent / "README.md", results):
         sys.exit("\n".join(faults))
 

@@ -129,7 +129,7 @@ def all_rows():
 
 def results_of(**rows_by_benchmark):
     runs = {name: Run(status="done", rows=rows) for name, rows in rows_by_benchmark.items()}
-    return Results(card="a made-up card", runs=runs)
+    return Results(card="a made-up H100", runs=runs)
 
 
 def complete_results():

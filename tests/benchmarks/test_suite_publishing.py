@@ -209,9 +209,13 @@ def two_cards(tmp_path):
     """A folder with two pages that have the same table, and with each card's results for it."""
     (tmp_path / "README.md").touch()
     (tmp_path / "docs").mkdir()
-    for page, results_file, ratio in ((PAGE, RESULTS, 1.5), (H200_PAGE, H200_RESULTS, 2.5)):
+    for card, page, results_file, ratio in (
+        ("NVIDIA H100", PAGE, RESULTS, 1.5),
+        ("NVIDIA H200", H200_PAGE, H200_RESULTS, 2.5),
+    ):
         (tmp_path / "docs" / page.name).write_text("<!-- table: random_int4 -->\nNothing yet.\n")
         results = results_of(w4_random=rows(apart=[False, True], ratio=ratio))
+        results.card = card
         write_results(tmp_path / results_file.name, results)
     return tmp_path
 
@@ -224,12 +228,17 @@ def test_publish_fills_each_cards_page_from_that_cards_results(two_cards):
     assert (docs / H200_PAGE.name).read_text().endswith("| 2.500 (2.500) | 2.500 (2.500) |\n")
 
 
-def test_publish_keeps_the_h200s_results_off_the_h100s_page(two_cards):
+@pytest.mark.parametrize(
+    ("page", "its_file", "other_file"),
+    [(PAGE, RESULTS, H200_RESULTS), (H200_PAGE, H200_RESULTS, RESULTS)],
+)
+def test_publish_refuses_the_other_cards_results_for_a_page(two_cards, page, its_file, other_file):
     docs = two_cards / "docs"
-    status, output = suite("publish", "--results", two_cards / H200_RESULTS.name, "--docs", docs)
+    shutil.copy(two_cards / other_file.name, two_cards / its_file.name)
+    status, output = suite("publish", "--results", two_cards / RESULTS.name, "--docs", docs)
     assert status != 0
-    assert "--results takes the H100's file" in output
-    assert (docs / PAGE.name).read_text().endswith("Nothing yet.\n")
+    assert f"{its_file.name} is from the card" in output
+    assert (docs / page.name).read_text().endswith("Nothing yet.\n")
 
 
 def test_show_prints_what_a_part_of_the_benchmarks_gives(tmp_path):
@@ -281,4 +290,5 @@ def test_every_table_of_the_manual_has_its_cards_measured_figures(page, results_
 def test_both_cards_ran_the_same_libraries():
     h100_runs = read_results(RESULTS).runs
     for name, h200_run in read_results(H200_RESULTS).runs.items():
-        assert h200_run.libraries == h100_runs[name].libraries, name
+        remedy = f"measure {name} again, with the same libraries on both cards"
+        assert h200_run.libraries == h100_runs[name].libraries, remedy
