@@ -64,7 +64,7 @@ def _print_caveats(results: Results) -> None:
 
 
 def _read_results_of(card: str, path: Path) -> Results:
-    """Each page of the manual names its card, so it must not get another card's figures."""
+    """Reads a results file. It refuses another card's, as each page of the manual names a card."""
     results = read_results(path)
     if card not in results.card:
         raise InputError(f"{path} is from the card {results.card}, but its page is for an {card}")

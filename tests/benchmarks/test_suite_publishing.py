@@ -206,7 +206,7 @@ def test_publish_writes_the_page_and_the_plot_and_fails_on_a_wrong_readme(tmp_pa
 
 @pytest.fixture
 def two_cards(tmp_path):
-    """A folder with two pages that have the same table, and with each card's results for it."""
+    """A folder with a page and a results file for each card. Both pages mark one unfilled table."""
     (tmp_path / "README.md").touch()
     (tmp_path / "docs").mkdir()
     for card, page, results_file, ratio in (
